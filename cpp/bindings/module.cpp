@@ -1,0 +1,21 @@
+#include "bitkin/simd/kernels.h"
+#include "support.h"
+
+PYBIND11_MODULE(_core, module) {
+  using namespace bitkin;
+  using namespace bitkin::bindings;
+
+  kernels();  // a BITKIN_SIMD that cannot run fails the import
+  module.attr("MAX_BITS") = kMaxBits;
+  module.attr("MAX_MAGNITUDE") = kMaxMagnitude;
+  module.def(
+      "simd", [] { return kernels().name; },
+      "The kernels in use: 'avx512', 'avx2', 'neon' or 'portable'. BITKIN_SIMD forces a set.");
+  module.def("supported_simd", [] {
+    std::vector<std::string> names;
+    for (const Kernels* set : supported_kernels()) names.emplace_back(set->name);
+    return names;
+  });
+  module.def("aligned_empty", aligned_empty);
+  bind_encoder(module);
+}

@@ -1,0 +1,128 @@
+#pragma once
+
+// The inner loops. Each is written once, in src/simd/kernels, and compiled for every instruction
+// set; only plain data and function pointers cross this boundary.
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace bitkin {
+
+// ---- Bit planes: plane j holds bit j of every row, so one register covers hundreds of rows ----
+
+constexpr size_t kTileRows = 512;
+constexpr size_t kTileWords = kTileRows / 64;
+constexpr size_t kMaxBits = 65536;
+constexpr size_t kMaxLevels = 17;    // bits in a score, which is at most 1.5 * kMaxBits
+constexpr size_t kPlaneGroup = 8;    // a query's list of planes is padded to a multiple of this
+constexpr size_t kStreamTiles = 64;  // the most tiles that one stream_planes call takes
+
+// A row's score is twice its ones among `planes`, plus its count of zero bits.
+struct PlaneQuery {
+  const uint32_t* planes;  // plane number * kTileWords; the padding names plane n_planes, all zero
+  uint32_t n_planes;
+  uint32_t invert;                   // 0 to pass scores above the limit, ~0 to pass the others
+  uint32_t limit_zeros[kMaxLevels];  // ~0 where the limit has a zero bit
+};
+
+// One tile's scores as bit planes, lowest first, and the rows that passed.
+struct alignas(64) TileScores {
+  uint64_t levels[kMaxLevels][kTileWords];
+  uint64_t passed[kTileWords];
+};
+
+struct PlaneScan {
+  const uint64_t* words;  // the first tile; planes n_bits and up hold each row's count of zeros
+  size_t stride;          // words from a plane to the next
+  size_t n_bits, n_planes, n_levels;
+  const uint64_t* eligible;  // one bit a row, from the first tile on
+  // Called for each tile in which a row passed. It may tighten the query's limit.
+  void (*report)(void* context, size_t query, size_t tile, TileScores& scores);
+  void* context;
+};
+
+// The score widths that the plane kernels are compiled for.
+constexpr size_t score_levels(size_t n_bits) {
+  for (size_t levels : {7, 9, 11, 13})
+    if (n_bits + n_bits / 2 + 1 < (size_t{1} << levels)) return levels;
+  return kMaxLevels;
+}
+
+// ---- Byte blocks: byte j of 64 rows side by side, scored through a table for each nibble ----
+
+constexpr size_t kBlockRows = 64;
+constexpr size_t kTableGroup = 8;  // code bytes whose table entries share one saturating sum
+
+struct TableQuery {
+  const uint8_t* tables;  // for each code byte, 16 entries for its low nibble and 16 for its high
+  uint16_t limit;         // rows pass at or below this sum
+};
+
+struct TableScan {
+  const uint8_t* blocks;
+  size_t n_blocks, code_bytes;
+  const uint64_t* eligible;
+  // Called for each block in which a row passed. It may rewrite the query's tables and limit.
+  void (*report)(void* context, size_t query, size_t block, uint64_t passed);
+  void* context;
+};
+
+// ---- Float rows ----
+
+constexpr size_t kPanelUnit = 16;   // a panel's width is a multiple of this
+constexpr size_t kPanelWidth = 64;  // and at most this
+
+// out[i][j] = start[j] + the sum over d of op(rows[i][d], panel[d][j])
+struct PanelProduct {
+  const float* rows;
+  size_t row_stride, n_rows, dim;
+  const float* panel;
+  size_t width;
+  const float* start;
+  float* out;
+  size_t out_stride;
+};
+
+enum class Scalar : uint8_t { kFloat32, kFloat16, kUint8 };
+constexpr size_t kScalarKinds = 3;
+
+// A stored row, whose values are raw * scale + offset.
+struct StoredRow {
+  const void* raw;
+  float scale, offset;
+};
+
+struct RowKernels {
+  void (*decode)(StoredRow row, size_t dim, float* out);
+  float (*dot)(StoredRow row, size_t dim, const float* query);
+  float (*squared_distance)(StoredRow row, size_t dim, const float* query);
+};
+
+struct Kernels {
+  const char* name;
+  // Many queries against one tile, whose planes are adjacent and followed by a zero plane.
+  void (*scan_tile)(const PlaneScan& scan, const PlaneQuery* queries, size_t n_queries);
+  // One query against up to kStreamTiles tiles in place, reading only the planes that it names.
+  void (*stream_planes)(const PlaneScan& scan, const PlaneQuery& query, size_t n_tiles);
+  void (*scan_tables)(const TableScan& scan, const TableQuery* queries, size_t n_queries);
+  // out[i] = the ones in row-major code i.
+  void (*count_ones)(const uint8_t* codes, size_t n, size_t code_bytes, uint32_t* out);
+  void (*panel_dots)(const PanelProduct& product);
+  void (*panel_squared_distances)(const PanelProduct& product);
+  // out[i] = rows[i] - centre
+  void (*subtract)(const float* rows, size_t n, size_t dim, const float* centre, float* out);
+  // Whether every |value| <= limit; NaN fails.
+  bool (*all_within)(const float* values, size_t n, float limit);
+  // The bits `value > 0` in np.packbits order. Rows are padded to kPanelUnit values.
+  void (*pack_signs)(const float* values, size_t stride, size_t n, size_t n_bits, uint8_t* out);
+  RowKernels rows[kScalarKinds];
+};
+
+// The sets that this CPU can run, fastest first.
+std::span<const Kernels* const> supported_kernels();
+
+// The set named by BITKIN_SIMD, or else the fastest. Throws if that name cannot run here.
+const Kernels& kernels();
+
+}  // namespace bitkin

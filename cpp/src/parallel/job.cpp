@@ -1,0 +1,178 @@
+#include "bitkin/parallel/job.h"
+
+#include <pthread.h>
+#include <sched.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <exception>
+#include <mutex>
+#include <system_error>
+#include <vector>
+
+namespace bitkin {
+
+using namespace std::chrono_literals;
+
+namespace {
+
+constexpr double kNanosecondsPerThread = 20e3;  // less work than this is not worth a hand-over
+constexpr double kNanosecondsPerBlock = 2e6;
+constexpr auto kPollInterval = 50ms;
+constexpr auto kSpin = 100us;  // waking a sleeper costs about as much as a small query
+
+template <class Ready>
+void spin_until(Ready ready) {
+  const auto deadline = std::chrono::steady_clock::now() + kSpin;
+  while (!ready() && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
+}
+
+}  // namespace
+
+// Workers help whichever batches are open. A caller works on its own batch too, so it finishes
+// even when every worker is busy or none can be started.
+class Pool {
+ public:
+  static Pool& instance() {
+    // Never destroyed: its workers outlive main, and a forked child has lost them, so it starts
+    // afresh without touching the parent's locks.
+    static Pool* pool = [] {
+      pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
+      return new Pool;
+    }();
+    return *pool;
+  }
+
+  void run(Job& job, size_t n_tasks, size_t n_helpers, const std::function<void(size_t)>& task) {
+    Batch batch{job, task, n_tasks, n_helpers};
+    open(batch);
+    batch.work();
+    close(batch);
+    if (batch.failure) std::rethrow_exception(batch.failure);
+  }
+
+ private:
+  struct Batch {
+    Job& job;
+    const std::function<void(size_t)>& task;
+    size_t n_tasks;
+    size_t vacancies;
+    std::atomic<size_t> next{0};
+    std::atomic<size_t> helpers{0};
+    std::exception_ptr failure{};
+
+    template <class Step>
+    void attempt(Step step) {
+      try {
+        step();
+      } catch (...) {
+        if (!job.cancelled_.exchange(true)) failure = std::current_exception();
+      }
+    }
+
+    void work() {
+      attempt([&] {
+        for (size_t i; (i = next.fetch_add(1)) < n_tasks;) {
+          job.checkpoint();
+          task(i);
+        }
+      });
+    }
+  };
+
+  void open(Batch& batch) {
+    std::lock_guard lock(mutex_);
+    try {
+      for (; n_workers_ < batch.vacancies; ++n_workers_) std::thread([this] { serve(); }).detach();
+    } catch (const std::system_error&) {
+      // At the system's thread limit, the threads that exist do the work.
+    }
+    open_.push_back(&batch);
+    n_open_ = open_.size();
+    for (size_t i = 0; i < batch.vacancies; ++i) opened_.notify_one();
+  }
+
+  void close(Batch& batch) {
+    std::unique_lock lock(mutex_);
+    std::erase(open_, &batch);
+    n_open_ = open_.size();
+    lock.unlock();
+    const auto finished = [&] { return batch.helpers == 0; };
+    spin_until(finished);
+    while (!finished()) {
+      batch.attempt([&] { batch.job.checkpoint(); });
+      lock.lock();
+      finished_.wait_for(lock, kPollInterval, finished);
+      lock.unlock();
+    }
+  }
+
+  void serve() {
+    for (;;) {
+      spin_until([&] { return n_open_ > 0; });
+      std::unique_lock lock(mutex_);
+      if (open_.empty()) opened_.wait(lock);
+      if (open_.empty()) continue;
+      Batch& batch = *open_.front();
+      ++batch.helpers;
+      if (--batch.vacancies == 0) open_.erase(open_.begin());
+      n_open_ = open_.size();
+      lock.unlock();
+      batch.work();
+      lock.lock();
+      --batch.helpers;  // the batch may be gone after this
+      finished_.notify_all();
+    }
+  }
+
+  std::mutex mutex_;
+  std::condition_variable opened_, finished_;
+  std::vector<Batch*> open_;
+  std::atomic<size_t> n_open_{0};
+  size_t n_workers_ = 0;
+};
+
+size_t available_cpus() {
+#ifdef __linux__
+  cpu_set_t cpus;
+  if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) return CPU_COUNT(&cpus);
+#endif
+  return std::max(1u, std::thread::hardware_concurrency());
+}
+
+size_t Job::threads_for(double nanoseconds) const {
+  const double useful = nanoseconds / kNanosecondsPerThread;
+  if (useful < 2 || max_threads_ == 1) return 1;
+  const size_t cpus = available_cpus();
+  return size_t(std::min(useful, double(max_threads_ ? std::min(max_threads_, cpus) : cpus)));
+}
+
+void Job::run(size_t n_tasks, size_t n_threads, const std::function<void(size_t)>& task) {
+  n_threads = std::min(n_threads, n_tasks);
+  if (n_threads > 1) return Pool::instance().run(*this, n_tasks, n_threads - 1, task);
+  for (size_t i = 0; i < n_tasks; ++i) {
+    if (i > 0) checkpoint();
+    task(i);
+  }
+}
+
+void Job::for_blocks(size_t n, double nanoseconds_each,
+                     const std::function<void(size_t, size_t)>& body) {
+  if (n == 0) return;
+  const double total = double(n) * nanoseconds_each;
+  const size_t n_threads = threads_for(total);
+  const size_t block = ceil_div(n, n_threads * (1 + size_t(total / kNanosecondsPerBlock)));
+  run(ceil_div(n, block), n_threads,
+      [&](size_t i) { body(i * block, std::min(n, (i + 1) * block)); });
+}
+
+void Job::checkpoint() {
+  if (cancelled_.load(std::memory_order_relaxed)) throw Cancelled{};
+  if (!poll_ || std::this_thread::get_id() != caller_) return;
+  const auto now = Clock::now();
+  if (now < next_poll_) return;
+  if (next_poll_ != Clock::time_point{}) poll_();
+  next_poll_ = now + kPollInterval;
+}
+
+}  // namespace bitkin

@@ -1,0 +1,52 @@
+#include "prelude.h"
+
+#ifdef __x86_64__
+BITKIN_TARGET_BEGIN("avx2,fma,f16c,bmi,bmi2,popcnt")
+namespace bitkin::avx2 {
+namespace {
+
+constexpr char kName[] = "avx2";
+constexpr size_t kWidth = 32, kRegisters = 16;
+#include "kernels/vectors.inl"
+
+#include "kernels/adders.inl"
+BITKIN_INLINE bool any(Bits bits) { return !_mm256_testz_si256(__m256i(bits), __m256i(bits)); }
+
+BITKIN_INLINE Bytes load_table(const uint8_t* table) {
+  return Bytes(_mm256_broadcastsi128_si256(load<__m128i>(table)));
+}
+BITKIN_INLINE Bytes look_up(Bytes table, Bytes nibbles) {
+  return Bytes(_mm256_shuffle_epi8(__m256i(table), __m256i(nibbles)));
+}
+BITKIN_INLINE Bytes add_saturated(Bytes a, Bytes b) {
+  return Bytes(_mm256_adds_epu8(__m256i(a), __m256i(b)));
+}
+BITKIN_INLINE uint64_t byte_signs(Bytes bytes) {
+  return uint32_t(_mm256_movemask_epi8(__m256i(bytes)));
+}
+BITKIN_INLINE bool any_at_most(Shorts a, Shorts b) { return byte_signs(Bytes(a <= b)); }
+
+BITKIN_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
+BITKIN_INLINE uint32_t positive_lanes(Floats values) {
+  return _mm256_movemask_ps(__m256(values > 0));
+}
+BITKIN_INLINE float sum_lanes(Floats values) {
+  __m128 sums = _mm256_castps256_ps128(values) + _mm256_extractf128_ps(values, 1);
+  sums += _mm_movehl_ps(sums, sums);
+  return sums[0] + sums[1];
+}
+BITKIN_INLINE Floats widen(const uint16_t* halves) {
+  return _mm256_cvtph_ps(load<__m128i>(halves));
+}
+BITKIN_INLINE Floats widen(const uint8_t* bytes) {
+  return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(bytes))));
+}
+
+#include "kernels/all.inl"
+
+}  // namespace
+}  // namespace bitkin::avx2
+BITKIN_TARGET_END
+
+constinit const bitkin::Kernels bitkin::kAvx2 = avx2::kKernels;
+#endif

@@ -1,0 +1,64 @@
+#include "prelude.h"
+
+#ifdef __x86_64__
+#ifndef __clang__
+// GCC 12 warns about the deliberately undefined registers inside its own intrinsics.
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+
+BITKIN_TARGET_BEGIN(
+    "avx512f,avx512bw,avx512dq,avx512vl,avx512vpopcntdq,avx2,fma,f16c,bmi,bmi2,popcnt")
+namespace bitkin::avx512 {
+namespace {
+
+constexpr char kName[] = "avx512";
+constexpr size_t kWidth = 64, kRegisters = 32;
+#include "kernels/vectors.inl"
+
+template <int Table>
+BITKIN_INLINE Bits logic(Bits a, Bits b, Bits c) {
+  return Bits(_mm512_ternarylogic_epi32(__m512i(a), __m512i(b), __m512i(c), Table));
+}
+BITKIN_INLINE Bits majority(Bits a, Bits b, Bits c) { return logic<0xe8>(a, b, c); }
+// The carry comes from the sum, so that neither instruction needs a copy of an input.
+BITKIN_INLINE void full_add(Bits a, Bits b, Bits c, Bits& sum, Bits& carry) {
+  sum = logic<0x96>(c, a, b);
+  carry = logic<0xd4>(a, b, sum);
+}
+BITKIN_INLINE bool any(Bits bits) { return _mm512_test_epi32_mask(__m512i(bits), __m512i(bits)); }
+
+BITKIN_INLINE Bytes load_table(const uint8_t* table) {
+  return Bytes(_mm512_broadcast_i32x4(load<__m128i>(table)));
+}
+BITKIN_INLINE Bytes look_up(Bytes table, Bytes nibbles) {
+  return Bytes(_mm512_shuffle_epi8(__m512i(table), __m512i(nibbles)));
+}
+BITKIN_INLINE Bytes add_saturated(Bytes a, Bytes b) {
+  return Bytes(_mm512_adds_epu8(__m512i(a), __m512i(b)));
+}
+BITKIN_INLINE bool any_at_most(Shorts a, Shorts b) {
+  return _mm512_cmple_epu16_mask(__m512i(a), __m512i(b));
+}
+BITKIN_INLINE uint64_t byte_signs(Bytes bytes) { return _mm512_movepi8_mask(__m512i(bytes)); }
+
+BITKIN_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
+BITKIN_INLINE uint32_t positive_lanes(Floats values) {
+  return _mm512_cmp_ps_mask(values, Floats{}, _CMP_GT_OQ);
+}
+BITKIN_INLINE float sum_lanes(Floats values) { return _mm512_reduce_add_ps(values); }
+BITKIN_INLINE Floats widen(const uint16_t* halves) {
+  return _mm512_cvtph_ps(load<__m256i>(halves));
+}
+BITKIN_INLINE Floats widen(const uint8_t* bytes) {
+  return __builtin_convertvector(Ints(_mm512_cvtepu8_epi32(load<__m128i>(bytes))), Floats);
+}
+
+#include "kernels/all.inl"
+
+}  // namespace
+}  // namespace bitkin::avx512
+BITKIN_TARGET_END
+
+constinit const bitkin::Kernels bitkin::kAvx512 = avx512::kKernels;
+#endif

@@ -1,0 +1,49 @@
+#include "prelude.h"
+
+#ifdef __aarch64__
+namespace bitkin::neon {
+namespace {
+
+constexpr char kName[] = "neon";
+constexpr size_t kWidth = 16, kRegisters = 32;
+#include "kernels/vectors.inl"
+
+#include "kernels/adders.inl"
+BITKIN_INLINE bool any(Bits bits) { return vmaxvq_u32(uint32x4_t(bits)); }
+
+BITKIN_INLINE Bytes load_table(const uint8_t* table) { return load<Bytes>(table); }
+BITKIN_INLINE Bytes look_up(Bytes table, Bytes nibbles) {
+  return Bytes(vqtbl1q_u8(uint8x16_t(table), uint8x16_t(nibbles)));
+}
+BITKIN_INLINE Bytes add_saturated(Bytes a, Bytes b) {
+  return Bytes(vqaddq_u8(uint8x16_t(a), uint8x16_t(b)));
+}
+BITKIN_INLINE bool any_at_most(Shorts a, Shorts b) { return any(Bits(a <= b)); }
+BITKIN_INLINE uint64_t byte_signs(Bytes bytes) {
+  const auto placed =
+      uint8x16_t((bytes >> 7) << Bytes{0, 1, 2, 3, 4, 5, 6, 7, 0, 1, 2, 3, 4, 5, 6, 7});
+  return vaddv_u8(vget_low_u8(placed)) | vaddv_u8(vget_high_u8(placed)) << 8;
+}
+
+BITKIN_INLINE Floats fma(Floats a, Floats b, Floats c) {
+  return Floats(vfmaq_f32(float32x4_t(c), float32x4_t(a), float32x4_t(b)));
+}
+BITKIN_INLINE uint32_t positive_lanes(Floats values) {
+  return vaddvq_u32(uint32x4_t(Bits(values > 0) & Bits{1, 2, 4, 8}));
+}
+BITKIN_INLINE float sum_lanes(Floats values) { return vaddvq_f32(float32x4_t(values)); }
+BITKIN_INLINE Floats widen(const uint16_t* halves) {
+  return Floats(vcvt_f32_f16(load<float16x4_t>(halves)));
+}
+BITKIN_INLINE Floats widen(const uint8_t* bytes) {
+  return Floats(
+      vcvtq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(load<uint32_t>(bytes)))))));
+}
+
+#include "kernels/all.inl"
+
+}  // namespace
+}  // namespace bitkin::neon
+
+constinit const bitkin::Kernels bitkin::kNeon = neon::kKernels;
+#endif

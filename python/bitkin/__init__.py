@@ -1,0 +1,26 @@
+"""Similarity search built on hashing."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from bitkin._core import simd
+
+if TYPE_CHECKING:
+    from bitkin.hashers import *  # noqa: F403
+
+# Hashers load on first use: they import scikit-learn, which searching does not need.
+_HASHERS = ["ITQ", "Hasher", "PCAHash", "SimHash"]
+
+__all__ = ["simd"]
+__all__ += _HASHERS
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HASHERS:
+        raise AttributeError(f"module 'bitkin' has no attribute {name!r}")
+    globals()[name] = getattr(import_module("bitkin.hashers"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

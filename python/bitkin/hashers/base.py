@@ -1,0 +1,99 @@
+"""The interface that every hasher shares."""
+
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.exceptions import NotFittedError
+
+from bitkin import _core
+from bitkin.arguments import check_count
+from bitkin.encoder import Encoder
+from bitkin.hashers.training import TrainingSet
+from bitkin.matrices import Array, Matrix, MatrixLike, as_matrix, check_features, check_values
+
+
+# scikit-learn's DataFrame wrapper is left off: it would cost more than encoding one row.
+class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # type: ignore[misc,call-arg]
+    """A scikit-learn transformer from rows to packed binary codes.
+
+    A subclass stores its arguments in `__init__` and implements `_fit`, which returns an `Encoder`
+    for the core to apply. One whose map the core lacks returns None and overrides `project`.
+    """
+
+    encoder_: Encoder | None
+    n_features_in_: int
+
+    def __init__(self, n_bits: int = 64, *, random_state: Any = 0) -> None:
+        self.n_bits = n_bits
+        self.random_state = random_state
+
+    def _fit(self, data: TrainingSet) -> Encoder | None:
+        raise NotImplementedError(f"{type(self).__name__} must implement _fit")
+
+    @property
+    def needs_labels(self) -> bool:
+        """Whether `fit` fails without `y` or `graph`, so that an index cannot fit it alone."""
+        return False
+
+    @property
+    def ranks_by_code(self) -> bool:
+        """Whether it learned a similarity of its own, which rescoring would undo."""
+        return False
+
+    def fit(self, X: MatrixLike, y: Any = None, *, graph: Any = None) -> Self:
+        """Learn the codes of dense or sparse rows.
+
+        Supervised hashers read `y` (class labels, or a 0/1 label matrix) or `graph` (a sparse
+        matrix whose entry (i, j) says that j is similar to i). The others ignore both.
+        """
+        check_count("n_bits", self.n_bits, most=_core.MAX_BITS)
+        matrix = as_matrix(X)
+        if matrix.shape[0] == 0:
+            raise ValueError(f"X has 0 rows (shape={matrix.shape}); fit needs at least one")
+        check_values(matrix)
+        rng = np.random.default_rng(self.random_state)
+        self.encoder_ = self._fit(TrainingSet(matrix, y, graph, rng))
+        self.n_features_in_ = matrix.shape[1]
+        return self
+
+    def project(self, X: MatrixLike) -> Array:
+        """The (rows, n_bits) float32 values whose signs are the code."""
+        matrix = self._checked(X)
+        if self.encoder_ is None:
+            raise NotImplementedError(f"{type(self).__name__} has no encoder; override project")
+        return self.encoder_.project(matrix)
+
+    def project_queries(self, X: MatrixLike) -> Array:
+        """Like `project`, for queries. It differs only for a hasher with two encoders."""
+        return self.project(X)
+
+    def transform(self, X: MatrixLike) -> Array:
+        """The codes: `np.packbits(project(X) > 0, axis=1)`."""
+        encoder = self.native_encoder()
+        if encoder is None:
+            return np.packbits(self.project(X) > 0, axis=1)
+        return encoder.encode(self._checked(X))
+
+    def native_encoder(self) -> Encoder | None:
+        """The encoder that stands in for `project`, unless a subclass projects in its own way."""
+        return getattr(self, "encoder_", None) if type(self).project is Hasher.project else None
+
+    def native_query_encoder(self) -> Encoder | None:
+        """Likewise for `project_queries`."""
+        shared = type(self).project_queries is Hasher.project_queries
+        return self.native_encoder() if shared else None
+
+    def _checked(self, X: MatrixLike) -> Matrix:
+        if not hasattr(self, "n_features_in_"):
+            raise NotFittedError(f"This {type(self).__name__} is not fitted yet; call fit first")
+        matrix = as_matrix(X)
+        check_features(matrix, self.n_features_in_, type(self).__name__)
+        return matrix
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        tags.target_tags.required = self.needs_labels
+        tags.transformer_tags.preserves_dtype = []
+        return tags

@@ -1,0 +1,70 @@
+"""Linear algebra that several learners share."""
+
+from typing import Any
+
+import numpy as np
+from scipy import linalg, sparse
+from sklearn.decomposition import PCA
+
+from bitkin.matrices import Array
+
+COVARIANCE_FEATURES = 2048  # up to here, forming the covariance matrix beats iterating
+RANK_TOLERANCE = 1e-7  # of the top variance; float32 rounding leaves less than this
+
+
+def column_means(X: Any) -> Array:
+    return np.asarray(X.mean(axis=0, dtype=np.float64), np.float32).ravel()
+
+
+def random_directions(n_features: int, n: int, rng: np.random.Generator) -> Array:
+    """n uniformly random unit columns; each run of n_features of them is orthogonal."""
+    directions = rng.standard_normal((n_features, n), np.float32)
+    for first in range(0, n, n_features):
+        run = directions[:, first : first + n_features]
+        q, r = np.linalg.qr(run)
+        run[:] = q * np.copysign(1, np.diag(r))
+    return directions
+
+
+def principal_axes(X: Any, mean: Array, most: int, rng: np.random.Generator) -> Array:
+    """Up to `most` columns, by falling variance. There is always one, but none past the rank."""
+    n_rows, n_features = X.shape
+    if n_features <= COVARIANCE_FEATURES:
+        if sparse.issparse(X):
+            wide = X.astype(np.float64)
+            exact_mean = np.asarray(wide.mean(axis=0)).ravel()
+            scatter = (wide.T @ wide).toarray() - n_rows * np.outer(exact_mean, exact_mean)
+        else:
+            centred = X - mean
+            centred /= max(centred.max(), -centred.min()) or 1  # keeps the squares in range
+            scatter = (centred.T @ centred).astype(np.float64)
+        variances, axes = linalg.eigh(scatter, driver="evd")
+        variances, axes = variances[::-1][:most], axes[:, ::-1][:, :most]
+    elif (X.max(axis=0) - X.min(axis=0)).max() == 0:
+        return random_directions(n_features, 1, rng)
+    else:
+        pca = PCA(
+            min(most, n_rows - 1, n_features - 1),
+            svd_solver="arpack" if sparse.issparse(X) else "randomized",
+            random_state=int(rng.integers(2**31)),
+        ).fit(X)
+        variances, axes = pca.explained_variance_, pca.components_.T
+    axes = axes[:, : max(1, np.count_nonzero(variances > RANK_TOLERANCE * variances[0]))]
+    # An eigenvector's sign is arbitrary; fixing it makes fits agree between LAPACK builds.
+    signs = np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
+    return np.asarray(axes * signs, np.float32)
+
+
+def centred_scores(X: Any, mean: Array, axes: Array) -> Array:
+    return np.asarray(X @ axes - mean @ axes if sparse.issparse(X) else (X - mean) @ axes)
+
+
+def itq_rotation(scores: Array, n_bits: int, n_iter: int, rng: np.random.Generator) -> Array:
+    """The (columns x n_bits) rotation that brings centred scores nearest to their own signs."""
+    rotation = random_directions(n_bits, scores.shape[1], rng).T
+    for _ in range(n_iter):
+        signs = scores @ rotation
+        np.copysign(1, signs, out=signs)
+        left, _, right = np.linalg.svd(scores.T @ signs, full_matrices=False)
+        rotation = left @ right
+    return rotation

@@ -1,0 +1,171 @@
+"""Users' rows, dense or sparse, as the float32 matrices that the core reads."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from bitkin import _core
+
+Array: TypeAlias = NDArray[Any]
+MatrixLike: TypeAlias = Any  # an array, a list of rows, a DataFrame or a SciPy sparse matrix
+
+MAX_FEATURES = 2**31 - 1
+BLOCK_VALUES = 1 << 22  # converted at a time, so that a memmap is never copied whole
+
+
+class Csr(NamedTuple):
+    """Sparse rows with sorted, distinct columns. Using them does not import SciPy."""
+
+    values: Array
+    columns: Array
+    starts: Array
+    shape: tuple[int, int]
+
+    @classmethod
+    def from_scipy(cls, matrix: Any) -> "Csr":
+        csr = matrix.tocsr()
+        if not csr.has_canonical_format:
+            csr = csr.copy()
+            csr.sum_duplicates()
+        return cls(
+            np.ascontiguousarray(csr.data[: csr.nnz]),
+            np.ascontiguousarray(csr.indices[: csr.nnz], np.int32),
+            np.ascontiguousarray(csr.indptr, np.int64),
+            csr.shape,
+        )
+
+    def to_scipy(self) -> Any:
+        from scipy.sparse import csr_matrix
+
+        return csr_matrix((self.values, self.columns, self.starts), shape=self.shape)
+
+
+Matrix: TypeAlias = Array | Csr
+
+
+def as_matrix(X: MatrixLike, name: str = "X") -> Matrix:
+    """X as real 2-D rows. Arrays are neither copied nor read."""
+    if isinstance(X, Csr):
+        return X
+    sparse = hasattr(X, "tocsr")
+    if not sparse:
+        if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
+            raise ValueError(f"{name} has masked values; fill them or drop their rows")
+        try:
+            X = np.asarray(X)
+            if X.dtype == object:
+                X = X.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{name} must be rows of numbers, all one length: {error}") from None
+    if X.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} is {X.dtype}")
+    if X.dtype.kind not in "fiub":
+        raise TypeError(f"{name} must hold numbers, not {X.dtype}")
+    if X.ndim != 2:
+        raise ValueError(
+            f"{name} must be 2-D (rows, features), not of shape {X.shape}. "
+            f"Reshape your data: one row is {name}.reshape(1, -1)"
+        )
+    if X.shape[1] == 0:
+        raise ValueError(
+            f"{name} has 0 feature(s) (shape={X.shape}) while a minimum of 1 is required."
+        )
+    if X.shape[1] > MAX_FEATURES:
+        raise ValueError(f"{name} has {X.shape[1]} features; the limit is {MAX_FEATURES}")
+    return Csr.from_scipy(X) if sparse else X
+
+
+def check_features(X: Matrix, n_features: int, owner: str, name: str = "X") -> None:
+    if X.shape[1] != n_features:
+        raise ValueError(
+            f"{name} has {X.shape[1]} features, but {owner} is expecting {n_features} features "
+            "as input"
+        )
+
+
+def ragged_positions(starts: Array, rows: Array) -> tuple[Array, Array]:
+    """Where the items of some variable-length rows are, and those rows' own starts."""
+    first = starts[rows]
+    lengths = starts[rows + 1] - first
+    new_starts = np.concatenate([[0], np.cumsum(lengths)])
+    return np.repeat(first - new_starts[:-1], lengths) + np.arange(new_starts[-1]), new_starts
+
+
+def take_rows(X: Matrix, rows: Array | slice) -> Matrix:
+    if not isinstance(X, Csr):
+        return X[rows]
+    at: Array | slice
+    if isinstance(rows, slice):
+        first, last, _ = rows.indices(X.shape[0])
+        at, starts = slice(X.starts[first], X.starts[last]), X.starts[first : last + 1]
+        starts = starts - starts[0]
+    else:
+        at, starts = ragged_positions(X.starts, rows)
+    return Csr(X.values[at], X.columns[at], starts, (len(starts) - 1, X.shape[1]))
+
+
+def to_float32(X: Matrix) -> Matrix:
+    """X in the core's type and order, copied only if it must be. Values are not checked."""
+    if isinstance(X, Csr):
+        return Csr(np.asarray(to_float32(X.values)), *X[1:])
+    if X.dtype == np.float32 and X.flags.c_contiguous and X.flags.aligned:
+        return X
+    with np.errstate(over="ignore"):  # what overflows is refused as infinite
+        return np.array(X, np.float32, order="C")
+
+
+def to_library(X: Matrix) -> Any:
+    """X as NumPy and SciPy know it."""
+    return X.to_scipy() if isinstance(X, Csr) else X
+
+
+def row_blocks(X: Matrix, most_rows: int = 1 << 18) -> Iterator[slice]:
+    n_rows, n_features = X.shape
+    row_values = len(X.values) // max(n_rows, 1) + 1 if isinstance(X, Csr) else n_features
+    step = max(1, min(most_rows, BLOCK_VALUES // row_values))
+    return (slice(first, min(first + step, n_rows)) for first in range(0, n_rows, step))
+
+
+def first_beyond(X: Matrix, limit: float) -> tuple[int, float] | None:
+    """The row and value of the first entry that is NaN or larger in magnitude than `limit`."""
+    for block in row_blocks(X):
+        part = take_rows(X, block)
+        values = part.values if isinstance(part, Csr) else part.reshape(-1)
+        bad = np.flatnonzero(~(np.abs(values.astype(np.float64)) <= limit))
+        if len(bad):
+            if isinstance(part, Csr):
+                row = np.searchsorted(part.starts, bad[0], "right") - 1
+            else:
+                row = bad[0] // X.shape[1]
+            return block.start + int(row), float(values[bad[0]])
+    return None
+
+
+def bad_value_error(X: Matrix, name: str = "X") -> ValueError:
+    """The error for rows that the core refused, naming the first of them."""
+    row, value = first_beyond(X, _core.MAX_MAGNITUDE) or (0, np.nan)
+    if np.isfinite(value):
+        return ValueError(
+            f"{name} has {value:g} in row {row}, beyond the limit of {_core.MAX_MAGNITUDE:.0e}; "
+            "scale the data down"
+        )
+    kind = "NaN" if np.isnan(value) else "infinity"
+    return ValueError(f"{name} has {kind} in row {row}; drop that row or fill in the value")
+
+
+def checked_blocks(X: Matrix, name: str = "X") -> Iterator[tuple[slice, Matrix]]:
+    """X in float32 blocks whose values are known to be usable."""
+    for block in row_blocks(X):
+        rows = to_float32(take_rows(X, block))
+        try:
+            _core.check_values(rows)
+        except _core.BadValue:
+            raise bad_value_error(X, name) from None
+        yield block, rows
+
+
+def check_values(X: Matrix, name: str = "X") -> None:
+    for _ in checked_blocks(X, name):
+        pass
