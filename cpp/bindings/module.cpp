@@ -18,4 +18,6 @@ PYBIND11_MODULE(_core, module) {
   });
   module.def("aligned_empty", aligned_empty);
   bind_encoder(module);
+  bind_storage(module);
+  bind_search(module);
 }

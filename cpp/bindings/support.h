@@ -58,5 +58,7 @@ Array<T> aligned(const std::vector<size_t>& shape) {
 void run_job(size_t n_threads, const std::function<void(Job&)>& work);
 
 void bind_encoder(py::module_& module);
+void bind_storage(py::module_& module);
+void bind_search(py::module_& module);
 
 }  // namespace bitkin::bindings

@@ -4,6 +4,11 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from bitkin._core import simd
+from bitkin.codes import as_codes
+from bitkin.index.binary import BinaryIndex
+from bitkin.index.hashed import HashIndex
+from bitkin.index.loading import load
+from bitkin.storage.archive import CorruptIndexError
 
 if TYPE_CHECKING:
     from bitkin.hashers import *  # noqa: F403
@@ -11,7 +16,7 @@ if TYPE_CHECKING:
 # Hashers load on first use: they import scikit-learn, which searching does not need.
 _HASHERS = ["ITQ", "Hasher", "PCAHash", "SimHash"]
 
-__all__ = ["simd"]
+__all__ = ["BinaryIndex", "CorruptIndexError", "HashIndex", "as_codes", "load", "simd"]
 __all__ += _HASHERS
 
 

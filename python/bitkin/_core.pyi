@@ -30,3 +30,52 @@ class Encoder:
     def encode(self, rows: Matrix, /) -> Array: ...
 
 # Storage and search
+
+TILE_ROWS: int
+BLOCK_ROWS: int
+
+class ResultTooLarge(MemoryError): ...
+
+class Schema:
+    def __init__(self, metric: str, n_bits: int, dim: int) -> None: ...
+
+class Segment:
+    def __init__(self, schema: Schema, columns: dict[str, Array], /) -> None: ...
+    def codes_from_planes(self) -> Array: ...
+
+class Snapshot:
+    def __init__(
+        self, schema: Schema, segments: tuple[tuple[Segment, Array], ...], n_live: int, /
+    ) -> None: ...
+    def __len__(self) -> int: ...
+    def locate(self, ids: Array, /) -> Array: ...
+    def restrict(self, ids: Array, /) -> Snapshot: ...
+
+def planes_from_codes(schema: Schema, codes: Array, /) -> dict[str, Array]: ...
+def decode(schema: Schema, columns: dict[str, Array], n_rows: int, /) -> Array: ...
+def inverse_norms(rows: Matrix, /) -> Array: ...
+
+class Shortlist:
+    NONE: Shortlist
+    FIRST: Shortlist
+    AND_TWINS: Shortlist
+    TRACE: Shortlist
+
+# A goal is an int k, giving (distances, ids), or a float radius, giving (offsets, distances, ids).
+def search_codes(
+    snapshot: Snapshot, codes: Array, goal: float, n_threads: int, /
+) -> tuple[Array, ...]: ...
+def search_exact(
+    snapshot: Snapshot, rows: Matrix, goal: float, n_threads: int, /
+) -> tuple[Array, ...]: ...
+def search_hashed(
+    snapshot: Snapshot,
+    rows: Matrix,
+    projector: Encoder | Array,
+    hamming: bool,
+    goal: float,
+    shortlist: Shortlist,
+    candidates: int,
+    n_threads: int,
+    /,
+) -> tuple[Array, ...]: ...

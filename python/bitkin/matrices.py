@@ -121,9 +121,11 @@ def to_library(X: Matrix) -> Any:
     return X.to_scipy() if isinstance(X, Csr) else X
 
 
-def row_blocks(X: Matrix, most_rows: int = 1 << 18) -> Iterator[slice]:
-    n_rows, n_features = X.shape
-    row_values = len(X.values) // max(n_rows, 1) + 1 if isinstance(X, Csr) else n_features
+def row_blocks(X: Matrix, most_rows: int = 1 << 18, dense: bool = False) -> Iterator[slice]:
+    """Slices of bounded size; with `dense`, bounded even once sparse rows are filled in."""
+    n_rows, row_values = X.shape
+    if isinstance(X, Csr) and not dense:
+        row_values = len(X.values) // max(n_rows, 1) + 1
     step = max(1, min(most_rows, BLOCK_VALUES // row_values))
     return (slice(first, min(first + step, n_rows)) for first in range(0, n_rows, step))
 

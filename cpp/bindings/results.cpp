@@ -1,0 +1,64 @@
+#include "results.h"
+
+namespace bitkin::bindings {
+
+Goal goal_from(py::handle goal) {
+  if (PyFloat_Check(goal.ptr())) return {.radius = goal.cast<double>()};
+  const auto k = goal.cast<size_t>();
+  require(k > 0 && k != kEveryHit, "k is out of range");
+  return {.k = k};
+}
+
+Results::Results(const Snapshot& snapshot, size_t n_queries, Goal goal, bool integer_distances)
+    : ragged_(goal.k == kEveryHit),
+      integer_distances_(integer_distances),
+      width_(std::min(goal.k, snapshot.n_eligible())) {
+  if (ragged_) {
+    gathered_.resize(n_queries);
+  } else {
+    check_result_size(double(n_queries) * width_, 12,
+                      "use a smaller k, or fewer queries in a call");
+    allocate({n_queries, width_});
+  }
+}
+
+void Results::allocate(const std::vector<size_t>& shape) {
+  py::array distances(integer_distances_ ? py::dtype::of<int32_t>() : py::dtype::of<float>(),
+                      shape);
+  Array<int64_t> ids(shape);
+  distance_data_ = distances.mutable_data();
+  id_data_ = ids.mutable_data();
+  distances_ = std::move(distances);
+  ids_ = std::move(ids);
+}
+
+void Results::write(size_t at, std::span<const Hit> hits) {
+  for (const Hit& hit : hits) {
+    if (integer_distances_)
+      static_cast<int32_t*>(distance_data_)[at] = int32_t(hit.distance);
+    else
+      static_cast<float*>(distance_data_)[at] = hit.distance;
+    id_data_[at++] = hit.id;
+  }
+}
+
+Sink Results::sink() {
+  return [this](size_t query, std::span<const Hit> hits) {
+    if (ragged_) return gathered_[query].assign(hits.begin(), hits.end());
+    require(hits.size() == width_, "the index holds values that cannot be compared");
+    write(query * width_, hits);
+  };
+}
+
+py::tuple Results::arrays() {
+  if (!ragged_) return py::make_tuple(distances_, ids_);
+  Array<int64_t> offsets(gathered_.size() + 1);
+  int64_t* starts = offsets.mutable_data();
+  starts[0] = 0;
+  for (size_t q = 0; q < gathered_.size(); ++q) starts[q + 1] = starts[q] + gathered_[q].size();
+  allocate({size_t(starts[gathered_.size()])});
+  for (size_t q = 0; q < gathered_.size(); ++q) write(starts[q], gathered_[q]);
+  return py::make_tuple(offsets, distances_, ids_);
+}
+
+}  // namespace bitkin::bindings

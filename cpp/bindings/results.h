@@ -1,0 +1,35 @@
+#pragma once
+
+#include <optional>
+
+#include "bitkin/search/pipeline.h"
+#include "support.h"
+
+namespace bitkin::bindings {
+
+// A search's results as arrays: (distances, ids) for a goal with a k, and otherwise
+// (offsets, distances, ids).
+class Results {
+ public:
+  Results(const Snapshot& snapshot, size_t n_queries, Goal goal, bool integer_distances);
+
+  // Needs no GIL.
+  Sink sink();
+  py::tuple arrays();
+
+ private:
+  void allocate(const std::vector<size_t>& shape);
+  void write(size_t at, std::span<const Hit> hits);
+
+  bool ragged_, integer_distances_;
+  size_t width_;
+  std::vector<std::vector<Hit>> gathered_;
+  py::object distances_, ids_;
+  void* distance_data_ = nullptr;
+  int64_t* id_data_ = nullptr;
+};
+
+// An integer is a k, and a float a radius.
+Goal goal_from(py::handle goal);
+
+}  // namespace bitkin::bindings

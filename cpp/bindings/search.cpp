@@ -1,0 +1,108 @@
+#include <algorithm>
+
+#include "bitkin/codes/blocks.h"
+#include "bitkin/codes/plane_finder.h"
+#include "bitkin/encode/encoder.h"
+#include "bitkin/rescore/exact.h"
+#include "results.h"
+
+namespace bitkin::bindings {
+namespace {
+
+template <class Has>
+bool every_segment(const Snapshot& snapshot, Has has) {
+  return std::ranges::all_of(snapshot.parts(),
+                             [&](const Part& part) { return has(*part.segment); });
+}
+
+bool has_planes(const Segment& segment) { return segment.planes.words; }
+bool has_blocks(const Segment& segment) { return segment.blocks; }
+
+void require_vectors(const Snapshot& snapshot, const Matrix& queries) {
+  require(queries.dim == snapshot.schema().dim &&
+              every_segment(snapshot,
+                            [&](const Segment& s) {
+                              return s.vectors.raw && s.vectors.sparse() == queries.sparse();
+                            }),
+          "the queries do not match the stored rows");
+}
+
+py::tuple search_codes(const Snapshot& snapshot, py::handle codes, py::handle target,
+                       size_t n_threads) {
+  const auto queries = view<uint8_t>(codes, {kAny, snapshot.schema().code_bytes()}, "codes");
+  require(every_segment(snapshot, has_planes), "the index has no codes");
+  const size_t n = queries.shape(0);
+  const Goal goal = goal_from(target);
+  const PlaneFinder finder(snapshot, queries.data(), goal.radius);
+  Results results(snapshot, n, goal, snapshot.schema().metric == Metric::kHamming);
+  run_job(n_threads,
+          [&](Job& job) { run_search({snapshot, finder, n, goal}, job, results.sink()); });
+  return results.arrays();
+}
+
+py::tuple search_exact(const Snapshot& snapshot, py::handle rows, py::handle target,
+                       size_t n_threads) {
+  const Matrix queries = matrix_view(rows);
+  require_vectors(snapshot, queries);
+  const Goal goal = goal_from(target);
+  const ExactDistances finder(snapshot, queries);
+  Results results(snapshot, queries.n_rows, goal, false);
+  run_job(n_threads, [&](Job& job) {
+    check_values(queries);
+    run_search({snapshot, finder, queries.n_rows, goal}, job, results.sink());
+  });
+  return results.arrays();
+}
+
+// `projector` is an Encoder, or the queries' projections.
+py::tuple search_hashed(const Snapshot& snapshot, py::handle rows, py::handle projector,
+                        bool hamming, py::handle target, Shortlist shortlist, size_t candidates,
+                        size_t n_threads) {
+  const Matrix queries = matrix_view(rows);
+  const size_t n = queries.n_rows, n_bits = snapshot.schema().n_bits;
+  const Encoder* encoder =
+      py::isinstance<py::array>(projector) ? nullptr : &projector.cast<const Encoder&>();
+  const float* given =
+      encoder ? nullptr : view<float>(projector, {n, n_bits}, "projections").data();
+  require(!encoder || encoder->n_outputs() == n_bits, "the encoder does not match the codes");
+  require(every_segment(snapshot, hamming ? has_planes : has_blocks), "the index has no codes");
+  const bool rescores = shortlist != Shortlist::kNone;
+  require(!rescores || candidates > 0, "rescoring needs candidates");
+  if (rescores) require_vectors(snapshot, queries);
+  const Goal goal = goal_from(target);
+  Results results(snapshot, n, goal, hamming && !rescores);
+
+  run_job(n_threads, [&](Job& job) {
+    // Padded, since pack_signs reads whole vectors.
+    std::vector<float> projections(n * n_bits + kPanelUnit);
+    if (encoder)
+      encoder->project(queries, projections.data(), job);
+    else
+      std::copy_n(given, n * n_bits, projections.data());
+    std::vector<uint8_t> codes(n * snapshot.schema().code_bytes());
+    kernels().pack_signs(projections.data(), n_bits, n, n_bits, codes.data());
+
+    const PlaneFinder by_hamming(snapshot, codes.data());
+    const BlockFinder by_quantization(snapshot, projections.data());
+    const Finder& finder = hamming ? static_cast<const Finder&>(by_hamming) : by_quantization;
+    const ExactDistances exact(snapshot, queries);
+    run_search({snapshot, finder, n, goal, shortlist, candidates, &exact}, job, results.sink());
+  });
+  return results.arrays();
+}
+
+}  // namespace
+
+void bind_search(py::module_& module) {
+  py::register_exception<ResultTooLarge>(module, "ResultTooLarge", PyExc_MemoryError);
+  py::enum_<Shortlist>(module, "Shortlist")
+      .value("NONE", Shortlist::kNone)
+      .value("FIRST", Shortlist::kFirst)
+      .value("AND_TWINS", Shortlist::kAndTwins)
+      .value("TRACE", Shortlist::kTrace);
+  module.def("search_codes", search_codes);
+  module.def("search_exact", search_exact);
+  module.def("search_hashed", search_hashed);
+}
+
+}  // namespace bitkin::bindings

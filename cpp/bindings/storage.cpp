@@ -1,0 +1,181 @@
+// Segments and snapshots over NumPy arrays. The arrays may come from a file, so every size and
+// every index that the core will follow is checked here.
+
+#include <algorithm>
+#include <map>
+#include <optional>
+
+#include "bitkin/rescore/distances.h"
+#include "bitkin/storage/snapshot.h"
+#include "support.h"
+
+namespace bitkin::bindings {
+namespace {
+
+template <class T>
+const T* column(const py::dict& columns, const char* name, std::initializer_list<size_t> shape) {
+  return columns.contains(name) ? view<T>(columns[name], shape, name).data() : nullptr;
+}
+
+Vectors vectors_view(const Schema& schema, const py::dict& columns, size_t n_rows) {
+  const bool sparse = columns.contains("entries");
+  if (!sparse && !columns.contains("vectors")) return {};
+  const py::array raw = columns[sparse ? "entries" : "vectors"];
+  Vectors vectors{.raw = raw.data(), .dim = schema.dim};
+  const py::dtype type = raw.dtype();
+  vectors.scalar = type.equal(py::dtype::of<float>())     ? Scalar::kFloat32
+                   : type.equal(py::dtype::of<uint8_t>()) ? Scalar::kUint8
+                                                          : Scalar::kFloat16;
+  require(vectors.scalar != Scalar::kFloat16 || type.equal(py::dtype("float16")),
+          "the stored rows have an unknown type");
+  require(raw.flags() & py::array::c_style, "the stored rows are not contiguous");
+  vectors.scales = column<float>(columns, "scales", {n_rows});
+  vectors.offsets = column<float>(columns, "offsets", {n_rows});
+  if (!sparse) {
+    require(raw.ndim() == 2 && size_t(raw.shape(0)) == n_rows && size_t(raw.shape(1)) == schema.dim,
+            "the stored rows have the wrong shape");
+    return vectors;
+  }
+  vectors.starts = view<int64_t>(columns["entry_starts"], {n_rows + 1}, "entry_starts").data();
+  vectors.columns = view<int32_t>(columns["entry_columns"], {size_t(raw.size())}, "columns").data();
+  check_csr(vectors.starts, n_rows, vectors.columns, raw.size(), schema.dim);
+  return vectors;
+}
+
+Segment segment_view(const Schema& schema, const py::dict& columns) {
+  const auto ids = view<int64_t>(columns["ids"], {kAny}, "ids");
+  const size_t n = ids.size();
+  require(n > 0 && std::adjacent_find(ids.data(), ids.data() + n, std::greater_equal()) ==
+                       ids.data() + n,
+          "a segment's ids must rise");
+  Segment segment;
+  segment.n_rows = n;
+  segment.ids = ids.data();
+  const size_t stride = BitPlanes::stride_for(n);
+  segment.planes = {
+      column<uint64_t>(columns, "planes", {BitPlanes::planes_for(schema.n_bits), stride}),
+      schema.n_bits, stride};
+  segment.slot_rows = column<uint32_t>(columns, "slot_rows", {n});
+  require(bool(segment.slot_rows) == (schema.metric == Metric::kTanimoto),
+          "the row order does not suit the metric");
+  require(!segment.slot_rows || *std::max_element(segment.slot_rows, segment.slot_rows + n) < n,
+          "the row order names a missing row");
+  segment.blocks = column<uint8_t>(columns, "blocks",
+                                   {ceil_div(n, kBlockRows), schema.code_bytes(), kBlockRows});
+  segment.vectors = vectors_view(schema, columns, n);
+  return segment;
+}
+
+Snapshot snapshot_view(const Schema& schema, const py::tuple& segments, size_t n_live) {
+  std::vector<Part> parts;
+  for (py::handle entry : segments) {
+    const auto pair = entry.cast<py::tuple>();
+    const auto& segment = pair[0].cast<const Segment&>();
+    parts.push_back({&segment, view<uint64_t>(pair[1], {segment.mask_words()}, "mask").data(), 0});
+  }
+  return {schema, std::move(parts), n_live};
+}
+
+std::span<const int64_t> id_span(py::handle ids) {
+  const auto array = view<int64_t>(ids, {kAny}, "ids");
+  return {array.data(), size_t(array.size())};
+}
+
+py::dict planes_from_codes(const Schema& schema, py::handle codes) {
+  const auto rows = view<uint8_t>(codes, {kAny, schema.code_bytes()}, "codes");
+  const size_t n = rows.shape(0);
+  auto planes = aligned<uint64_t>({BitPlanes::planes_for(schema.n_bits), BitPlanes::stride_for(n)});
+  py::dict columns("planes"_a = planes);
+  uint32_t* slot_rows = nullptr;
+  if (schema.metric == Metric::kTanimoto) {
+    Array<uint32_t> order(n);
+    columns["slot_rows"] = order;
+    slot_rows = order.mutable_data();
+  }
+  uint64_t* words = planes.mutable_data();
+  run_job(0, [&](Job& job) {
+    if (slot_rows) order_by_ones(rows.data(), n, schema.n_bits, slot_rows);
+    build_planes(rows.data(), slot_rows, n, schema.n_bits, words, job);
+  });
+  return columns;
+}
+
+Array<uint8_t> codes_from_planes(const Segment& segment) {
+  require(segment.planes.words, "the segment has no planes");
+  Array<uint8_t> codes({segment.n_rows, ceil_div(segment.planes.n_bits, 8)});
+  uint8_t* out = codes.mutable_data();
+  run_job(0, [&](Job& job) {
+    read_planes(segment.planes, segment.slot_rows, segment.n_rows, out, job);
+  });
+  return codes;
+}
+
+// The values of some stored rows, end to end.
+Array<float> decode(const Schema& schema, const py::dict& columns, size_t n_rows) {
+  const Vectors vectors = vectors_view(schema, columns, n_rows);
+  require(vectors.raw, "there are no stored rows");
+  Array<float> values(vectors.start(n_rows));
+  float* out = values.mutable_data();
+  run_job(1, [&](Job&) {
+    for (size_t row = 0; row < n_rows; ++row) vectors.decode(row, out + vectors.start(row));
+  });
+  return values;
+}
+
+Array<float> inverse_norms(py::handle rows) {
+  const Matrix matrix = matrix_view(rows);
+  Array<float> factors(matrix.n_rows);
+  float* out = factors.mutable_data();
+  run_job(1, [&](Job&) {
+    for (size_t i = 0; i < matrix.n_rows; ++i)
+      out[i] = inverse_norm(matrix.row(i), matrix.length(i));
+  });
+  return factors;
+}
+
+Schema make_schema(const std::string& metric, size_t n_bits, size_t dim) {
+  static const std::map<std::string, Metric> kMetrics{{"hamming", Metric::kHamming},
+                                                      {"tanimoto", Metric::kTanimoto},
+                                                      {"l2", Metric::kL2},
+                                                      {"cosine", Metric::kCosine},
+                                                      {"ip", Metric::kInnerProduct}};
+  require(kMetrics.contains(metric), "unknown metric");
+  require(n_bits <= kMaxBits && dim <= INT32_MAX, "too many bits or features");
+  return {kMetrics.at(metric), n_bits, dim};
+}
+
+}  // namespace
+
+void bind_storage(py::module_& module) {
+  module.attr("TILE_ROWS") = kTileRows;
+  module.attr("BLOCK_ROWS") = kBlockRows;
+  py::class_<Schema>(module, "Schema").def(py::init(&make_schema), "metric"_a, "n_bits"_a, "dim"_a);
+  py::class_<Segment>(module, "Segment")
+      .def(py::init(&segment_view), py::keep_alive<1, 3>())
+      .def("codes_from_planes", codes_from_planes);
+  py::class_<Snapshot>(module, "Snapshot")
+      .def(py::init(&snapshot_view), py::keep_alive<1, 3>())
+      .def("__len__", &Snapshot::n_eligible)
+      .def("locate",
+           [](const Snapshot& snapshot, py::handle ids) {
+             const auto wanted = id_span(ids);
+             Array<int64_t> positions(wanted.size());
+             int64_t* out = positions.mutable_data();
+             run_job(1, [&](Job& job) { snapshot.locate(wanted, out, job); });
+             return positions;
+           })
+      .def(
+          "restrict",
+          [](const Snapshot& snapshot, py::handle ids) {
+            const auto allowed = id_span(ids);
+            std::optional<Snapshot> result;
+            run_job(1, [&](Job& job) { result = snapshot.restrict(allowed, job); });
+            return std::move(*result);
+          },
+          py::keep_alive<0, 1>());
+  module.def("planes_from_codes", planes_from_codes);
+  module.def("decode", decode);
+  module.def("inverse_norms", inverse_norms);
+}
+
+}  // namespace bitkin::bindings

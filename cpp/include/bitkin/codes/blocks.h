@@ -1,0 +1,50 @@
+#pragma once
+
+// Codes as byte blocks: block b holds byte 0 of rows 64b to 64b + 63, then their byte 1, and so on.
+
+#include <vector>
+
+#include "bitkin/search/pipeline.h"
+
+namespace bitkin {
+
+// A query's quantization distance to a code: the sum of |projection| over the bits that differ
+// from the projection's sign.
+class QuantizationDistance {
+ public:
+  QuantizationDistance(const float* projection, size_t n_bits);
+
+  // For each code byte, the 16 costs of its low nibble and the 16 of its high one.
+  const std::vector<float>& costs() const { return costs_; }
+
+  // `step` is the distance in memory from one byte of the code to the next.
+  float operator()(const uint8_t* code, size_t step) const {
+    float low = 0, high = 0;
+    for (const float* table = costs_.data(); table != costs_.data() + costs_.size(); table += 32) {
+      low += table[*code & 15];
+      high += table[16 + (*code >> 4)];
+      code += step;
+    }
+    return low + high;
+  }
+
+ private:
+  std::vector<float> costs_;
+};
+
+// The exact scan of byte blocks by quantization distance.
+class BlockFinder final : public Finder {
+ public:
+  BlockFinder(const Snapshot& snapshot, const float* projections)
+      : snapshot_(snapshot), projections_(projections) {}
+
+  double nanoseconds() const override;
+  size_t block() const override { return 64; }
+  void find(Task& task) const override;
+
+ private:
+  const Snapshot& snapshot_;
+  const float* projections_;
+};
+
+}  // namespace bitkin

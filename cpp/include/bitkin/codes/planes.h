@@ -1,0 +1,44 @@
+#pragma once
+
+#include <bit>
+#include <cstdint>
+
+#include "bitkin/parallel/job.h"
+#include "bitkin/simd/kernels.h"
+
+namespace bitkin {
+
+// Codes as bit planes. Plane j < n_bits holds bit j of every row; the planes after those hold each
+// row's count of zero bits, lowest bit first. Slot i is bit i % 64 of word i / 64.
+struct BitPlanes {
+  const uint64_t* words = nullptr;
+  size_t n_bits = 0, stride = 0;
+
+  size_t n_planes() const { return planes_for(n_bits); }
+
+  size_t ones_at(size_t slot) const {
+    size_t zeros = 0;
+    for (size_t plane = n_planes(); plane-- > n_bits;)
+      zeros = 2 * zeros + (words[plane * stride + slot / 64] >> slot % 64 & 1);
+    return n_bits - zeros;
+  }
+
+  static size_t planes_for(size_t n_bits) { return n_bits + std::bit_width(n_bits); }
+
+  // An odd number of cache lines, so that long planes do not share cache sets.
+  static size_t stride_for(size_t n_rows) {
+    const size_t tiles = ceil_div(n_rows, kTileRows);
+    return (tiles < 64 ? tiles : tiles | 1) * kTileWords;
+  }
+};
+
+// Converts between row-major codes and planes. Slot i holds row `slot_rows[i]`, or row i if null.
+void build_planes(const uint8_t* codes, const uint32_t* slot_rows, size_t n_rows, size_t n_bits,
+                  uint64_t* words, Job& job);
+void read_planes(const BitPlanes& planes, const uint32_t* slot_rows, size_t n_rows, uint8_t* codes,
+                 Job& job);
+
+// The rows by rising count of ones.
+void order_by_ones(const uint8_t* codes, size_t n_rows, size_t n_bits, uint32_t* slot_rows);
+
+}  // namespace bitkin

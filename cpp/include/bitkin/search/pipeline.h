@@ -1,0 +1,82 @@
+#pragma once
+
+// Every search: a finder offers rows to collectors, then the survivors may be rescored.
+
+#include <functional>
+#include <span>
+#include <stdexcept>
+
+#include "bitkin/parallel/job.h"
+#include "bitkin/search/collector.h"
+#include "bitkin/storage/snapshot.h"
+
+namespace bitkin {
+
+struct ResultTooLarge : std::runtime_error {
+  using std::runtime_error::runtime_error;
+};
+
+// Throws ResultTooLarge once `n_results` of `bytes_each` would crowd this machine's memory.
+void check_result_size(double n_results, double bytes_each, const char* remedy);
+
+// One thread's piece of a search: some adjacent queries, against every `n_shares`-th run of rows.
+struct Task {
+  const Snapshot& snapshot;
+  Job& job;
+  size_t first_query;
+  std::span<Collector> collectors;
+  size_t share, n_shares;
+  std::atomic<size_t>& n_held;  // hits in all the unlimited collectors of this search
+  size_t n_counted = 0;
+
+  // Finders call this every few milliseconds.
+  void checkpoint();
+
+  // Calls scan(part, begin, end) on this task's rows, in order. Runs begin on a tile.
+  void for_each_run(const std::function<void(const Part&, size_t, size_t)>& scan);
+};
+
+class Finder {
+ public:
+  virtual ~Finder() = default;
+  // Roughly one query's time, to decide on threads.
+  virtual double nanoseconds() const = 0;
+  // How many queries gain from sharing a pass over the rows.
+  virtual size_t block() const = 0;
+  // Whether it honours a task's share of the rows.
+  virtual bool splits_rows() const { return true; }
+  virtual void find(Task& task) const = 0;
+};
+
+// Replaces the distance of each hit by the true one.
+class Rescorer {
+ public:
+  virtual ~Rescorer() = default;
+  virtual double nanoseconds_per_hit() const = 0;
+  virtual void rescore(size_t query, std::span<Hit> hits) const = 0;
+};
+
+// Which of a finder's hits are rescored.
+enum class Shortlist {
+  kNone,      // none: the finder's distances are the result
+  kFirst,     // the first `candidates`
+  kAndTwins,  // those, and the other rows with the query's own code
+  kTrace,     // the first `candidates`, all reported, in the finder's order
+};
+
+struct Search {
+  const Snapshot& snapshot;
+  const Finder& finder;
+  size_t n_queries;
+  Goal goal;
+  Shortlist shortlist = Shortlist::kNone;
+  size_t candidates = 0;
+  const Rescorer* rescorer = nullptr;
+};
+
+// Receives each query's hits, in order, from any thread.
+using Sink = std::function<void(size_t query, std::span<const Hit> hits)>;
+
+void run_search(const Search& search, Job& job, const Sink& sink);
+
+}  // namespace bitkin

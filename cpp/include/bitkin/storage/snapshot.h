@@ -1,0 +1,80 @@
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include "bitkin/codes/planes.h"
+#include "bitkin/rescore/vectors.h"
+
+namespace bitkin {
+
+enum class Metric { kHamming, kTanimoto, kL2, kCosine, kInnerProduct };
+
+// What all of an index's segments have in common.
+struct Schema {
+  Metric metric = Metric::kHamming;
+  size_t n_bits = 0, dim = 0;
+
+  size_t code_bytes() const { return ceil_div(n_bits, 8); }
+};
+
+// Rows that never change, in order of id. It views memory that the caller keeps alive, and has
+// only the parts that its index uses.
+struct Segment {
+  size_t n_rows = 0;
+  const int64_t* ids = nullptr;
+  BitPlanes planes;
+  const uint32_t* slot_rows = nullptr;  // set when the planes are in another order than the rows
+  const uint8_t* blocks = nullptr;      // the codes as byte blocks
+  Vectors vectors;
+
+  // One bit a row, in whole tiles.
+  size_t mask_words() const { return ceil_div(n_rows, kTileRows) * kTileWords; }
+};
+
+// A segment, and which of its rows a search may return.
+struct Part {
+  const Segment* segment;
+  const uint64_t* mask;
+  size_t first;  // the position of its row 0; positions number the rows of a whole snapshot
+
+  bool eligible(size_t row) const { return mask[row / 64] >> row % 64 & 1; }
+};
+
+// An index's rows at one moment. Writers make new snapshots, so searches take no lock.
+class Snapshot {
+ public:
+  static constexpr int64_t kAbsent = -1;
+
+  Snapshot(Schema schema, std::vector<Part> parts, size_t n_eligible);
+
+  const Schema& schema() const { return schema_; }
+  const std::vector<Part>& parts() const { return parts_; }
+  size_t n_rows() const { return n_rows_; }
+  size_t n_eligible() const { return n_eligible_; }
+
+  const Part& part_at(size_t position) const {
+    const Part* part = parts_.data();
+    for (size_t n = parts_.size(); n > 1; n -= n / 2)
+      part += part[n / 2].first <= position ? n / 2 : 0;
+    return *part;
+  }
+
+  // The position of each id among the eligible rows, or kAbsent.
+  void locate(std::span<const int64_t> ids, int64_t* positions, Job& job) const;
+
+  // The same rows, of which only those with these ids stay eligible.
+  Snapshot restrict(std::span<const int64_t> ids, Job& job) const;
+
+ private:
+  template <class Found>
+  void find(std::span<const int64_t> ids, Job& job, Found found) const;
+
+  Schema schema_;
+  std::vector<Part> parts_;
+  size_t n_rows_ = 0, n_eligible_;
+  std::shared_ptr<std::vector<uint64_t>> own_masks_;
+};
+
+}  // namespace bitkin

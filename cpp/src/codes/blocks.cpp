@@ -1,0 +1,133 @@
+#include "bitkin/codes/blocks.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+namespace bitkin {
+namespace {
+
+constexpr size_t kCachedCodeBytes = 16384;  // scanned by all of a task's queries while in L1
+constexpr float kGroupSumAtBound = 220;     // of 255: fine steps, and little saturation
+constexpr float kLargestEntry = 127;        // the kernel adds a byte's two entries unsaturated
+constexpr float kRequantizeBelow = 0.85f;
+
+// The kernel sums 8-bit costs that are rounded down, so it misses no row within the bound. They
+// are scaled to the bound, and scaled again as it falls.
+class QuantizedQuery {
+ public:
+  QuantizedQuery(const float* projection, size_t n_bits)
+      : exact(projection, n_bits), tables_(exact.costs().size()) {
+    float total = 0, heaviest = 0;
+    for (size_t first = 0; first < n_bits; first += 8 * kTableGroup) {
+      float group = 0;
+      for (size_t bit = first; bit < std::min(n_bits, first + 8 * kTableGroup); ++bit)
+        group += std::abs(projection[bit]);
+      total += group;
+      heaviest = std::max(heaviest, group);
+    }
+    sum_at_bound_ = heaviest > 0 ? std::min(60000.0f, kGroupSumAtBound * total / heaviest) : 1;
+  }
+
+  TableQuery within(float bound) {
+    bound = std::max(bound, 1e-30f);
+    if (bound < kRequantizeBelow * scaled_to_) {
+      scaled_to_ = bound;
+      const float scale = scale_ = sum_at_bound_ / bound;
+      const float* costs = exact.costs().data();
+      uint8_t* tables = tables_.data();
+      for (size_t i = 0, n = tables_.size(); i < n; ++i)
+        tables[i] = uint8_t(int32_t(std::min(costs[i] * scale, kLargestEntry)));
+    }
+    // The margin covers the rounding of the float sum.
+    return {tables_.data(), uint16_t(scale_ > 0 ? bound * scale_ * 1.001f : 0)};
+  }
+
+  const QuantizationDistance exact;
+
+ private:
+  std::vector<uint8_t> tables_;
+  float sum_at_bound_, scale_ = 0, scaled_to_ = kInfinity;
+};
+
+class BlockSearch {
+ public:
+  BlockSearch(Task& task, const float* projections)
+      : task_(task), code_bytes_(task.snapshot.schema().code_bytes()) {
+    const size_t n_bits = task.snapshot.schema().n_bits;
+    queries_.reserve(task.collectors.size());
+    for (size_t q = 0; q < task.collectors.size(); ++q) {
+      queries_.emplace_back(projections + (task.first_query + q) * n_bits, n_bits);
+      kernel_queries_.push_back(queries_[q].within(task.collectors[q].bound().distance));
+    }
+  }
+
+  void scan(const Part& part, size_t begin, size_t end) {
+    part_ = &part;
+    const size_t step = round_up(ceil_div(kCachedCodeBytes, code_bytes_), 4 * kBlockRows);
+    for (first_row_ = begin; first_row_ < end; first_row_ += step) {
+      const TableScan scan{part.segment->blocks + first_row_ * code_bytes_,
+                           ceil_div(std::min(step, end - first_row_), kBlockRows),
+                           code_bytes_,
+                           part.mask + first_row_ / 64,
+                           [](void* self, size_t q, size_t block, uint64_t passed) {
+                             static_cast<BlockSearch*>(self)->report(q, block, passed);
+                           },
+                           this};
+      kernels().scan_tables(scan, kernel_queries_.data(), kernel_queries_.size());
+    }
+  }
+
+ private:
+  void report(size_t q, size_t block, uint64_t passed) {
+    const Segment& segment = *part_->segment;
+    const size_t first = first_row_ + block * kBlockRows;
+    Collector& collector = task_.collectors[q];
+    const float old_bound = collector.bound().distance;
+    for (; passed; passed &= passed - 1) {
+      const size_t lane = std::countr_zero(passed), row = first + lane;
+      const float distance =
+          queries_[q].exact(segment.blocks + first * code_bytes_ + lane, kBlockRows);
+      if (distance <= collector.bound().distance)
+        collector.offer({distance, uint32_t(part_->first + row), segment.ids[row]});
+    }
+    if (collector.bound().distance < old_bound)
+      kernel_queries_[q] = queries_[q].within(collector.bound().distance);
+  }
+
+  Task& task_;
+  const size_t code_bytes_;
+  std::vector<QuantizedQuery> queries_;
+  std::vector<TableQuery> kernel_queries_;
+  const Part* part_ = nullptr;
+  size_t first_row_ = 0;
+};
+
+}  // namespace
+
+QuantizationDistance::QuantizationDistance(const float* projection, size_t n_bits)
+    : costs_(ceil_div(n_bits, 8) * 32) {
+  for (size_t nibble = 0; nibble < costs_.size() / 16; ++nibble) {
+    float* table = &costs_[(nibble ^ 1) * 16];  // a byte's first four bits are its high nibble
+    for (size_t place = 0; place < 4; ++place) {
+      const size_t bit = nibble * 4 + 3 - place;
+      const float value = bit < n_bits ? projection[bit] : 0;
+      for (size_t low = 0; low < size_t{1} << place; ++low) {
+        table[low + (size_t{1} << place)] = table[low] + std::max(-value, 0.0f);
+        table[low] += std::max(value, 0.0f);
+      }
+    }
+  }
+}
+
+double BlockFinder::nanoseconds() const {
+  return 1000 + double(snapshot_.n_rows()) * double(snapshot_.schema().code_bytes()) * 0.012;
+}
+
+void BlockFinder::find(Task& task) const {
+  BlockSearch search(task, projections_);
+  task.for_each_run(
+      [&](const Part& part, size_t begin, size_t end) { search.scan(part, begin, end); });
+}
+
+}  // namespace bitkin

@@ -1,0 +1,84 @@
+#include "bitkin/rescore/distances.h"
+
+#include <cmath>
+#include <new>
+
+namespace bitkin {
+
+float inverse_norm(const float* values, size_t n) {
+  double sums[4] = {};  // a fixed order, so that equal rows get equal factors at any address
+  for (size_t i = 0; i < n; ++i) sums[i % 4] += double(values[i]) * values[i];
+  const double norm = std::sqrt(sums[0] + sums[1] + sums[2] + sums[3]);
+  return norm > 1e-37 ? float(1 / norm) : 0;
+}
+
+DenseQuery::DenseQuery(const Schema& schema, const float* values)
+    : metric_(schema.metric), values_(values) {
+  if (metric_ != Metric::kCosine) return;
+  const float scale = inverse_norm(values, schema.dim);
+  zero_ = scale == 0;
+  unit_.assign(values, values + schema.dim);
+  for (float& value : unit_) value *= scale;
+}
+
+float DenseQuery::distance(const Vectors& vectors, size_t row) const {
+  const StoredRow stored = vectors.row(row);
+  const RowKernels& kernel = vectors.row_kernels();
+  switch (metric_) {
+    case Metric::kInnerProduct:
+      return 0 - kernel.dot(stored, vectors.dim, values_);
+    case Metric::kCosine:
+      if (zero_ || (stored.scale == 0 && stored.offset == 0)) return 1;
+      // Equal to 1 - cos, without the cancellation that would blur near duplicates.
+      return std::min(2.0f, kernel.squared_distance(stored, vectors.dim, unit_.data()) / 2);
+    default:
+      return std::sqrt(kernel.squared_distance(stored, vectors.dim, values_));
+  }
+}
+
+// calloc leaves untouched pages unmapped, so a wide space costs only what the queries use.
+template <int Lanes>
+SparseQueries<Lanes>::SparseQueries(const Schema& schema, const Matrix& queries)
+    : metric_(schema.metric),
+      scattered_(static_cast<float*>(std::calloc(schema.dim * Lanes, sizeof(float))), std::free) {
+  if (!scattered_) throw std::bad_alloc();
+  for (size_t q = 0; q < queries.n_rows; ++q) {
+    const float scale =
+        metric_ == Metric::kCosine ? inverse_norm(queries.row(q), queries.length(q)) : 1;
+    for (size_t at = queries.start(q); at < queries.start(q + 1); ++at) {
+      const float value = queries.values[at] * scale;
+      scattered_[size_t(queries.columns[at]) * Lanes + q] = value;
+      squares_[q] += double(value) * value;
+    }
+  }
+}
+
+// All three sums run in column order, so a row is at exactly 0 from itself.
+template <int Lanes>
+auto SparseQueries<Lanes>::distances(const Vectors& vectors, size_t row) -> Distances {
+  const size_t length = vectors.length(row);
+  if (decoded_.size() <= length) decoded_.resize(length + 1);
+  vectors.decode(row, decoded_.data());
+  const int32_t* columns = vectors.columns + vectors.start(row);
+  Sums dots = Sums::Zero();
+  double square = 0;
+  for (size_t i = 0; i < length; ++i) {
+    const double value = decoded_[i];
+    const Eigen::Map<const Distances> lanes(&scattered_[size_t(columns[i]) * Lanes]);
+    dots += value * lanes.template cast<double>();
+    square += value * value;
+  }
+  switch (metric_) {
+    case Metric::kInnerProduct:
+      return (0 - dots).template cast<float>();
+    case Metric::kCosine:
+      return (1 - dots / (squares_ * square).sqrt().max(1e-300)).max(0.0).template cast<float>();
+    default:
+      return (squares_ + square - 2 * dots).max(0.0).sqrt().template cast<float>();
+  }
+}
+
+template class SparseQueries<1>;
+template class SparseQueries<kSparseLanes>;
+
+}  // namespace bitkin

@@ -1,0 +1,143 @@
+#include "bitkin/rescore/exact.h"
+
+#include <algorithm>
+#include <bit>
+#include <cfloat>
+#include <utility>
+
+#include "bitkin/encode/panels.h"
+#include "bitkin/rescore/distances.h"
+
+namespace bitkin {
+namespace {
+
+constexpr size_t kPrefetchAhead = 8;
+constexpr size_t kLeastForPanels = 6;  // queries; fewer would waste most of a panel's lanes
+constexpr size_t kRowsPerProduct = 48;
+constexpr size_t kRowsPerCheckpoint = 1024;
+
+// Calls visit(part, rows) on the task's eligible rows, a few at a time.
+template <class Visit>
+void for_eligible_rows(Task& task, Visit visit) {
+  task.for_each_run([&](const Part& part, size_t begin, size_t end) {
+    uint32_t rows[kRowsPerProduct];
+    size_t n = 0;
+    for (size_t first = begin; first < end; first += 64) {
+      if (part.mask[first / 64] && first > begin && first % kRowsPerCheckpoint == 0)
+        task.job.checkpoint();
+      for (uint64_t mask = part.mask[first / 64]; mask; mask &= mask - 1) {
+        rows[n++] = uint32_t(first + std::countr_zero(mask));
+        if (n == kRowsPerProduct) visit(part, std::span(rows, std::exchange(n, 0)));
+      }
+    }
+    if (n) visit(part, std::span(rows, n));
+  });
+}
+
+void offer(Collector& collector, float distance, const Part& part, size_t row) {
+  if (distance <= collector.bound().distance)
+    collector.offer({distance, uint32_t(part.first + row), part.segment->ids[row]});
+}
+
+template <int Lanes>
+void find_sparse(Task& task, const Matrix& rows) {
+  for (size_t first = 0; first < rows.n_rows; first += Lanes) {
+    const size_t n = std::min<size_t>(Lanes, rows.n_rows - first);
+    SparseQueries<Lanes> queries(task.snapshot.schema(), rows.slice(first, first + n));
+    for_eligible_rows(task, [&](const Part& part, std::span<uint32_t> eligible) {
+      for (uint32_t row : eligible) {
+        const auto distances = queries.distances(part.segment->vectors, row);
+        for (size_t q = 0; q < n; ++q) offer(task.collectors[first + q], distances[q], part, row);
+      }
+    });
+  }
+}
+
+// A matrix product rules most rows out. Its rounding differs from a lone distance's, so it decides
+// with a margin, and the rows that remain are measured singly.
+void find_by_products(Task& task, const std::vector<DenseQuery>& queries) {
+  const Schema& schema = task.snapshot.schema();
+  const size_t n = queries.size(), dim = schema.dim;
+  const bool dots = schema.metric == Metric::kInnerProduct;
+  const float margin = float(dim + 8) * FLT_EPSILON;
+  RowMajorMatrix columns(dim, n);
+  for (size_t q = 0; q < n; ++q)
+    columns.col(q) = Eigen::Map<const Eigen::VectorXf>(queries[q].values(), dim) * (dots ? -1 : 1);
+  const Panels panels(columns);
+  const Eigen::RowVectorXf lengths = columns.colwise().norm();
+  RowMajorMatrix decoded(kRowsPerProduct, dim), products(kRowsPerProduct, panels.stride());
+  Eigen::RowVectorXf limits(n);
+
+  for_eligible_rows(task, [&](const Part& part, std::span<uint32_t> rows) {
+    const Vectors& vectors = part.segment->vectors;
+    for (size_t i = 0; i < rows.size(); ++i) vectors.decode(rows[i], decoded.row(i).data());
+    const Matrix block{rows.size(), dim, decoded.data()};
+    dots ? panels.dots(block, products.data()) : panels.squared_distances(block, products.data());
+
+    for (size_t q = 0; q < n; ++q) limits[q] = task.collectors[q].bound().distance;
+    if (dots)
+      limits += lengths * (margin * decoded.topRows(rows.size()).rowwise().norm().maxCoeff());
+    else if (schema.metric == Metric::kCosine)
+      limits *= 2 + 2 * margin;
+    else
+      limits = limits.array().square() * (1 + margin);
+
+    for (size_t i = 0; i < rows.size(); ++i) {
+      const auto values = products.row(i).head(n);
+      if ((values - limits).minCoeff() > 0) continue;
+      for (size_t q = 0; q < n; ++q)
+        if (values[q] <= limits[q])
+          offer(task.collectors[q], queries[q].distance(vectors, rows[i]), part, rows[i]);
+    }
+  });
+}
+
+template <class Distance>
+void rescore_hits(const Snapshot& snapshot, std::span<Hit> hits, Distance distance) {
+  for (size_t i = 0; i < hits.size() + kPrefetchAhead; ++i) {
+    if (i < hits.size()) {
+      const Part& part = snapshot.part_at(hits[i].position);
+      part.segment->vectors.prefetch(hits[i].position - part.first);
+    }
+    if (i < kPrefetchAhead) continue;
+    Hit& hit = hits[i - kPrefetchAhead];
+    const Part& part = snapshot.part_at(hit.position);
+    hit.distance = distance(part.segment->vectors, hit.position - part.first);
+  }
+}
+
+}  // namespace
+
+ExactDistances::ExactDistances(const Snapshot& snapshot, const Matrix& queries)
+    : snapshot_(snapshot), queries_(queries), row_values_(queries.sparse() ? 1000 : queries.dim) {}
+
+void ExactDistances::rescore(size_t query, std::span<Hit> hits) const {
+  if (queries_.sparse()) {
+    SparseQueries<1> prepared(snapshot_.schema(), queries_.slice(query, query + 1));
+    rescore_hits(snapshot_, hits, [&](const Vectors& vectors, size_t row) {
+      return prepared.distances(vectors, row)[0];
+    });
+  } else {
+    const DenseQuery prepared(snapshot_.schema(), queries_.row(query));
+    rescore_hits(snapshot_, hits, [&](const Vectors& vectors, size_t row) {
+      return prepared.distance(vectors, row);
+    });
+  }
+}
+
+void ExactDistances::find(Task& task) const {
+  const Matrix rows = queries_.slice(task.first_query, task.first_query + task.collectors.size());
+  if (rows.sparse())
+    return rows.n_rows < 3 ? find_sparse<1>(task, rows) : find_sparse<kSparseLanes>(task, rows);
+
+  std::vector<DenseQuery> queries;
+  for (size_t q = 0; q < rows.n_rows; ++q) queries.emplace_back(snapshot_.schema(), rows.row(q));
+  if (queries.size() >= kLeastForPanels) return find_by_products(task, queries);
+  for_eligible_rows(task, [&](const Part& part, std::span<uint32_t> eligible) {
+    for (uint32_t row : eligible)
+      for (size_t q = 0; q < queries.size(); ++q)
+        offer(task.collectors[q], queries[q].distance(part.segment->vectors, row), part, row);
+  });
+}
+
+}  // namespace bitkin

@@ -1,0 +1,89 @@
+#include "bitkin/search/collector.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+namespace bitkin {
+namespace {
+
+constexpr ptrdiff_t kFewHits = 8;
+
+// Lomuto's partition around a median of three, with no branch on the data. Returns the pivot.
+Hit* partition(Hit* begin, Hit* end) {
+  Hit *low = begin, *middle = begin + (end - begin) / 2, *last = end - 1;
+  if (*middle < *low) std::swap(low, middle);
+  if (*middle < *last)
+    std::swap(*middle, *last);
+  else if (*last < *low)
+    std::swap(*low, *last);
+  const Hit pivot = *last;
+  Hit* boundary = begin;
+  for (Hit* at = begin; at != last; ++at) {
+    const Hit hit = *at;
+    *at = *boundary;
+    *boundary = hit;
+    boundary += hit < pivot;
+  }
+  std::swap(*boundary, *last);
+  return boundary;
+}
+
+// Puts the hits that belong in [from, to) in place. The standard sort takes over after too many
+// bad pivots.
+void arrange(Hit* begin, Hit* end, const Hit* from, const Hit* to, int patience) {
+  while (end - begin > kFewHits && patience-- > 0) {
+    Hit* pivot = partition(begin, end);
+    if (pivot + 1 >= to) {
+      end = pivot;
+    } else {
+      if (from < pivot) arrange(begin, pivot, from, pivot, patience);
+      begin = pivot + 1;
+    }
+    if (end <= from) return;
+  }
+  std::sort(begin, end);
+}
+
+void arrange(std::vector<Hit>& hits, size_t from, size_t to) {
+  Hit* first = hits.data();
+  arrange(first, first + hits.size(), first + from, first + to, 3 * std::bit_width(hits.size()));
+}
+
+}  // namespace
+
+Collector::Collector(Goal goal) : Collector(goal, {}) {
+  if (k_ != kEveryHit) hits_.reserve(shrink_at_ + 1);
+}
+
+// Distances are float32, so the radius is too. The bound lies just past it, before every id.
+Collector::Collector(Goal goal, std::vector<Hit> hits)
+    : k_(goal.k),
+      most_at_zero_(goal.most_at_zero),
+      shrink_at_(k_ == kEveryHit ? kEveryHit : k_ + k_ / 2),
+      bound_{std::nextafter(float(goal.radius), kInfinity), 0, std::numeric_limits<int64_t>::min()},
+      hits_(std::move(hits)) {
+  std::erase_if(hits_, [&](const Hit& hit) { return !(hit < bound_); });
+}
+
+void Collector::shrink() {
+  arrange(hits_, k_ - 1, k_);
+  if (widen(hits_[k_ - 1])) return;
+  hits_.resize(k_);
+  bound_ = hits_.back();
+}
+
+std::span<Hit> Collector::best() {
+  while (hits_.size() > k_) shrink();
+  return hits_;
+}
+
+std::span<Hit> Collector::sorted() {
+  if (k_ > kMostKeptSorted) {
+    arrange(hits_, 0, std::min(k_, hits_.size()));
+    hits_.resize(std::min(k_, hits_.size()));
+  }
+  return hits_;
+}
+
+}  // namespace bitkin

@@ -1,0 +1,119 @@
+#include "bitkin/search/pipeline.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <string>
+
+namespace bitkin {
+namespace {
+
+constexpr size_t kRunRows = kStreamTiles * kTileRows;
+constexpr size_t kHitsPerBlock = size_t{1} << 20;  // bounds the memory of one task's collectors
+constexpr size_t kQueriesPerThread = 16;           // with fewer, threads share the rows instead
+constexpr size_t kMostTwins = 32768;
+constexpr double kNanosecondsPerKept = 100;
+constexpr double kBytesPerHeldHit = 2 * sizeof(Hit) + 12;  // collected, gathered and returned
+
+std::vector<Collector> make_collectors(size_t n, Goal goal) {
+  std::vector<Collector> collectors;
+  collectors.reserve(n);
+  for (size_t i = 0; i < n; ++i) collectors.emplace_back(goal);
+  return collectors;
+}
+
+void finish(const Search& search, size_t query, Collector& found, const Sink& sink) {
+  if (search.shortlist == Shortlist::kNone) return sink(query, found.sorted());
+  const bool trace = search.shortlist == Shortlist::kTrace;
+  const std::span<Hit> hits = trace ? found.sorted() : found.best();
+  search.rescorer->rescore(query, hits);
+  if (trace) return sink(query, hits);
+  Collector nearest(search.goal);
+  for (const Hit& hit : hits) nearest.offer(hit);
+  sink(query, nearest.sorted());
+}
+
+}  // namespace
+
+void check_result_size(double n_results, double bytes_each, const char* remedy) {
+  static const double budget =
+      0.5 * double(sysconf(_SC_PHYS_PAGES)) * double(sysconf(_SC_PAGESIZE));
+  if (n_results * bytes_each > budget)
+    throw ResultTooLarge("at least " + std::to_string(uint64_t(n_results)) +
+                         " results would take over half of this machine's memory; " + remedy);
+}
+
+void Task::checkpoint() {
+  job.checkpoint();
+  if (collectors.front().k() != kEveryHit) return;
+  size_t held = 0;
+  for (const Collector& collector : collectors) held += collector.size();
+  const size_t total = n_held += held - n_counted;
+  n_counted = held;
+  check_result_size(double(total), kBytesPerHeldHit,
+                    "use a smaller radius, or fewer queries in a call");
+}
+
+void Task::for_each_run(const std::function<void(const Part&, size_t, size_t)>& scan) {
+  size_t turn = 0;
+  for (const Part& part : snapshot.parts()) {
+    const size_t n_rows = part.segment->n_rows;
+    const size_t n_runs = round_up(ceil_div(n_rows, kRunRows), n_shares);
+    const size_t run = round_up(ceil_div(n_rows, n_runs), kTileRows);
+    for (size_t begin = 0; begin < n_rows; begin += run) {
+      if (turn++ % n_shares != share) continue;
+      if (turn > 1) checkpoint();
+      scan(part, begin, std::min(n_rows, begin + run));
+    }
+  }
+}
+
+void run_search(const Search& search, Job& job, const Sink& sink) {
+  const size_t n_queries = search.n_queries, n_eligible = search.snapshot.n_eligible();
+  if (n_queries == 0 || n_eligible == 0) return;
+  const bool rescores = search.shortlist != Shortlist::kNone;
+  Goal goal = rescores ? Goal{search.candidates} : search.goal;
+  if (goal.k != kEveryHit) goal.k = std::min(goal.k, n_eligible);
+  if (search.shortlist == Shortlist::kAndTwins) goal.most_at_zero = kMostTwins;
+  const size_t kept = goal.k == kEveryHit ? 1 : goal.k;
+  const double finishing =
+      kept * (kNanosecondsPerKept + (rescores ? search.rescorer->nanoseconds_per_hit() : 0));
+  const double finding = search.finder.nanoseconds();
+  const size_t n_threads = job.threads_for(n_queries * (finding + finishing));
+  const size_t most = std::clamp<size_t>(kHitsPerBlock / kept, 1, search.finder.block());
+  std::atomic<size_t> n_held{0};
+  const auto find = [&](size_t first, std::span<Collector> found, size_t share, size_t n_shares) {
+    Task task{search.snapshot, job, first, found, share, n_shares, n_held};
+    search.finder.find(task);
+    if (goal.k == kEveryHit) task.checkpoint();
+  };
+
+  const bool few_queries = n_queries < n_threads * kQueriesPerThread && n_queries <= most;
+  if (n_threads > 1 && few_queries && search.finder.splits_rows() &&
+      (n_queries < n_threads || finding > 4 * finishing)) {
+    std::vector<std::vector<Collector>> shares(n_threads);
+    job.run(n_threads, n_threads, [&](size_t share) {
+      shares[share] = make_collectors(n_queries, goal);
+      find(0, shares[share], share, n_threads);
+    });
+    job.run(n_queries, job.threads_for(n_queries * finishing), [&](size_t query) {
+      for (size_t share = 1; share < n_threads; ++share)
+        for (const Hit& hit : shares[share][query].best()) shares[0][query].offer(hit);
+      finish(search, query, shares[0][query], sink);
+    });
+    return;
+  }
+
+  const size_t block = ceil_div(n_queries, round_up(ceil_div(n_queries, most), n_threads));
+  job.run(ceil_div(n_queries, block), n_threads, [&](size_t b) {
+    const size_t first = b * block;
+    std::vector<Collector> found = make_collectors(std::min(block, n_queries - first), goal);
+    find(first, found, 0, 1);
+    for (size_t q = 0; q < found.size(); ++q) {
+      if (kept > 1000) job.checkpoint();
+      finish(search, first + q, found[q], sink);
+    }
+  });
+}
+
+}  // namespace bitkin

@@ -1,0 +1,71 @@
+#include "bitkin/storage/snapshot.h"
+
+#include <algorithm>
+#include <stdexcept>
+
+namespace bitkin {
+namespace {
+
+// The row whose id is the last at or below `id`, given that the first id is. Ids from a counter
+// are found by subtraction, and ids that come in order are found right after the `previous` one.
+size_t row_near(const Segment& segment, int64_t id, size_t previous) {
+  const uint64_t counted = uint64_t(id) - uint64_t(segment.ids[0]);
+  if (counted < segment.n_rows && segment.ids[counted] == id) return counted;
+  constexpr size_t kWindow = 64;
+  const int64_t* low = segment.ids;
+  size_t n = segment.n_rows;
+  if (previous + kWindow < n && low[previous] <= id && id < low[previous + kWindow]) {
+    low += previous;
+    n = kWindow;
+  }
+  for (; n > 1; n -= n / 2) low += low[n / 2] <= id ? n / 2 : 0;
+  return low - segment.ids;
+}
+
+}  // namespace
+
+Snapshot::Snapshot(Schema schema, std::vector<Part> parts, size_t n_eligible)
+    : schema_(schema), parts_(std::move(parts)), n_eligible_(n_eligible) {
+  for (Part& part : parts_) {
+    part.first = n_rows_;
+    n_rows_ += part.segment->n_rows;
+  }
+  if (n_rows_ > UINT32_MAX) throw std::length_error("an index holds at most 4,294,967,295 rows");
+}
+
+template <class Found>
+void Snapshot::find(std::span<const int64_t> ids, Job& job, Found found) const {
+  for (size_t p = 0; p < parts_.size(); ++p) {
+    const Segment& segment = *parts_[p].segment;
+    const int64_t least = segment.ids[0], most = segment.ids[segment.n_rows - 1];
+    size_t row = 0;
+    for (size_t i = 0; i < ids.size(); ++i) {
+      if (i % 65536 == 65535) job.checkpoint();
+      if (ids[i] < least || ids[i] > most) continue;
+      row = row_near(segment, ids[i], row);
+      if (segment.ids[row] == ids[i] && parts_[p].eligible(row)) found(i, p, row);
+    }
+  }
+}
+
+void Snapshot::locate(std::span<const int64_t> ids, int64_t* positions, Job& job) const {
+  std::fill_n(positions, ids.size(), kAbsent);
+  find(ids, job, [&](size_t i, size_t p, size_t row) { positions[i] = parts_[p].first + row; });
+}
+
+Snapshot Snapshot::restrict(std::span<const int64_t> ids, Job& job) const {
+  std::vector<size_t> mask_starts{0};
+  for (const Part& part : parts_)
+    mask_starts.push_back(mask_starts.back() + part.segment->mask_words());
+  Snapshot result(schema_, parts_, 0);
+  result.own_masks_ = std::make_shared<std::vector<uint64_t>>(mask_starts.back());
+  uint64_t* masks = result.own_masks_->data();
+  for (size_t p = 0; p < parts_.size(); ++p) result.parts_[p].mask = masks + mask_starts[p];
+  find(ids, job, [&](size_t, size_t p, size_t row) {
+    result.n_eligible_ += !result.parts_[p].eligible(row);
+    masks[mask_starts[p] + row / 64] |= uint64_t{1} << row % 64;
+  });
+  return result;
+}
+
+}  // namespace bitkin

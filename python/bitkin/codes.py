@@ -1,0 +1,227 @@
+"""Binary codes as users hold them, brought to one form: uint8 rows in np.packbits order."""
+
+import re
+from collections.abc import Sequence
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from bitkin import _core
+from bitkin.arguments import check_choice, check_count
+from bitkin.matrices import Array
+
+ENCODINGS = (None, "bytes", "ubinary", "binary", "bits", "hex")
+_HEX = re.compile(r"[0-9a-fA-F]+")
+
+
+def as_codes(data: Any, encoding: str | None = None, *, n_bits: int | None = None) -> Array:
+    """Convert hashes or fingerprints to a 2-D uint8 array in `np.packbits` order.
+
+    Accepted as they are: uint8 rows, bytes objects, hex strings, bool rows, and 64-bit integers
+    (big-endian like their hex, signed or not; a 1-D array of them is one code each).
+
+    `encoding` settles what the type cannot: "bytes" (or "ubinary") for integers that are packed
+    bytes, "binary" for sentence-transformers' int8 (each byte XOR 0x80), "bits" for zeros and ones,
+    and "hex" for bytes objects that hold hex digits.
+
+    `n_bits` checks the length, and restores leading zeros that hex strings or integers lost.
+    """
+    check_choice("encoding", encoding, ENCODINGS)
+    if n_bits is not None:
+        n_bits = check_count("n_bits", n_bits, most=_core.MAX_BITS)
+    codes = convert_codes(data, encoding, n_bits)
+    return codes[None] if codes.ndim == 1 else codes
+
+
+def convert_codes(data: Any, encoding: str | None, n_bits: int | None) -> Array:
+    """Like `as_codes`, but a lone code stays 1-D."""
+    if not (type(data) is np.ndarray and data.dtype == np.uint8 and encoding is None):
+        if isinstance(data, str | bytes | bytearray | memoryview | Integral):
+            return convert_codes([data], encoding, n_bits)[0]  # type: ignore[no-any-return]
+        data = _to_bytes(data, encoding, n_bits)
+    if data.ndim not in (1, 2):
+        raise ValueError(f"codes must be 1-D or 2-D, not of shape {data.shape}")
+    if n_bits is not None and (n_bits % 8 or data.shape[-1] * 8 != n_bits):
+        _check_length(data, n_bits)
+    return np.ascontiguousarray(data)
+
+
+def _check_length(codes: Array, n_bits: int) -> None:
+    width = codes.shape[-1]
+    if width != -(-n_bits // 8):
+        hint = "; for unpacked bits use as_codes(data, 'bits')" if width == n_bits else ""
+        raise ValueError(
+            f"codes have {width} bytes ({8 * width} bits), but {n_bits} bits take "
+            f"{-(-n_bits // 8)}{hint}"
+        )
+    stray = codes[..., -1] & (0xFF >> n_bits % 8)
+    if stray.any():
+        raise ValueError(
+            f"row {np.flatnonzero(stray)[0]} has padding bits set beyond its {n_bits} bits. Codes "
+            "are in np.packbits order, first bit highest; if yours pack the low bit first, "
+            f"use n_bits={8 * width}"
+        )
+
+
+def _to_bytes(data: Any, encoding: str | None, n_bits: int | None) -> Array:
+    if hasattr(data, "tocsr"):
+        data, encoding = data.toarray(), encoding or "bits"
+    if isinstance(data, list | tuple) and (not data or np.ndim(data[0]) == 0 or _is_bytes(data[0])):
+        return _from_items(data, encoding, n_bits)  # NumPy would round integers and trim bytes
+    try:
+        array = np.asarray(data)
+    except ValueError as error:
+        raise ValueError(f"codes must all have one length: {error}") from None
+    if array.dtype.kind in "OUT" or (array.dtype.kind == "S" and encoding == "hex"):
+        if array.ndim == 2 and array.shape[1] == 1:
+            array = array[:, 0]
+        if array.ndim != 1:
+            raise TypeError(f"cannot read codes from {type(data).__name__} of shape {array.shape}")
+        return _from_items(array.tolist(), encoding, n_bits)
+    return _from_array(array, encoding, n_bits)
+
+
+def _is_bytes(item: object) -> bool:
+    return isinstance(item, bytes | bytearray | memoryview)
+
+
+def _from_items(items: Sequence[Any], encoding: str | None, n_bits: int | None) -> Array:
+    if not items:
+        return np.empty((0, -(-(n_bits or 0) // 8)), np.uint8)
+    if isinstance(items[0], np.ndarray):
+        return _to_bytes(list(items), encoding, n_bits)
+    kinds: list[Any] = [str, bytes | bytearray | memoryview, bool | np.bool_, Integral]
+    kind = next((kind for kind in kinds if isinstance(items[0], kind)), None)
+    if kind is None:
+        return _from_array(np.asarray(items), encoding, n_bits)
+    if not all(issubclass(found, kind) for found in set(map(type, items))):
+        row = next(row for row, item in enumerate(items) if not isinstance(item, kind))
+        raise TypeError(f"row {row} is {items[row]!r}, but row 0 is {type(items[0]).__name__}")
+    if kind is str:
+        if encoding == "bits":
+            digits = _join([item.strip().encode() for item in items])
+            return _from_array(digits - ord("0"), encoding, n_bits)
+        return _from_hex(items, n_bits)
+    if _is_bytes(items[0]):
+        if encoding == "hex":
+            return _from_hex([bytes(item).decode("latin-1") for item in items], n_bits)
+        return _join([bytes(item) for item in items])
+    if kind is not Integral or encoding is not None or isinstance(items[0], np.uint8 | np.int8):
+        return _from_array(np.asarray(items), encoding, n_bits)
+    if (
+        n_bits
+        and n_bits > 64
+        and len(items) == -(-n_bits // 8)
+        and 0 <= min(items) <= max(items) < 256
+    ):
+        return np.array(items, np.uint8)  # one code, as a list of its bytes
+    return _from_integers([int(item) for item in items], n_bits or 64)
+
+
+def _join(rows: Sequence[bytes]) -> Array:
+    if len(set(map(len, rows))) > 1:
+        row = next(row for row, code in enumerate(rows) if len(code) != len(rows[0]))
+        raise ValueError(f"row {row} has {len(rows[row])} bytes, but row 0 has {len(rows[0])}")
+    return np.frombuffer(bytearray().join(rows), np.uint8).reshape(len(rows), len(rows[0]))
+
+
+def _from_hex(texts: Sequence[str], n_bits: int | None) -> Array:
+    digits = [text.strip().lower().removeprefix("0x") for text in texts]
+    for row, text in enumerate(digits):
+        if not _HEX.fullmatch(text):
+            raise ValueError(f"row {row} is not hex: {texts[row]!r}")
+    longest = max(map(len, digits))
+    if n_bits is None:
+        row = next((row for row, text in enumerate(digits) if len(text) != longest), 0)
+        if len(digits[row]) != longest or longest % 2:
+            raise ValueError(
+                f"row {row} has {len(digits[row])} hex digits where "
+                f"{longest + longest % 2} were expected; if leading zeros were lost, pass n_bits"
+            )
+        n_bits = 4 * longest
+    width = 2 * -(-n_bits // 8)
+    if longest > width:
+        row = next(row for row, text in enumerate(digits) if len(text) > width)
+        raise ValueError(f"row {row} has {len(digits[row])} hex digits, too many for {n_bits} bits")
+    # A code that ends halfway through a byte is usually written without its padding digit.
+    padding = "0" if n_bits % 8 == 4 and longest < width else ""
+    joined = "".join((text + padding).zfill(width) for text in digits)
+    return np.frombuffer(bytearray.fromhex(joined), np.uint8).reshape(len(digits), -1)
+
+
+def _from_integers(values: Sequence[int], n_bits: int) -> Array:
+    least = -(1 << 63) if n_bits == 64 else 0  # SQL stores 64-bit hashes signed
+    if min(values) < least or max(values) >> n_bits > 0:
+        row = next(row for row, value in enumerate(values) if not least <= value < 1 << n_bits)
+        raise ValueError(f"row {row} is {values[row]}, which does not fit n_bits={n_bits}")
+    width, mask = -(-n_bits // 8), (1 << n_bits) - 1
+    return _join([((value & mask) << -n_bits % 8).to_bytes(width, "big") for value in values])
+
+
+def _from_array(array: Array, encoding: str | None, n_bits: int | None) -> Array:
+    kind = array.dtype.kind
+    if array.ndim == 0:
+        raise TypeError(f"cannot read codes from {array!r}")
+    if kind in "SV" and array.dtype.names is None and array.ndim == 1:
+        return np.ascontiguousarray(array).view(np.uint8).reshape(len(array), array.itemsize)
+    if encoding is None:
+        encoding = _infer_encoding(array, n_bits)
+    if encoding == "bits":
+        _check_range(array, 0, 1, encoding)
+        if n_bits is not None and array.shape[-1] != n_bits:
+            raise ValueError(f"codes have {array.shape[-1]} bits, not {n_bits}")
+        return np.packbits(array.astype(bool), axis=-1)
+    if kind not in "iu" or encoding == "hex":
+        raise TypeError(f"encoding={encoding!r} does not apply to {array.dtype}")
+    if encoding == "binary":
+        _check_range(array, -128, 127, encoding)
+        return array.astype(np.uint8) ^ np.uint8(0x80)
+    if encoding != "words":
+        if array.itemsize > 1:
+            _check_range(array, 0, 255, encoding)
+        return array.astype(np.uint8, copy=False)
+    if array.ndim == 1 and n_bits not in (None, 64):
+        return _from_items(array.tolist(), None, n_bits)
+    words = array[:, None] if array.ndim == 1 else array
+    return words.astype(">u8", order="C").view(np.uint8)
+
+
+def _infer_encoding(array: Array, n_bits: int | None) -> str:
+    if array.dtype == bool:
+        return "bits"
+    if array.dtype == np.uint8:
+        return "bytes"
+    if array.dtype == np.int8:
+        raise ValueError(
+            "int8 codes are ambiguous: use as_codes(data, 'binary') for sentence-transformers' "
+            "binary embeddings, or as_codes(data, 'bytes') for plain signed bytes"
+        )
+    if array.dtype.kind not in "iu":
+        raise TypeError(
+            f"{array.dtype} values are not codes. Hash vectors with a hasher's transform, or "
+            "take their signs with as_codes(X > 0); keep integer hashes in an integer type"
+        )
+    if array.ndim == 2 and n_bits is not None:
+        if array.shape[1] == -(-n_bits // 8):
+            return "bytes"
+        if array.shape[1] == n_bits:
+            return "bits"
+    if array.itemsize != 8:
+        raise ValueError(
+            f"{array.dtype} codes are ambiguous: pass encoding='bytes' or 'bits' to as_codes, "
+            "or make whole hashes uint64"
+        )
+    return "words"
+
+
+def _check_range(array: Array, least: int, most: int, encoding: str) -> None:
+    if array.dtype == bool:
+        return
+    valid = (array == 0) | (array == 1) if most == 1 else (array >= least) & (array <= most)
+    if not valid.all():
+        at = np.argwhere(~np.atleast_2d(valid))[0]
+        raise ValueError(
+            f"row {at[0]} has {np.atleast_2d(array)[tuple(at)]}, but {encoding!r} codes hold "
+            f"integers from {least} to {most}"
+        )

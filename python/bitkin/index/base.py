@@ -1,0 +1,241 @@
+"""The verbs that every index shares."""
+
+import os
+import threading
+import weakref
+from abc import ABC, abstractmethod
+from numbers import Integral
+from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
+
+import numpy as np
+
+from bitkin import _core
+from bitkin.arguments import check_count, check_number
+from bitkin.index.ids import MAX_ID, as_ids, check_names, check_new_ids
+from bitkin.index.results import Neighbors, RangeResult
+from bitkin.matrices import Array, Csr, Matrix, MatrixLike, take_rows
+from bitkin.storage import archive
+from bitkin.storage.atomic import PathLike
+from bitkin.storage.columns import Columns, name_columns
+from bitkin.storage.table import MAX_ROWS, SEGMENT_BYTES, Table
+
+Model = TypeVar("Model")
+State: TypeAlias = tuple[Table, Model]
+
+_indexes: "weakref.WeakSet[Index[Any]]" = weakref.WeakSet()
+
+
+class Index(ABC, Generic[Model]):
+    """An index is one immutable pair: its rows, and the model that coded them.
+
+    Writers take turns to build the next pair and publish it by one assignment. A search reads the
+    pair once, so it needs no lock and never mixes two models.
+    """
+
+    __slots__ = ("__weakref__", "_lock", "_state")
+    kind: ClassVar[str]  # names the class in saved files
+
+    def _start(self, table: Table, model: Model) -> None:
+        self._state = table, model
+        self._lock = threading.Lock()
+        _indexes.add(self)
+
+    # What each kind of index supplies
+
+    @abstractmethod
+    def _accept(self, state: State[Model], X: MatrixLike) -> tuple[State[Model], Matrix]:
+        """Check new rows. The first rows may settle the index's shape."""
+
+    @abstractmethod
+    def _columns(self, state: State[Model], rows: Matrix) -> Columns:
+        """Accepted rows as the table stores them."""
+
+    @abstractmethod
+    def _queries(self, state: State[Model], Q: MatrixLike) -> tuple[Matrix, bool]:
+        """Checked 2-D queries, and whether Q was a lone query."""
+
+    @abstractmethod
+    def _find(
+        self,
+        state: State[Model],
+        snapshot: _core.Snapshot,
+        queries: Matrix,
+        goal: float,
+        n_threads: int,
+        candidates: int | None,
+    ) -> tuple[Array, ...]:
+        """Search for an int k or a float radius."""
+
+    @abstractmethod
+    def _model_state(self, model: Model) -> dict[str, Any]: ...
+
+    @classmethod
+    @abstractmethod
+    def _restore_model(cls, table: Table, saved: dict[str, Any]) -> Model: ...
+
+    def _changed(self, state: State[Model], n_added: int, n_removed: int) -> State[Model]:
+        """Bring the model up to date with changed rows."""
+        return state
+
+    # Rows
+
+    def add(self, X: MatrixLike, ids: Any = None, *, names: Any = None) -> Array:
+        """Add all of the rows or none, and return their ids.
+
+        Ids are int64 and never shift; by default they count on from the largest ever used.
+        `names` are optional text labels, read back by `names(ids)`.
+        """
+        return self._write(X, ids, names, replace=False)
+
+    def upsert(self, X: MatrixLike, ids: Any, *, names: Any = None) -> Array:
+        """Add rows, replacing those whose ids exist. Without `names`, a row keeps its name."""
+        if ids is None:
+            raise TypeError("upsert needs ids; to have them assigned, use add")
+        return self._write(X, ids, names, replace=True)
+
+    def remove(self, ids: Any) -> None:
+        """Remove rows. An unknown id raises KeyError, and nothing is removed."""
+        unique = np.unique(as_ids(ids))
+        with self._lock:
+            table, model = self._state
+            self._state = self._changed((table.without(unique), model), 0, len(unique))
+
+    def _write(self, X: MatrixLike, given_ids: Any, names: Any, replace: bool) -> Array:
+        with self._lock:
+            state, rows = self._accept(self._state, X)
+            table, n_rows, n_replaced = state[0], rows.shape[0], 0
+            names = None if names is None else check_names(names, n_rows)
+            if given_ids is None:
+                if table.next_id + n_rows - 1 > MAX_ID:
+                    raise ValueError("the id counter has reached the end of int64; pass ids")
+                ids, order = np.arange(table.next_id, table.next_id + n_rows, dtype=np.int64), None
+            else:
+                ids, order = check_new_ids(given_ids, n_rows)
+                ids = ids.copy()
+                if (
+                    n_rows
+                    and int(ids.min()) < table.next_id
+                    and (known := table.contains(ids)).any()
+                ):
+                    if not replace:
+                        raise ValueError(
+                            f"id {ids[known][0]} (row {known.argmax()}) is already in the index; "
+                            "to replace its row, use upsert"
+                        )
+                    if names is None and table.has_names:
+                        names = np.empty(n_rows, object)
+                        names[known] = table.names(ids[known])
+                    table, n_replaced = table.without(ids[known]), int(known.sum())
+            if n_rows == 0:
+                return ids
+
+            row_bytes = (
+                8 * len(rows.values) // n_rows if isinstance(rows, Csr) else 4 * rows.shape[1]
+            )
+            step = max(1, SEGMENT_BYTES // (row_bytes + 8))
+            for first in range(0, n_rows, step):
+                part = slice(first, first + step) if order is None else order[first : first + step]
+                batch = self._columns(state, take_rows(rows, part))
+                batch["ids"] = ids[part].copy()
+                if names is not None:
+                    batch |= name_columns(names[part].tolist())
+                table = table.appended(batch)
+            self._state = self._changed((table, state[1]), n_rows, n_replaced)
+            return ids
+
+    def __len__(self) -> int:
+        return self._state[0].n_rows
+
+    def __contains__(self, id: object) -> bool:
+        if (
+            isinstance(id, bool)
+            or not isinstance(id, Integral)
+            or not -MAX_ID - 1 <= int(id) <= MAX_ID
+        ):
+            return False
+        return bool(self._state[0].contains(np.array([id], np.int64))[0])
+
+    @property
+    def ids(self) -> Array:
+        """Every id in the index, in order."""
+        return self._state[0].ids()
+
+    def names(self, ids: Any) -> Any:
+        """The names of these ids, as lists nested like `ids`. A row without a name has None."""
+        array = as_ids(ids)
+        names = self._state[0].names(array.reshape(-1))
+        return names[0] if isinstance(ids, Integral) else names.reshape(array.shape).tolist()
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the rows, codes, ids and names, whether in memory or mapped."""
+        return self._state[0].nbytes
+
+    # Searching
+
+    def search(
+        self, Q: MatrixLike, k: int = 10, *, allow: Any = None, n_threads: int | None = None
+    ) -> Neighbors:
+        """Each query's min(k, eligible rows) nearest rows, ordered by (distance, id).
+
+        A lone query gives 1-D results. `allow` lists the ids that may be returned. `n_threads`
+        caps the threads, which by default are one for each CPU that the process may use.
+        """
+        return self._nearest(Q, k, allow, n_threads, None)
+
+    def range_search(
+        self, Q: MatrixLike, radius: float, *, allow: Any = None, n_threads: int | None = None
+    ) -> RangeResult:
+        """The rows at `radius` or nearer. No row beyond it is ever returned."""
+        return RangeResult(*self._run(Q, check_number("radius", radius), allow, n_threads, None)[0])
+
+    def _nearest(
+        self, Q: MatrixLike, k: int, allow: Any, n_threads: int | None, candidates: int | None
+    ) -> Neighbors:
+        k = min(check_count("k", k), MAX_ROWS)
+        (distances, ids), lone = self._run(Q, k, allow, n_threads, candidates)
+        return Neighbors(distances[0], ids[0]) if lone else Neighbors(distances, ids)
+
+    def _run(
+        self, Q: MatrixLike, goal: float, allow: Any, n_threads: int | None, candidates: int | None
+    ) -> tuple[tuple[Array, ...], bool]:
+        state = self._state
+        threads = 0 if n_threads is None else check_count("n_threads", n_threads, most=MAX_ROWS)
+        queries, lone = self._queries(state, Q)
+        snapshot = state[0].snapshot()
+        if allow is not None:
+            snapshot = snapshot.restrict(as_ids(allow, "allow").reshape(-1))
+        return self._find(state, snapshot, queries, goal, threads, candidates), lone
+
+    # Saving
+
+    def save(self, path: PathLike) -> None:
+        """Write one checksummed file. Come what may, `path` holds the old file or the new one."""
+        archive.write(path, self._saved_state())
+
+    def _saved_state(self) -> dict[str, Any]:
+        table, model = self._state
+        return {"kind": self.kind, "model": self._model_state(model), "table": table.state()}
+
+    def _restore(self, saved: dict[str, Any]) -> Self:
+        table = Table.from_state(saved["table"])
+        self._start(table, self._restore_model(table, saved["model"]))
+        return self
+
+    def __getstate__(self) -> dict[str, Any]:
+        saved = self._saved_state()
+        saved["table"]["segments"] = list(saved["table"]["segments"])
+        return saved | {"version": archive.FORMAT_VERSION}
+
+    def __setstate__(self, saved: dict[str, Any]) -> None:
+        archive.check_version(saved["version"])
+        self._restore(saved)
+
+
+def _unlock_after_fork() -> None:
+    """A writer that held a lock does not exist in the child, and never published its change."""
+    for index in _indexes:
+        index._lock = threading.Lock()
+
+
+os.register_at_fork(after_in_child=_unlock_after_fork)

@@ -1,0 +1,132 @@
+"""A hasher as an index holds it."""
+
+import copy
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from bitkin import _core
+from bitkin.arguments import check_count
+from bitkin.encoder import Encoder
+from bitkin.foreign import Foreign
+from bitkin.matrices import Array, Matrix, check_values, take_rows, to_float32, to_library
+from bitkin.storage.archive import CannotLoad
+
+
+class Coder:
+    """Immutable. If the core can apply the hasher's map, only learning needs the hasher itself.
+
+    So a loaded index rebuilds it on demand, and searches without importing scikit-learn.
+    """
+
+    def __init__(self, saved: dict[str, Any]) -> None:
+        self.state = saved
+        self.n_bits: int = saved["n_bits"]  # 0 until it is fitted
+        self.n_features: int | None = saved["n_features"]
+        self.ranks_by_code: bool = saved["ranks_by_code"]
+        self.needs_labels: bool = saved["needs_labels"]
+        self.encoder = saved["encoder"] and Encoder(saved["encoder"])
+        self.query_encoder = self.encoder
+        if saved["query_encoder"] != "same":
+            self.query_encoder = saved["query_encoder"] and Encoder(saved["query_encoder"])
+
+    @classmethod
+    def of(cls, hasher: Any, example: Matrix | None = None) -> "Coder":
+        """Takes ownership of a hasher. `example` rows say that it was just fitted on their like."""
+        from bitkin.hashers.state import hasher_state
+
+        if isinstance(hasher, type) or not callable(getattr(hasher, "project", None)):
+            raise TypeError(f"hasher must be a hasher such as bitkin.ITQ(64), not {hasher!r}")
+        n_features = (
+            getattr(hasher, "n_features_in_", None) if example is None else example.shape[1]
+        )
+        learned = any(
+            key.endswith("_") and key[0] != "_" for key in getattr(hasher, "__dict__", ())
+        )
+        fitted = example is not None or learned or not hasattr(hasher, "fit")
+        encoder = query_encoder = None
+        if fitted and hasattr(hasher, "native_encoder"):
+            encoder, query_encoder = hasher.native_encoder(), hasher.native_query_encoder()
+        witness = None
+        if fitted and encoder is None and n_features:
+            witness = np.asarray(hasher.project(_witness_rows(n_features)), np.float32)
+        n_bits = getattr(hasher, "n_bits", None) if witness is None else witness.shape[1]
+        if fitted:
+            n_bits = check_count(
+                "the hasher's n_bits", encoder.n_bits if encoder else n_bits, most=_core.MAX_BITS
+            )
+        coder = cls(
+            {
+                "hasher": hasher_state(hasher),
+                "n_bits": n_bits if fitted else 0,
+                "n_features": n_features if fitted else None,
+                "ranks_by_code": bool(getattr(hasher, "ranks_by_code", False)),
+                "needs_labels": bool(getattr(hasher, "needs_labels", False)),
+                "encoder": encoder and encoder.layers,
+                "query_encoder": "same"
+                if query_encoder is encoder
+                else query_encoder and query_encoder.layers,
+                "witness": witness,
+            }
+        )
+        coder.hasher = hasher
+        return coder
+
+    @classmethod
+    def from_state(cls, saved: dict[str, Any]) -> "Coder":
+        """Code that the user hands back must be the code that made the stored codes."""
+        coder = cls(saved)
+        if (witness := saved["witness"]) is not None:
+            try:
+                values = np.asarray(coder.hasher.project(_witness_rows(saved["n_features"])))
+                np.testing.assert_allclose(values, witness, atol=1e-3 * np.abs(witness).max())
+            except Exception as error:
+                raise CannotLoad(
+                    "the hasher or kernel handed to load does not give the codes in this index; "
+                    "pass the fitted one that it was saved with (index.hasher)"
+                ) from error
+        return coder
+
+    @cached_property
+    def hasher(self) -> Any:
+        if isinstance(self.state["hasher"], Foreign):
+            return copy.deepcopy(self.state["hasher"].value)
+        from bitkin.hashers.state import restore_hasher
+
+        return restore_hasher(self.state["hasher"])
+
+    def refitted(self, rows: Matrix, y: Any) -> "Coder":
+        hasher = copy.deepcopy(self.hasher)
+        hasher.fit(to_library(rows)) if y is None else hasher.fit(to_library(rows), y)
+        return Coder.of(hasher, take_rows(rows, slice(0, 1)))
+
+    def codes(self, rows: Matrix) -> Array:
+        if self.encoder:
+            return self.encoder.native.encode(rows)  # type: ignore[no-any-return]
+        return np.packbits(self._project(self.hasher.project, rows) > 0, axis=1)
+
+    def projector(self, queries: Matrix) -> _core.Encoder | Array:
+        """What the core needs to project these queries."""
+        return self.query_encoder.native if self.query_encoder else self.project_queries(queries)
+
+    def project_queries(self, queries: Matrix) -> Array:
+        if self.query_encoder:
+            return self.query_encoder.native.project(queries)
+        _core.check_values(queries)
+        return self._project(getattr(self.hasher, "project_queries", self.hasher.project), queries)
+
+    def _project(self, project: Any, rows: Matrix) -> Array:
+        values = np.asarray(to_float32(np.asarray(project(to_library(rows)))))
+        if values.shape != (rows.shape[0], self.n_bits):
+            raise ValueError(
+                f"the hasher projected {rows.shape[0]} rows to shape {values.shape}, "
+                f"but it has {self.n_bits} bits"
+            )
+        check_values(values, "the hasher's projection")
+        return values
+
+
+def _witness_rows(n_features: int) -> Array:
+    """Two fixed rows with values spread over [0, 1)."""
+    return (np.arange(2 * n_features) * 0.6180339887 % 1).astype(np.float32).reshape(2, -1)

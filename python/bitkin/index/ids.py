@@ -1,0 +1,62 @@
+"""Checks of the ids and names that users pass."""
+
+from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from bitkin.matrices import Array
+
+MAX_ID = 2**63 - 1
+
+
+def as_ids(ids: Any, name: str = "ids") -> Array:
+    """An int64 array of any shape, which may be the caller's own."""
+    if not hasattr(ids, "__array__"):
+        ids = list(ids) if isinstance(ids, Iterable) and not isinstance(ids, str | bytes) else [ids]
+        # NumPy would turn a bool among integers into 1, and mixed signs of large ones into floats.
+        ids = np.array(ids, object)
+    array = np.asarray(ids)
+    if array.dtype == object:
+        kinds = set(map(type, array.flat))
+        wrong = {kind for kind in kinds if kind is bool or not issubclass(kind, Integral)}
+        if wrong:
+            raise _not_integers(name, next(item for item in array.flat if type(item) in wrong))
+    elif array.dtype.kind not in "iu" and array.size:
+        raise _not_integers(name, array.flat[0].item())
+    if array.dtype in (object, np.uint64) and array.size:
+        for extreme in (int(array.min()), int(array.max())):
+            if not -MAX_ID - 1 <= extreme <= MAX_ID:
+                raise ValueError(f"{name} has {extreme}, which is outside the range of int64")
+    return np.ascontiguousarray(array, np.int64)
+
+
+def _not_integers(name: str, value: object) -> TypeError:
+    hints = {bool: "; for a mask, pass np.flatnonzero(mask)", str: "; text labels go in names="}
+    return TypeError(f"{name} must be integers, not {value!r}{hints.get(type(value), '')}")
+
+
+def check_new_ids(ids: Any, n_rows: int) -> tuple[Array, Array | None]:
+    """The ids, and the order that sorts them unless they are sorted already."""
+    array = as_ids(ids)
+    if array.shape != (n_rows,):
+        raise ValueError(f"ids has shape {array.shape}, but there are {n_rows} rows")
+    if n_rows < 2 or (array[1:] > array[:-1]).all():
+        return array, None
+    order = array.argsort(kind="stable")
+    repeats = np.flatnonzero(np.diff(array[order]) == 0)
+    if len(repeats):
+        first, second = order[repeats[0] : repeats[0] + 2]
+        raise ValueError(f"id {array[first]} is repeated, in rows {first} and {second}")
+    return array, order
+
+
+def check_names(names: Any, n_rows: int) -> Array:
+    items = [names] if isinstance(names, str) else list(names)
+    if len(items) != n_rows:
+        raise ValueError(f"there are {len(items)} names, but {n_rows} rows")
+    for row, item in enumerate(items):
+        if item is not None and not isinstance(item, str):
+            raise TypeError(f"names must be text, but row {row} has {item!r}; convert it with str")
+    return np.array(items, object)

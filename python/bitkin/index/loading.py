@@ -1,0 +1,37 @@
+"""Opening a saved index."""
+
+import errno
+import os
+from typing import Any
+
+from bitkin.index.base import Index
+from bitkin.index.binary import BinaryIndex
+from bitkin.index.hashed import HashIndex
+from bitkin.storage import archive
+from bitkin.storage.atomic import PathLike
+
+KINDS: dict[str, type[Index[Any]]] = {cls.kind: cls for cls in (BinaryIndex, HashIndex)}
+
+
+def load(path: PathLike, mmap: bool = False, **own_code: Any) -> Any:
+    """Open an index that `save` wrote, verifying every checksum.
+
+    With `mmap`, the rows stay in the file and the system pages them in. The index can still be
+    changed and saved, even over that file.
+
+    Files hold no code. An index built on your own hasher class or kernel function needs it handed
+    back, as `hasher=` or `kernel=`. A damaged file raises CorruptIndexError.
+    """
+    with open(os.fspath(path), "rb") as file:
+        try:
+            saved = archive.read(file, mmap, own_code)
+            cls = KINDS[saved["kind"]]
+            return cls.__new__(cls)._restore(saved)
+        except (archive.CannotLoad, MemoryError, ImportError):
+            raise
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+                raise  # the disk failed, not the file; EINVAL is a seek to a damaged offset
+            raise archive.CorruptIndexError(
+                f"{os.fspath(path)} is damaged or is not a bitkin index: {error}"
+            ) from error

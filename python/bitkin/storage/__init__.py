@@ -1,0 +1,1 @@
+"""How rows are held, changed and saved. Every index uses this one layer."""

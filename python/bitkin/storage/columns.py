@@ -1,0 +1,87 @@
+"""Rows as named, parallel arrays."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from bitkin import _core
+from bitkin.matrices import Array, ragged_positions
+
+Columns: TypeAlias = dict[str, Array]
+
+# Variable-length rows lie end to end. Each such column names the column of its rows' starts.
+RAGGED = {"entries": "entry_starts", "entry_columns": "entry_starts", "names": "name_starts"}
+STARTS = frozenset(RAGGED.values())
+
+
+def empty(shape: Sequence[int], dtype: Any) -> Array:
+    """An array on a cache line, so that a row spans as few lines as it can."""
+    return _core.aligned_empty(shape, np.dtype(dtype))
+
+
+def n_bytes(columns: Columns) -> int:
+    return sum(column.nbytes for column in columns.values())
+
+
+def take(columns: Columns, rows: Array) -> Columns:
+    ragged = {name: ragged_positions(columns[name], rows) for name in STARTS & columns.keys()}
+    taken = {}
+    for name, column in columns.items():
+        if name in STARTS:
+            taken[name] = ragged[name][1]
+        else:
+            at = ragged[RAGGED[name]][0] if name in RAGGED else rows
+            out = empty((len(at), *column.shape[1:]), column.dtype)
+            taken[name] = np.take(column, at, axis=0, out=out, mode="clip")  # "raise" would buffer
+    return taken
+
+
+def concatenate(batches: Sequence[Columns]) -> Columns:
+    if len(batches) == 1:
+        return batches[0]
+    if any("names" in batch for batch in batches):
+        batches = [b if "names" in b else b | name_columns([None] * len(b["ids"])) for b in batches]
+    joined = {}
+    for name, first in batches[0].items():
+        parts = [batch[name] for batch in batches]
+        if name in STARTS:
+            joined[name] = np.cumsum(np.concatenate([[0], *(p[1:] - p[:-1] for p in parts)]))
+        else:
+            out = empty((sum(map(len, parts)), *first.shape[1:]), first.dtype)
+            joined[name] = np.concatenate(parts, out=out)
+    return joined
+
+
+def name_columns(names: Sequence[str | None]) -> Columns:
+    """Each name is UTF-8 and a closing zero byte, so that an empty name differs from none."""
+    # Paths that the system could not decode hold lone surrogates, and must come back the same.
+    encoded = [b"" if n is None else n.encode("utf-8", "surrogatepass") + b"\0" for n in names]
+    return {
+        "names": np.frombuffer(b"".join(encoded), np.uint8),
+        "name_starts": np.cumsum([0, *map(len, encoded)], dtype=np.int64),
+    }
+
+
+def read_names(columns: Columns, rows: Array) -> list[str | None]:
+    if "names" not in columns:
+        return [None] * len(rows)
+    text, starts = columns["names"].data, columns["name_starts"]
+    return [
+        str(text[start : end - 1], "utf-8", "surrogatepass") if end > start else None
+        for start, end in zip(starts[rows].tolist(), starts[rows + 1].tolist(), strict=True)
+    ]
+
+
+def check_shapes(columns: Columns) -> None:
+    """Refuse columns from a file that disagree on their rows."""
+    n_rows = len(columns["ids"])
+    for name, column in columns.items():
+        if name in RAGGED:
+            starts = columns[RAGGED[name]]
+            valid = starts.dtype == np.int64 and starts[0] == 0 and (np.diff(starts) >= 0).all()
+            valid = valid and column.shape == (starts[-1],)
+        else:
+            valid = len(column) == n_rows + (name in STARTS)
+        if not valid:
+            raise ValueError(f"the column {name!r} does not match its {n_rows} rows")

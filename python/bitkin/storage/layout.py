@@ -1,0 +1,70 @@
+"""How a segment arranges its rows' codes for searching."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from bitkin import _core
+from bitkin.matrices import Array
+from bitkin.storage.columns import Columns, empty
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What all of an index's segments share. With no arrangement, rows have no codes."""
+
+    metric: str
+    dim: int = 0
+    n_bits: int = 0
+    arrangement: str | None = None
+
+    @cached_property
+    def schema(self) -> _core.Schema:
+        return _core.Schema(self.metric, self.n_bits, self.dim)
+
+    def holds_same_codes(self, other: "Layout") -> bool:
+        """Whether they differ at most in settings that follow the row count."""
+        return self == other
+
+    def arrange(self, codes: Array | None) -> Columns:
+        """New arrays that hold these row-major codes."""
+        if self.arrangement is None or codes is None:
+            return {}
+        return ARRANGEMENTS[self.arrangement].arrange(self, codes)
+
+    def read_codes(self, arranged: Columns, segment: _core.Segment, n_rows: int) -> Columns:
+        if self.arrangement is None:
+            return {}
+        return {"codes": ARRANGEMENTS[self.arrangement].read(arranged, segment)[:n_rows]}
+
+
+class Arrangement(NamedTuple):
+    arrange: Callable[[Layout, Array], Columns]
+    read: Callable[[Columns, _core.Segment], Array]
+
+
+def _blocks_from_codes(layout: Layout, codes: Array) -> Columns:
+    n_full, n_left = divmod(len(codes), _core.BLOCK_ROWS)
+    blocks = empty((n_full + (n_left > 0), codes.shape[1], _core.BLOCK_ROWS), np.uint8)
+    by_row = blocks.transpose(0, 2, 1)
+    by_row[:n_full] = codes[: len(codes) - n_left].reshape(by_row[:n_full].shape)
+    by_row[n_full:] = 0
+    by_row[n_full:, :n_left] = codes[len(codes) - n_left :]
+    return {"blocks": blocks}
+
+
+def _codes_from_blocks(arranged: Columns, segment: _core.Segment) -> Array:
+    blocks = arranged["blocks"]
+    return np.ascontiguousarray(blocks.transpose(0, 2, 1)).reshape(-1, blocks.shape[1])
+
+
+ARRANGEMENTS = {
+    "planes": Arrangement(
+        lambda layout, codes: _core.planes_from_codes(layout.schema, codes),
+        lambda arranged, segment: segment.codes_from_planes(),
+    ),
+    "blocks": Arrangement(_blocks_from_codes, _codes_from_blocks),
+}

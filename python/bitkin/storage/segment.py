@@ -1,0 +1,65 @@
+"""A run of rows that never changes. Removing rows makes a new mask over the same arrays."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bitkin import _core
+from bitkin.matrices import Array
+from bitkin.storage.columns import Columns, n_bytes, take
+from bitkin.storage.layout import Layout
+
+
+class Segment(NamedTuple):
+    rows: Columns  # in order of id
+    arranged: Columns  # the codes, as the layout holds them
+    native: _core.Segment
+    live: Array  # one bit a row, in whole tiles
+    n_rows: int
+    n_live: int
+    nbytes: int
+
+    @classmethod
+    def of(cls, layout: Layout, rows: Columns, arranged: Columns) -> "Segment":
+        n_rows = len(rows["ids"])
+        live = np.zeros(-(-n_rows // _core.TILE_ROWS) * _core.TILE_ROWS // 64, np.uint64)
+        live[: n_rows // 64] = 2**64 - 1
+        if n_rows % 64:
+            live[n_rows // 64] = (1 << n_rows % 64) - 1
+        columns = rows | arranged
+        native = _core.Segment(layout.schema, columns)
+        return cls(rows, arranged, native, live, n_rows, n_rows, n_bytes(columns) + live.nbytes)
+
+    @classmethod
+    def build(cls, layout: Layout, batch: Columns) -> "Segment":
+        """From rows in any order, with their row-major codes in the column "codes"."""
+        ids = batch["ids"]
+        rows = (
+            dict(batch) if (ids[1:] > ids[:-1]).all() else take(batch, ids.argsort(kind="stable"))
+        )
+        arranged = layout.arrange(rows.pop("codes", None))
+        return cls.of(layout, rows, arranged)
+
+    @property
+    def live_bytes(self) -> float:
+        return self.nbytes * self.n_live / self.n_rows
+
+    def live_rows(self) -> Array:
+        return np.flatnonzero(np.unpackbits(self.live.view(np.uint8), bitorder="little"))
+
+    def without(self, rows: Array) -> "Segment":
+        """`rows` are distinct and live."""
+        live = self.live.copy()
+        np.bitwise_xor.at(live, rows >> 6, np.uint64(1) << (rows & 63).astype(np.uint64))
+        return self._replace(live=live, n_live=self.n_live - len(rows))
+
+    def codes(self, layout: Layout) -> Columns:
+        return layout.read_codes(self.arranged, self.native, self.n_rows)
+
+    def batch(self, layout: Layout) -> Columns:
+        """The live rows, as `build` takes them."""
+        columns = self.rows | self.codes(layout)
+        return columns if self.n_live == self.n_rows else take(columns, self.live_rows())
+
+    def compacted(self, layout: Layout) -> "Segment":
+        return self if self.n_live == self.n_rows else Segment.build(layout, self.batch(layout))

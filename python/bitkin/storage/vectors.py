@@ -1,0 +1,121 @@
+"""The rows that rescoring reads, as float32, float16 or 8 bits a value; dense or CSR."""
+
+from typing import Any
+
+import numpy as np
+
+from bitkin import _core
+from bitkin.matrices import (
+    Array,
+    Csr,
+    Matrix,
+    first_beyond,
+    row_blocks,
+    take_rows,
+    to_float32,
+)
+from bitkin.storage.columns import Columns, empty
+
+STORES = {"float32": np.float32, "float16": np.float16, "int8": np.uint8}
+FLOAT16_MAX = 65504.0
+
+
+def check_fits(X: Matrix, store: str | None) -> None:
+    if store == "float16" and (found := first_beyond(X, FLOAT16_MAX)):
+        raise ValueError(
+            f"X has {found[1]:g} in row {found[0]}, which overflows float16; "
+            "use store='float32' or 'int8'"
+        )
+
+
+def store_rows(X: Matrix, store: str, unit: bool) -> Columns:
+    """New columns for checked rows. A stored value is raw * scale + offset.
+
+    With `unit`, the scales and offsets also bring each row to length 1.
+    """
+    n_rows = X.shape[0]
+    if isinstance(X, Csr):
+        raw = empty(X.values.shape, STORES[store])
+        columns = {
+            "entries": raw,
+            "entry_columns": X.columns.copy(),
+            "entry_starts": X.starts.copy(),
+        }
+    else:
+        raw = empty(X.shape, STORES[store])
+        columns = {"vectors": raw}
+    if store == "int8":
+        columns["offsets"] = np.empty(n_rows, np.float32)
+    if store == "int8" or unit:
+        columns["scales"] = np.ones(n_rows, np.float32)
+
+    for block in row_blocks(X):
+        rows = to_float32(take_rows(X, block))
+        at = slice(X.starts[block.start], X.starts[block.stop]) if isinstance(X, Csr) else block
+        if store == "int8":
+            raw[at], columns["scales"][block], columns["offsets"][block] = _quantize(rows)
+        else:
+            raw[at] = rows.values if isinstance(rows, Csr) else rows
+        if unit:
+            stored = rows if store == "float32" else read_rows(columns, X.shape[1], block)
+            factors = _core.inverse_norms(stored)
+            for name in columns.keys() & {"scales", "offsets"}:
+                columns[name][block] *= factors
+    return columns
+
+
+def _quantize(rows: Matrix) -> tuple[Array, Array, Array]:
+    """256 even steps over each row's own range, so that no row is ever clipped."""
+    if isinstance(rows, Csr):
+        values, lengths = rows.values, np.diff(rows.starts)
+
+        def reduce(operation: np.ufunc, items: Array) -> Array:
+            result = np.zeros(len(lengths), items.dtype)
+            result[lengths > 0] = operation.reduceat(items, rows.starts[:-1][lengths > 0])
+            return result
+
+        def spread(per_row: Array) -> Array:
+            return np.repeat(per_row, lengths)
+    else:
+        values = rows
+
+        def reduce(operation: np.ufunc, items: Array) -> Array:
+            return operation.reduce(items, axis=1)  # type: ignore[no-any-return]
+
+        def spread(per_row: Array) -> Array:
+            return per_row[:, None]
+
+    low = reduce(np.minimum, values)
+    scale = (reduce(np.maximum, values) - low) / np.float32(255)
+    # Bytes and counts, such as pixels and SIFT descriptors, are kept exactly.
+    scale[(scale <= 1) & reduce(np.logical_and, values == np.rint(values))] = 1
+    steps = (values - spread(low)) / spread(np.where(scale > 0, scale, np.float32(1)))
+    return np.minimum(np.rint(steps, out=steps), 255, out=steps), scale, low
+
+
+def raw_rows(columns: Columns, dim: int) -> Matrix:
+    if "vectors" in columns:
+        return columns["vectors"]
+    starts = columns["entry_starts"]
+    return Csr(columns["entries"], columns["entry_columns"], starts, (len(starts) - 1, dim))
+
+
+def read_rows(columns: Columns, dim: int, block: slice = slice(None)) -> Matrix:
+    """Stored rows as float32. The result may be a view of the store."""
+    raw = take_rows(raw_rows(columns, dim), block)
+    part: dict[str, Any] = {k: columns[k][block] for k in columns.keys() & {"scales", "offsets"}}
+    if not part:
+        return to_float32(raw)
+    schema = _core.Schema("l2", 0, dim)
+    if isinstance(raw, Csr):
+        part |= {"entries": raw.values, "entry_columns": raw.columns, "entry_starts": raw.starts}
+        return raw._replace(values=_core.decode(schema, part, raw.shape[0]))
+    return _core.decode(schema, part | {"vectors": raw}, len(raw)).reshape(raw.shape)
+
+
+def unit_rows(rows: Matrix) -> Matrix:
+    """Float32 rows scaled to length 1; a zero row stays zero."""
+    factors = _core.inverse_norms(rows)
+    if isinstance(rows, Csr):
+        return rows._replace(values=rows.values * np.repeat(factors, np.diff(rows.starts)))
+    return rows * factors[:, None]  # type: ignore[no-any-return]

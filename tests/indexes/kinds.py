@@ -1,0 +1,58 @@
+"""Every kind of index, with data that suits it. At these sizes each gives exact answers."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import bitkin
+import truth
+
+
+@dataclass
+class Kind:
+    name: str
+    make: Callable
+    metric: str | float
+    rows: Callable
+
+    @property
+    def binary(self):
+        return self.metric in ("hamming", "tanimoto")
+
+    def filled(self, X, ids=None):
+        index = self.make()
+        index.add(X, ids)
+        return index
+
+
+def codes(rng, n_rows):
+    return truth.clustered_codes(rng, n_rows, 166, density=0.3)
+
+
+def whole_rows(rng, n_rows):
+    """Small integers, which every store holds exactly and whose distances tie exactly."""
+    return np.rint(truth.clustered_rows(rng, n_rows, 20) / 3)
+
+
+def sparse_rows(rng, n_rows):
+    return sparse.csr_array(np.maximum(whole_rows(rng, n_rows) - 2, 0))
+
+
+def hashed(**settings):
+    return lambda: bitkin.HashIndex(bitkin.SimHash(40), recall=1, **settings)
+
+
+KINDS = [
+    Kind("hamming", lambda: bitkin.BinaryIndex(166), "hamming", codes),
+    Kind("tanimoto", lambda: bitkin.BinaryIndex(166, "tanimoto"), "tanimoto", codes),
+    Kind("scan", hashed(), "l2", whole_rows),
+    Kind("scan-int8", hashed(order="hamming", store="int8", metric="ip"), "ip", whole_rows),
+    Kind("scan-csr", hashed(store="float16"), "l2", sparse_rows),
+]
+every_kind = pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
+dense_kinds = pytest.mark.parametrize(
+    "kind", [kind for kind in KINDS if kind.rows is whole_rows], ids=lambda kind: kind.name
+)
