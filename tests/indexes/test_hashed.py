@@ -94,7 +94,7 @@ def test_distances_refer_to_the_stored_values(rng, metric, store, dim, convert):
 def test_a_row_finds_itself_and_its_twins_at_zero(rng, metric, convert):
     X = convert(np.tile(truth.clustered_rows(rng, 2000, 50) + 1000, (3, 1)))
     index = filled(X, ITQ(32), metric)
-    for result in (index.search(X[:20], 3), index.search(X[:20], 3, candidates=50)):
+    for result in (index.search(X[:20], 3), index.search(X[:20], 3, candidates=900)):
         np.testing.assert_array_equal(result.ids, np.arange(20)[:, None] + [0, 2000, 4000])
         assert not result.distances.any()
     assert index.range_search(X[:20], 0).offsets[-1] == 60

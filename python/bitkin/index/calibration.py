@@ -83,7 +83,7 @@ class Probe:
 
     def is_true(self, distances: Array, k: int, block: slice = slice(None)) -> Array:
         kth = self.distances[block, k - 1 : k]
-        return distances <= kth + 1e-6 * np.abs(kth)  # type: ignore[no-any-return]
+        return distances <= kth + 1e-6 * np.abs(kth)
 
     def recalls(self, search: Search, k: int) -> Array:
         """Each query's recall."""

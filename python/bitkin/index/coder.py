@@ -103,7 +103,7 @@ class Coder:
 
     def codes(self, rows: Matrix) -> Array:
         if self.encoder:
-            return self.encoder.native.encode(rows)  # type: ignore[no-any-return]
+            return self.encoder.native.encode(rows)
         return np.packbits(self._project(self.hasher.project, rows) > 0, axis=1)
 
     def projector(self, queries: Matrix) -> _core.Encoder | Array:

@@ -118,4 +118,4 @@ def unit_rows(rows: Matrix) -> Matrix:
     factors = _core.inverse_norms(rows)
     if isinstance(rows, Csr):
         return rows._replace(values=rows.values * np.repeat(factors, np.diff(rows.starts)))
-    return rows * factors[:, None]  # type: ignore[no-any-return]
+    return rows * factors[:, None]

@@ -91,27 +91,44 @@ void scan_tile_levels(const PlaneScan& scan, const PlaneQuery* queries, size_t n
   }
 }
 
+alignas(64) constexpr uint64_t kZeroPlane[kStreamTiles * kTileWords] = {};
+
+template <size_t N, size_t L>
+BITKIN_INLINE void stream_group(const PlaneScan& scan, const uint32_t* group, size_t n_vectors,
+                                Bits (*counters)[L]) {
+  const uint64_t* planes[N];
+  for (size_t i = 0; i < N; ++i) {
+    const size_t plane = group[i] / kTileWords;
+    planes[i] = plane < scan.n_planes ? scan.words + plane * scan.stride : kZeroPlane;
+  }
+  for (size_t v = 0; v < n_vectors; ++v) {
+    Bits values[N], counter[L];
+    BITKIN_UNROLL
+    for (size_t i = 0; i < N; ++i) {
+      values[i] = load<Bits>(planes[i] + v * kVectorWords);
+      __builtin_prefetch(planes[i] + v * kVectorWords + 3 * kTileWords);
+    }
+    BITKIN_UNROLL
+    for (size_t level = 1; level < L; ++level) counter[level] = counters[v][level];
+    add_values<L, 1>(counter, values);
+    BITKIN_UNROLL
+    for (size_t level = 1; level < L; ++level) counters[v][level] = counter[level];
+  }
+}
+
 // Memory sets the pace here, so a few planes at a time are read in long runs.
 template <size_t L>
 void stream_planes_levels(const PlaneScan& scan, const PlaneQuery& query, size_t n_tiles) {
-  alignas(64) static constexpr uint64_t kZeroPlane[kStreamTiles * kTileWords] = {};
+  constexpr size_t kGroup = kRegisters;
   const size_t n_vectors = n_tiles * kTileWords / kVectorWords;
   Bits counters[kStreamTiles * kTileWords / kVectorWords][L];
   for (size_t v = 0; v < n_vectors; ++v) start_counter(scan, v * kVectorWords, counters[v]);
 
-  for (size_t first = 0; first < query.n_planes; first += kPlaneGroup) {
-    const uint64_t* planes[kPlaneGroup];
-    for (size_t i = 0; i < kPlaneGroup; ++i) {
-      const size_t plane = query.planes[first + i] / kTileWords;
-      planes[i] = plane < scan.n_planes ? scan.words + plane * scan.stride : kZeroPlane;
-    }
-    for (size_t v = 0; v < n_vectors; ++v) {
-      Bits values[kPlaneGroup];
-      BITKIN_UNROLL
-      for (size_t i = 0; i < kPlaneGroup; ++i) values[i] = load<Bits>(planes[i] + v * kVectorWords);
-      add_values<L, 1>(counters[v], values);
-    }
-  }
+  size_t first = 0;
+  for (; first + kGroup <= query.n_planes; first += kGroup)
+    stream_group<kGroup>(scan, query.planes + first, n_vectors, counters);
+  for (; first < query.n_planes; first += kPlaneGroup)
+    stream_group<kPlaneGroup>(scan, query.planes + first, n_vectors, counters);
 
   for (size_t v = 0; v < n_vectors; ++v) {
     const size_t word = v * kVectorWords;

@@ -1,0 +1,1 @@
+"""Times bitkin beside its peers. Run `python -m bench --help`."""
