@@ -71,7 +71,7 @@ def compare(bench: Bench, n_bits: int) -> None:
         np.testing.assert_allclose(distances, usearch(query[None]).distances.ravel(), atol=1e-6)
         assert len(ours_near(query).ids) == (rdkit(query) >= THRESHOLD).sum()
 
-    peers = {"FPSim2": spread(top), "USearch": partial(usearch, queries)}
+    peers: dict[str, Call] = {"FPSim2": spread(top), "USearch": partial(usearch, queries)}
     bench.race(f"{n_bits} bits, top 10, batch", partial(index.search, queries), peers, N_QUERIES)
     label = f"{n_bits} bits, similarity {THRESHOLD}"
     bench.race(f"{label}, batch", partial(ours_near, queries), {"FPSim2": spread(near)}, N_QUERIES)

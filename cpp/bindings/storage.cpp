@@ -51,6 +51,7 @@ Segment segment_view(const Schema& schema, const py::dict& columns) {
   Segment segment;
   segment.n_rows = n;
   segment.ids = ids.data();
+  segment.consecutive_ids = uint64_t(ids.data()[n - 1]) - uint64_t(ids.data()[0]) == n - 1;
   const size_t stride = BitPlanes::stride_for(n);
   segment.planes = {
       column<uint64_t>(columns, "planes", {BitPlanes::planes_for(schema.n_bits), stride}),

@@ -8,9 +8,11 @@ namespace bitkin {
 namespace {
 
 constexpr size_t kCachedCodeBytes = 16384;  // scanned by all of a task's queries while in L1
-constexpr float kGroupSumAtBound = 220;     // of 255: fine steps, and little saturation
-constexpr float kLargestEntry = 127;        // the kernel adds a byte's two entries unsaturated
-constexpr float kRequantizeBelow = 0.85f;
+constexpr size_t kFirstStepRows = 128;
+// Of 255. Finer steps bound the distance more tightly, until one group's sum starts to saturate.
+constexpr float kShortSumAtBound = 254, kGroupSumAtBound = 160;
+constexpr float kLargestEntry = 127;  // the kernel adds a byte's two entries unsaturated
+constexpr float kRequantizeBelow = 0.9f;
 
 // The kernel sums 8-bit costs that are rounded down, so it misses no row within the bound. They
 // are scaled to the bound, and scaled again as it falls.
@@ -27,6 +29,7 @@ class QuantizedQuery {
       heaviest = std::max(heaviest, group);
     }
     sum_at_bound_ = heaviest > 0 ? std::min(60000.0f, kGroupSumAtBound * total / heaviest) : 1;
+    if (n_bits <= 8 * kShortCodeBytes) sum_at_bound_ = kShortSumAtBound;
   }
 
   TableQuery within(float bound) {
@@ -62,34 +65,33 @@ class BlockSearch {
     }
   }
 
+  // Steps start short, since every row passes until the collectors have bounds.
   void scan(const Part& part, size_t begin, size_t end) {
-    part_ = &part;
-    const size_t step = round_up(ceil_div(kCachedCodeBytes, code_bytes_), 4 * kBlockRows);
-    for (first_row_ = begin; first_row_ < end; first_row_ += step) {
-      const TableScan scan{part.segment->blocks + first_row_ * code_bytes_,
-                           ceil_div(std::min(step, end - first_row_), kBlockRows),
-                           code_bytes_,
-                           part.mask + first_row_ / 64,
-                           [](void* self, size_t q, size_t block, uint64_t passed) {
-                             static_cast<BlockSearch*>(self)->report(q, block, passed);
-                           },
-                           this};
-      kernels().scan_tables(scan, kernel_queries_.data(), kernel_queries_.size());
+    const size_t n_queries = queries_.size();
+    const size_t cached = round_up(ceil_div(kCachedCodeBytes, code_bytes_), 4 * kBlockRows);
+    const size_t longest = n_queries == 1 ? 16 * cached : cached;
+    reports_.resize(n_queries * longest / kLeastReportRows + 1);
+    for (size_t n_rows; begin < end; begin += n_rows) {
+      n_rows = std::min({std::max(n_scanned_, kFirstStepRows), longest, end - begin});
+      n_scanned_ += round_up(n_rows, kBlockRows);
+      const TableScan scan{part.segment->blocks + begin * code_bytes_, ceil_div(n_rows, kBlockRows),
+                           code_bytes_};
+      const TableReport* last =
+          kernels().scan_tables(scan, kernel_queries_.data(), n_queries, reports_.data());
+      for (const TableReport* report = reports_.data(); report != last; ++report)
+        check(part, begin + report->first_row, *report);
     }
   }
 
  private:
-  void report(size_t q, size_t block, uint64_t passed) {
-    const Segment& segment = *part_->segment;
-    const size_t first = first_row_ + block * kBlockRows;
+  void check(const Part& part, size_t first, const TableReport& report) {
+    const size_t q = report.query, lane = first % kBlockRows;
+    const uint8_t* codes = part.segment->blocks + (first - lane) * code_bytes_ + lane;
     Collector& collector = task_.collectors[q];
     const float old_bound = collector.bound().distance;
-    for (; passed; passed &= passed - 1) {
-      const size_t lane = std::countr_zero(passed), row = first + lane;
-      const float distance =
-          queries_[q].exact(segment.blocks + first * code_bytes_ + lane, kBlockRows);
-      if (distance <= collector.bound().distance)
-        collector.offer({distance, uint32_t(part_->first + row), segment.ids[row]});
+    for (uint64_t rows = report.passed & part.mask[first / 64] >> lane; rows; rows &= rows - 1) {
+      const size_t i = std::countr_zero(rows);
+      part.offer(collector, queries_[q].exact(codes + i, kBlockRows), first + i);
     }
     if (collector.bound().distance < old_bound)
       kernel_queries_[q] = queries_[q].within(collector.bound().distance);
@@ -99,8 +101,8 @@ class BlockSearch {
   const size_t code_bytes_;
   std::vector<QuantizedQuery> queries_;
   std::vector<TableQuery> kernel_queries_;
-  const Part* part_ = nullptr;
-  size_t first_row_ = 0;
+  std::vector<TableReport> reports_;
+  size_t n_scanned_ = 0;
 };
 
 }  // namespace

@@ -216,7 +216,7 @@ class PlaneSearch {
           row = segment.slot_rows[slot];
           if (!part_->eligible(row)) continue;
         }
-        id = segment.ids[row];
+        id = segment.id(row);
         collector.offer({float(distance), uint32_t(part_->first + row), id});
       }
     }

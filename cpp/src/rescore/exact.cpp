@@ -34,11 +34,6 @@ void for_eligible_rows(Task& task, Visit visit) {
   });
 }
 
-void offer(Collector& collector, float distance, const Part& part, size_t row) {
-  if (distance <= collector.bound().distance)
-    collector.offer({distance, uint32_t(part.first + row), part.segment->ids[row]});
-}
-
 template <int Lanes>
 void find_sparse(Task& task, const Matrix& rows) {
   for (size_t first = 0; first < rows.n_rows; first += Lanes) {
@@ -47,7 +42,7 @@ void find_sparse(Task& task, const Matrix& rows) {
     for_eligible_rows(task, [&](const Part& part, std::span<uint32_t> eligible) {
       for (uint32_t row : eligible) {
         const auto distances = queries.distances(part.segment->vectors, row);
-        for (size_t q = 0; q < n; ++q) offer(task.collectors[first + q], distances[q], part, row);
+        for (size_t q = 0; q < n; ++q) part.offer(task.collectors[first + q], distances[q], row);
       }
     });
   }
@@ -87,7 +82,7 @@ void find_by_products(Task& task, const std::vector<DenseQuery>& queries) {
       if ((values - limits).minCoeff() > 0) continue;
       for (size_t q = 0; q < n; ++q)
         if (values[q] <= limits[q])
-          offer(task.collectors[q], queries[q].distance(vectors, rows[i]), part, rows[i]);
+          part.offer(task.collectors[q], queries[q].distance(vectors, rows[i]), rows[i]);
     }
   });
 }
@@ -136,7 +131,7 @@ void ExactDistances::find(Task& task) const {
   for_eligible_rows(task, [&](const Part& part, std::span<uint32_t> eligible) {
     for (uint32_t row : eligible)
       for (size_t q = 0; q < queries.size(); ++q)
-        offer(task.collectors[q], queries[q].distance(part.segment->vectors, row), part, row);
+        part.offer(task.collectors[q], queries[q].distance(part.segment->vectors, row), row);
   });
 }
 

@@ -11,6 +11,7 @@ namespace {
 constexpr size_t kRunRows = kStreamTiles * kTileRows;
 constexpr size_t kHitsPerBlock = size_t{1} << 20;  // bounds the memory of one task's collectors
 constexpr size_t kQueriesPerThread = 16;           // with fewer, threads share the rows instead
+constexpr size_t kSampleHits = 24;  // a guess from these falls short once in 700 queries
 constexpr size_t kMostTwins = 32768;
 constexpr double kNanosecondsPerKept = 100;
 constexpr double kBytesPerHeldHit = 2 * sizeof(Hit) + 12;  // collected, gathered and returned
@@ -20,6 +21,33 @@ std::vector<Collector> make_collectors(size_t n, Goal goal) {
   collectors.reserve(n);
   for (size_t i = 0; i < n; ++i) collectors.emplace_back(goal);
   return collectors;
+}
+
+// Most of a large k's cost is in hits that better ones later push out. So a sample of the rows
+// first guesses a radius that holds about 2k. The rare query whose guess falls short starts again.
+void find_with_guess(const Finder& finder, Goal goal, const Task& task) {
+  const auto run = [&](size_t first, std::span<Collector> collectors, size_t tile_step) {
+    Task piece{task.snapshot, task.job,   task.first_query + first,
+               collectors,    task.share, task.n_shares,
+               task.n_held,   tile_step};
+    finder.find(piece);
+    if (goal.k == kEveryHit) piece.checkpoint();
+  };
+  const size_t tile_step = 2 * goal.k / kSampleHits, n = task.collectors.size();
+  if (!finder.scans() || goal.k == kEveryHit || tile_step < 6 ||
+      task.snapshot.n_rows() < 4 * tile_step * kTileRows * task.n_shares)
+    return run(0, task.collectors, 1);
+
+  std::vector<Collector> samples = make_collectors(n, {kSampleHits});
+  run(0, samples, tile_step);
+  for (size_t q = 0; q < n; ++q)
+    task.collectors[q] = Collector({goal.k, samples[q].bound().distance, goal.most_at_zero});
+  run(0, task.collectors, 1);
+  for (size_t q = 0; q < n; ++q) {
+    if (task.collectors[q].size() >= goal.k || samples[q].size() < kSampleHits) continue;
+    task.collectors[q] = Collector(goal);
+    run(q, task.collectors.subspan(q, 1), 1);
+  }
 }
 
 void finish(const Search& search, size_t query, Collector& found, const Sink& sink) {
@@ -59,8 +87,8 @@ void Task::for_each_run(const std::function<void(const Part&, size_t, size_t)>& 
   for (const Part& part : snapshot.parts()) {
     const size_t n_rows = part.segment->n_rows;
     const size_t n_runs = round_up(ceil_div(n_rows, kRunRows), n_shares);
-    const size_t run = round_up(ceil_div(n_rows, n_runs), kTileRows);
-    for (size_t begin = 0; begin < n_rows; begin += run) {
+    const size_t run = tile_step > 1 ? kTileRows : round_up(ceil_div(n_rows, n_runs), kTileRows);
+    for (size_t begin = tile_step / 2 * run; begin < n_rows; begin += tile_step * run) {
       if (turn++ % n_shares != share) continue;
       if (turn > 1) checkpoint();
       scan(part, begin, std::min(n_rows, begin + run));
@@ -83,13 +111,12 @@ void run_search(const Search& search, Job& job, const Sink& sink) {
   const size_t most = std::clamp<size_t>(kHitsPerBlock / kept, 1, search.finder.block());
   std::atomic<size_t> n_held{0};
   const auto find = [&](size_t first, std::span<Collector> found, size_t share, size_t n_shares) {
-    Task task{search.snapshot, job, first, found, share, n_shares, n_held};
-    search.finder.find(task);
-    if (goal.k == kEveryHit) task.checkpoint();
+    find_with_guess(search.finder, goal,
+                    {search.snapshot, job, first, found, share, n_shares, n_held});
   };
 
   const bool few_queries = n_queries < n_threads * kQueriesPerThread && n_queries <= most;
-  if (n_threads > 1 && few_queries && search.finder.splits_rows() &&
+  if (n_threads > 1 && few_queries && search.finder.scans() &&
       (n_queries < n_threads || finding > 4 * finishing)) {
     std::vector<std::vector<Collector>> shares(n_threads);
     job.run(n_threads, n_threads, [&](size_t share) {

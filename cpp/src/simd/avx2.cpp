@@ -24,7 +24,6 @@ BITKIN_INLINE Bytes add_saturated(Bytes a, Bytes b) {
 BITKIN_INLINE uint64_t byte_signs(Bytes bytes) {
   return uint32_t(_mm256_movemask_epi8(__m256i(bytes)));
 }
-BITKIN_INLINE bool any_at_most(Shorts a, Shorts b) { return byte_signs(Bytes(a <= b)); }
 
 BITKIN_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 BITKIN_INLINE uint32_t positive_lanes(Floats values) {

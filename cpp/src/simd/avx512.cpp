@@ -37,9 +37,6 @@ BITKIN_INLINE Bytes look_up(Bytes table, Bytes nibbles) {
 BITKIN_INLINE Bytes add_saturated(Bytes a, Bytes b) {
   return Bytes(_mm512_adds_epu8(__m512i(a), __m512i(b)));
 }
-BITKIN_INLINE bool any_at_most(Shorts a, Shorts b) {
-  return _mm512_cmple_epu16_mask(__m512i(a), __m512i(b));
-}
 BITKIN_INLINE uint64_t byte_signs(Bytes bytes) { return _mm512_movepi8_mask(__m512i(bytes)); }
 
 BITKIN_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }

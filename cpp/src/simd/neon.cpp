@@ -18,7 +18,6 @@ BITKIN_INLINE Bytes look_up(Bytes table, Bytes nibbles) {
 BITKIN_INLINE Bytes add_saturated(Bytes a, Bytes b) {
   return Bytes(vqaddq_u8(uint8x16_t(a), uint8x16_t(b)));
 }
-BITKIN_INLINE bool any_at_most(Shorts a, Shorts b) { return any(Bits(a <= b)); }
 BITKIN_INLINE uint64_t byte_signs(Bytes bytes) {
   const auto placed =
       uint8x16_t((bytes >> 7) << Bytes{0, 1, 2, 3, 4, 5, 6, 7, 0, 1, 2, 3, 4, 5, 6, 7});

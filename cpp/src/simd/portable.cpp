@@ -16,7 +16,6 @@ inline Bytes look_up(Bytes table, Bytes nibbles) {
   return nibbles;
 }
 BITKIN_INLINE Bytes add_saturated(Bytes a, Bytes b) { return (a + b) | Bytes(a + b < a); }
-BITKIN_INLINE bool any_at_most(Shorts a, Shorts b) { return any(Bits(a <= b)); }
 inline uint64_t byte_signs(Bytes bytes) {
   uint64_t signs = 0;
   for (size_t i = 0; i < kWidth; ++i) signs |= uint64_t(bytes[i] >> 7) << i;

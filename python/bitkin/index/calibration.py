@@ -14,7 +14,7 @@ Search: TypeAlias = Callable[[Matrix, int], tuple[Array, ...]]
 
 KS = (1, 3, 10, 30, 100)
 N_QUERIES = 1000
-STANDARD_ERRORS = 1.0  # the margin that keeps recall on target for queries not yet seen
+STANDARD_ERRORS = 1.5  # the margin that keeps recall on target for queries not yet seen
 TRACED_RESULTS = 1 << 22  # held at a time
 
 

@@ -30,7 +30,8 @@ struct Vectors {
   }
   void decode(size_t i, float* out) const { row_kernels().decode(row(i), length(i), out); }
 
-  void prefetch(size_t i) const {
+  // GCC drops calls to a function that only prefetches, unless it is inlined first.
+  __attribute__((always_inline)) void prefetch(size_t i) const {
     const char* first = address(i);
     for (size_t at = 0, end = length(i) * value_bytes(); at < end && at < 1024; at += 64)
       __builtin_prefetch(first + at);

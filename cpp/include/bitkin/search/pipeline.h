@@ -27,6 +27,7 @@ struct Task {
   std::span<Collector> collectors;
   size_t share, n_shares;
   std::atomic<size_t>& n_held;  // hits in all the unlimited collectors of this search
+  size_t tile_step = 1;         // above 1, only a sample of the tiles is scanned
   size_t n_counted = 0;
 
   // Finders call this every few milliseconds.
@@ -43,8 +44,8 @@ class Finder {
   virtual double nanoseconds() const = 0;
   // How many queries gain from sharing a pass over the rows.
   virtual size_t block() const = 0;
-  // Whether it honours a task's share of the rows.
-  virtual bool splits_rows() const { return true; }
+  // Whether it takes its rows from Task::for_each_run, which can then split and sample them.
+  virtual bool scans() const { return true; }
   virtual void find(Task& task) const = 0;
 };
 

@@ -52,20 +52,25 @@ constexpr size_t score_levels(size_t n_bits) {
 // ---- Byte blocks: byte j of 64 rows side by side, scored through a table for each nibble ----
 
 constexpr size_t kBlockRows = 64;
-constexpr size_t kTableGroup = 8;  // code bytes whose table entries share one saturating sum
+constexpr size_t kShortCodeBytes = 16;  // a code this short has one saturating 8-bit sum
+constexpr size_t kTableGroup = 8;       // a longer one has a sum for every this many bytes
+constexpr size_t kLeastReportRows = 16;
 
 struct TableQuery {
-  const uint8_t* tables;  // for each code byte, 16 entries for its low nibble and 16 for its high
-  uint16_t limit;         // rows pass at or below this sum
+  // For each code byte, 16 entries for its low nibble and 16 for its high one; none above 127.
+  const uint8_t* tables;
+  uint16_t limit;  // rows pass at or below this sum
 };
 
 struct TableScan {
   const uint8_t* blocks;
   size_t n_blocks, code_bytes;
-  const uint64_t* eligible;
-  // Called for each block in which a row passed. It may rewrite the query's tables and limit.
-  void (*report)(void* context, size_t query, size_t block, uint64_t passed);
-  void* context;
+};
+
+// Bit i says that row `first_row + i` passed. A report covers at least kLeastReportRows rows.
+struct TableReport {
+  uint64_t passed;
+  uint32_t first_row, query;
 };
 
 // ---- Float rows ----
@@ -105,7 +110,9 @@ struct Kernels {
   void (*scan_tile)(const PlaneScan& scan, const PlaneQuery* queries, size_t n_queries);
   // One query against up to kStreamTiles tiles in place, reading only the planes that it names.
   void (*stream_planes)(const PlaneScan& scan, const PlaneQuery& query, size_t n_tiles);
-  void (*scan_tables)(const TableScan& scan, const TableQuery* queries, size_t n_queries);
+  // Returns the end of its reports. `out` needs room for every row to pass, and one more.
+  TableReport* (*scan_tables)(TableScan scan, const TableQuery* queries, size_t n_queries,
+                              TableReport* out);
   // out[i] = the ones in row-major code i.
   void (*count_ones)(const uint8_t* codes, size_t n, size_t code_bytes, uint32_t* out);
   void (*panel_dots)(const PanelProduct& product);

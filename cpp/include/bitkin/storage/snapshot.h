@@ -6,6 +6,7 @@
 
 #include "bitkin/codes/planes.h"
 #include "bitkin/rescore/vectors.h"
+#include "bitkin/search/collector.h"
 
 namespace bitkin {
 
@@ -28,7 +29,9 @@ struct Segment {
   const uint32_t* slot_rows = nullptr;  // set when the planes are in another order than the rows
   const uint8_t* blocks = nullptr;      // the codes as byte blocks
   Vectors vectors;
+  bool consecutive_ids = false;  // then a hit need not wait for its id to come from memory
 
+  int64_t id(size_t row) const { return consecutive_ids ? ids[0] + int64_t(row) : ids[row]; }
   // One bit a row, in whole tiles.
   size_t mask_words() const { return ceil_div(n_rows, kTileRows) * kTileWords; }
 };
@@ -40,6 +43,11 @@ struct Part {
   size_t first;  // the position of its row 0; positions number the rows of a whole snapshot
 
   bool eligible(size_t row) const { return mask[row / 64] >> row % 64 & 1; }
+
+  void offer(Collector& collector, float distance, size_t row) const {
+    if (distance <= collector.bound().distance)
+      collector.offer({distance, uint32_t(first + row), segment->id(row)});
+  }
 };
 
 // An index's rows at one moment. Writers make new snapshots, so searches take no lock.

@@ -1,77 +1,107 @@
 // A float query against stored bits: each nibble looks up its cost with a byte shuffle. Sums
 // saturate, so they never exceed the true sum, and the caller checks the rows that pass.
 
-// Scores V adjacent vectors of rows for Q queries.
+// Adds the costs of code bytes [begin, end) of V vectors of rows, for Q queries.
 template <size_t Q, size_t V>
-BITKIN_INLINE void score_rows(const TableScan& scan, const TableQuery* queries, size_t first_query,
-                              size_t first_row) {
-  const uint8_t* rows[V];
-  BITKIN_UNROLL
-  for (size_t v = 0; v < V; ++v) {
-    const size_t row = first_row + v * kWidth;
-    rows[v] = scan.blocks + row / kBlockRows * kBlockRows * scan.code_bytes + row % kBlockRows;
-  }
-  Shorts even[Q][V] = {}, odd[Q][V] = {};
-  for (size_t group = 0; group < scan.code_bytes; group += kTableGroup) {
-    const size_t end =
-        group + kTableGroup < scan.code_bytes ? group + kTableGroup : scan.code_bytes;
-    Bytes sums[Q][V] = {};
-    for (size_t byte = group; byte < end; ++byte) {
-      Bytes low[V], high[V];
-      BITKIN_UNROLL
-      for (size_t v = 0; v < V; ++v) {
-        const Bytes codes = load<Bytes>(rows[v] + byte * kBlockRows);
-        low[v] = codes & 15;
-        high[v] = Bytes(Shorts(codes) >> 4) & 15;
-      }
-      BITKIN_UNROLL
-      for (size_t q = 0; q < Q; ++q) {
-        const uint8_t* tables = queries[first_query + q].tables + byte * 32;
-        const Bytes low_table = load_table(tables), high_table = load_table(tables + 16);
-        BITKIN_UNROLL
-        for (size_t v = 0; v < V; ++v)
-          sums[q][v] =
-              add_saturated(sums[q][v], look_up(low_table, low[v]) + look_up(high_table, high[v]));
-      }
+BITKIN_INLINE void add_costs(const uint8_t* const (&rows)[V], const TableQuery* queries,
+                             size_t begin, size_t end, Bytes (&sums)[Q][V]) {
+  for (size_t byte = begin; byte < end; ++byte) {
+    Bytes low[V], high[V];
+    BITKIN_UNROLL
+    for (size_t v = 0; v < V; ++v) {
+      if constexpr (Q == 1) __builtin_prefetch(rows[v] + (byte + 16) * kBlockRows);
+      const Bytes codes = load<Bytes>(rows[v] + byte * kBlockRows);
+      low[v] = codes & 15;
+      high[v] = Bytes(Shorts(codes) >> 4) & 15;
     }
     BITKIN_UNROLL
     for (size_t q = 0; q < Q; ++q) {
+      const uint8_t* tables = queries[q].tables + byte * 32;
+      const Bytes low_table = load_table(tables), high_table = load_table(tables + 16);
       BITKIN_UNROLL
-      for (size_t v = 0; v < V; ++v) {
-        even[q][v] += Shorts(sums[q][v]);  // the odd rows' share is taken out below
-        odd[q][v] += Shorts(sums[q][v]) >> 8;
-      }
+      for (size_t v = 0; v < V; ++v)
+        sums[q][v] =
+            add_saturated(sums[q][v], look_up(low_table, low[v]) + look_up(high_table, high[v]));
+    }
+  }
+}
+
+// The sums of a long code, as 16 bits for the even rows and 16 for the odd ones.
+template <size_t Q, size_t V>
+BITKIN_INLINE void add_long_costs(const uint8_t* const (&rows)[V], const TableQuery* queries,
+                                  size_t code_bytes, Shorts (&even)[Q][V], Shorts (&odd)[Q][V]) {
+  for (size_t group = 0; group < code_bytes; group += kTableGroup) {
+    Bytes sums[Q][V] = {};
+    add_costs(rows, queries, group,
+              group + kTableGroup < code_bytes ? group + kTableGroup : code_bytes, sums);
+    BITKIN_UNROLL
+    for (size_t i = 0; i < Q * V; ++i) {
+      even[i / V][i % V] += Shorts(sums[i / V][i % V]);  // the odd rows are taken out below
+      odd[i / V][i % V] += Shorts(sums[i / V][i % V]) >> 8;
     }
   }
   BITKIN_UNROLL
-  for (size_t q = 0; q < Q; ++q) {
-    // Read once: these sums belong to the tables as they were before any report.
-    const Shorts limit = Shorts{} + queries[first_query + q].limit;
-    BITKIN_UNROLL
-    for (size_t v = 0; v < V; ++v) {
-      const Shorts evens = even[q][v] - (odd[q][v] << 8);
-      if (__builtin_expect(!any_at_most(evens < odd[q][v] ? evens : odd[q][v], limit), 1)) continue;
-      const size_t row = first_row + v * kWidth;
-      const Shorts flags =
-          (Shorts(evens <= limit) & 0x00ff) | (Shorts(odd[q][v] <= limit) & 0xff00);
-      const uint64_t passed =
-          (byte_signs(Bytes(flags)) << row % kBlockRows) & scan.eligible[row / kBlockRows];
-      if (passed) scan.report(scan.context, first_query + q, row / kBlockRows, passed);
-    }
+  for (size_t i = 0; i < Q * V; ++i) even[i / V][i % V] -= odd[i / V][i % V] << 8;
+}
+
+// Scores V vectors of rows, `spacing` apart, and returns the end of the reports that it wrote.
+template <bool Short, size_t Q, size_t V>
+BITKIN_INLINE TableReport* score_rows(const TableScan& scan, const TableQuery* queries,
+                                      size_t first_query, size_t first_row, size_t spacing,
+                                      TableReport* out) {
+  const uint8_t* rows[V];
+  BITKIN_UNROLL
+  for (size_t v = 0; v < V; ++v) {
+    const size_t row = first_row + v * spacing;
+    rows[v] = scan.blocks + row / kBlockRows * kBlockRows * scan.code_bytes + row % kBlockRows;
   }
+  queries += first_query;
+  Bytes sums[Q][V] = {};
+  Shorts even[Q][V] = {}, odd[Q][V] = {};
+  if constexpr (Short)
+    add_costs(rows, queries, 0, scan.code_bytes, sums);
+  else
+    add_long_costs(rows, queries, scan.code_bytes, even, odd);
+
+  // Too many vectors have a hit for a branch to predict, so every one is written, and few kept.
+  BITKIN_UNROLL
+  for (size_t i = 0; i < Q * V; ++i) {
+    const size_t q = i / V, v = i % V, row = first_row + v * spacing;
+    const uint16_t limit = queries[q].limit;
+    const Bytes flags =
+        Short
+            ? Bytes(sums[q][v] <= uint8_t(limit))
+            : Bytes((Shorts(even[q][v] <= limit) & 0x00ff) | (Shorts(odd[q][v] <= limit) & 0xff00));
+    const uint64_t passed = byte_signs(flags);
+    *out = {passed, uint32_t(row), uint32_t(first_query + q)};
+    out += passed != 0;
+  }
+  return out;
 }
 
-template <size_t Q, size_t V>
-void score_blocks(const TableScan& scan, const TableQuery* queries, size_t first_query) {
+template <bool Short, size_t Q, size_t V>
+TableReport* score_blocks(const TableScan scan, const TableQuery* queries, size_t first_query,
+                          TableReport* out) {
   const size_t n_rows = scan.n_blocks * kBlockRows;
-  size_t row = 0;
-  for (; row + V * kWidth <= n_rows; row += V * kWidth)
-    score_rows<Q, V>(scan, queries, first_query, row);
-  for (; row < n_rows; row += kWidth) score_rows<Q, 1>(scan, queries, first_query, row);
+  const size_t spacing = n_rows / V / kWidth * kWidth;  // memory serves several streams faster
+  for (size_t row = 0; row < spacing; row += kWidth)
+    out = score_rows<Short, Q, V>(scan, queries, first_query, row, spacing, out);
+  for (size_t row = V * spacing; row < n_rows; row += kWidth)
+    out = score_rows<Short, Q, 1>(scan, queries, first_query, row, 0, out);
+  return out;
 }
 
-void scan_tables(const TableScan& scan, const TableQuery* queries, size_t n_queries) {
+template <bool Short>
+TableReport* score_queries(const TableScan& scan, const TableQuery* queries, size_t n_queries,
+                           TableReport* out) {
   size_t q = 0;
-  for (; q + 4 <= n_queries; q += 4) score_blocks<4, 2>(scan, queries, q);
-  for (; q < n_queries; ++q) score_blocks<1, 4>(scan, queries, q);
+  for (; q + 4 <= n_queries; q += 4) out = score_blocks<Short, 4, 2>(scan, queries, q, out);
+  for (; q < n_queries; ++q) out = score_blocks<Short, 1, 4>(scan, queries, q, out);
+  return out;
+}
+
+TableReport* scan_tables(TableScan scan, const TableQuery* queries, size_t n_queries,
+                         TableReport* out) {
+  return scan.code_bytes <= kShortCodeBytes ? score_queries<true>(scan, queries, n_queries, out)
+                                            : score_queries<false>(scan, queries, n_queries, out);
 }

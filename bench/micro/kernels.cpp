@@ -1,0 +1,157 @@
+// Every kernel, on every instruction set that this CPU supports. Items are rows, times queries.
+
+#include "bitkin/simd/kernels.h"
+
+#include <benchmark/benchmark.h>
+
+#include <Eigen/Core>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "bitkin/codes/planes.h"
+
+namespace {
+
+using namespace bitkin;
+using benchmark::State;
+
+template <class T>
+using Aligned = std::vector<T, Eigen::aligned_allocator<T>>;
+
+template <class T>
+Aligned<T> noise(size_t n, uint64_t modulus = 0) {
+  std::mt19937_64 random(n);
+  Aligned<T> values(n);
+  for (T& value : values) value = T(modulus ? random() % modulus : random());
+  return values;
+}
+
+template <class Call>
+void measure(State& state, size_t items, Call call) {
+  for (auto _ : state) {
+    call();
+    benchmark::ClobberMemory();
+  }
+  state.SetItemsProcessed(int64_t(state.iterations() * items));
+}
+
+template <bool Stream>
+void planes(State& state, const Kernels* set) {
+  const size_t n_bits = state.range(0), n_planes = BitPlanes::planes_for(n_bits);
+  const size_t n_tiles = Stream ? kStreamTiles : 1, n_queries = Stream ? 1 : 64;
+  const size_t stride = BitPlanes::stride_for(n_tiles * kTileRows);
+  const auto words = noise<uint64_t>((n_planes + 1) * stride), eligible = noise<uint64_t>(stride);
+  auto lists = noise<uint32_t>(n_queries * n_bits / 2, n_bits);
+  for (uint32_t& plane : lists) plane *= kTileWords;
+  std::vector<PlaneQuery> queries;
+  for (size_t q = 0; q < n_queries; ++q)
+    queries.push_back({&lists[q * n_bits / 2], uint32_t(n_bits / 2), 0, {}});  // nothing passes
+  const PlaneScan scan{words.data(),         stride,          n_bits,  n_planes,
+                       score_levels(n_bits), eligible.data(), nullptr, nullptr};
+  measure(state, n_tiles * kTileRows * n_queries, [&] {
+    Stream ? set->stream_planes(scan, queries[0], n_tiles)
+           : set->scan_tile(scan, queries.data(), n_queries);
+  });
+}
+
+void tables(State& state, const Kernels* set) {
+  const size_t code_bytes = state.range(0) / 8, n_blocks = 16, n_queries = 16;
+  const auto blocks = noise<uint8_t>(n_blocks * kBlockRows * code_bytes);
+  const auto entries = noise<uint8_t>(code_bytes * 32, 16);
+  const std::vector<TableQuery> queries(n_queries, {entries.data(), 0});
+  std::vector<TableReport> reports(n_queries * n_blocks * kBlockRows / kLeastReportRows + 1);
+  measure(state, n_blocks * kBlockRows * n_queries, [&] {
+    set->scan_tables({blocks.data(), n_blocks, code_bytes}, queries.data(), n_queries,
+                     reports.data());
+  });
+}
+
+constexpr size_t kRows = 48;
+
+void count_ones(State& state, const Kernels* set) {
+  const size_t code_bytes = state.range(0) / 8;
+  const auto codes = noise<uint8_t>(kRows * code_bytes);
+  uint32_t ones[kRows];
+  measure(state, kRows, [&] { set->count_ones(codes.data(), kRows, code_bytes, ones); });
+}
+
+template <auto Kernel>
+void panel(State& state, const Kernels* set) {
+  const size_t dim = state.range(0);
+  const auto rows = noise<float>(kRows * dim, 9), weights = noise<float>(dim * kPanelWidth, 9);
+  Aligned<float> start(kPanelWidth), out(kRows * kPanelWidth);
+  measure(state, kRows, [&] {
+    (set->*Kernel)({rows.data(), dim, kRows, dim, weights.data(), kPanelWidth, start.data(),
+                    out.data(), kPanelWidth});
+  });
+}
+
+// What panel_dots replaces: Eigen takes its vector width from the build's flags, the baseline.
+void eigen_product(State& state) {
+  const Eigen::MatrixXf rows = Eigen::MatrixXf::Random(state.range(0), kRows);
+  const Eigen::MatrixXf weights = Eigen::MatrixXf::Random(kPanelWidth, state.range(0));
+  Eigen::MatrixXf out(kPanelWidth, kRows);
+  measure(state, kRows, [&] { out.noalias() = weights * rows; });
+}
+BENCHMARK(eigen_product)->Arg(64)->Arg(256)->Arg(1024);
+
+void subtract(State& state, const Kernels* set) {
+  const size_t dim = state.range(0);
+  auto rows = noise<float>(kRows * dim, 9), out = rows;
+  measure(state, kRows, [&] { set->subtract(rows.data(), kRows, dim, rows.data(), out.data()); });
+}
+
+void all_within(State& state, const Kernels* set) {
+  const auto rows = noise<float>(kRows * state.range(0), 9);
+  measure(state, kRows, [&] { set->all_within(rows.data(), rows.size(), 10); });
+}
+
+void pack_signs(State& state, const Kernels* set) {
+  const size_t n_bits = state.range(0);
+  const auto values = noise<float>(kRows * n_bits, 2);
+  std::vector<uint8_t> codes(kRows * n_bits / 8);
+  measure(state, kRows,
+          [&] { set->pack_signs(values.data(), n_bits, kRows, n_bits, codes.data()); });
+}
+
+template <Scalar Type, auto Kernel>
+void stored_row(State& state, const Kernels* set) {
+  Aligned<float> raw(state.range(0)), values(raw.size());
+  measure(state, 1, [&] {
+    (set->rows[size_t(Type)].*Kernel)({raw.data(), 1, 0}, raw.size(), values.data());
+  });
+}
+
+void add(const std::string& name, void (*body)(State&, const Kernels*)) {
+  for (const Kernels* set : supported_kernels())
+    benchmark::RegisterBenchmark((name + "/" + set->name).c_str(), body, set)
+        ->Arg(64)
+        ->Arg(256)
+        ->Arg(1024);
+}
+
+template <Scalar Type>
+void add_stored(const std::string& type) {
+  add("decode_" + type, stored_row<Type, &RowKernels::decode>);
+  add("dot_" + type, stored_row<Type, &RowKernels::dot>);
+  add("squared_distance_" + type, stored_row<Type, &RowKernels::squared_distance>);
+}
+
+const bool registered = [] {
+  add("scan_tile", planes<false>);
+  add("stream_planes", planes<true>);
+  add("scan_tables", tables);
+  add("count_ones", count_ones);
+  add("panel_dots", panel<&Kernels::panel_dots>);
+  add("panel_squared_distances", panel<&Kernels::panel_squared_distances>);
+  add("subtract", subtract);
+  add("all_within", all_within);
+  add("pack_signs", pack_signs);
+  add_stored<Scalar::kFloat32>("float32");
+  add_stored<Scalar::kFloat16>("float16");
+  add_stored<Scalar::kUint8>("int8");
+  return true;
+}();
+
+}  // namespace

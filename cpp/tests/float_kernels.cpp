@@ -1,0 +1,99 @@
+// The kernels over floats, against plain loops in double.
+
+#include <cmath>
+
+#include "check.h"
+
+using namespace bitkin;
+using tests::random_values;
+
+namespace {
+
+bool close(double a, double b) { return std::abs(a - b) <= 1e-4 * (1 + std::abs(b)); }
+
+double half_value(uint16_t half) {
+  const int exponent = half >> 10 & 31;
+  const double magnitude =
+      exponent ? std::ldexp(1024 + (half & 1023), exponent - 25) : std::ldexp(half & 1023, -24);
+  return half >> 15 ? -magnitude : magnitude;
+}
+
+void check_row(const RowKernels& kernel, StoredRow row, const std::vector<double>& values,
+               tests::Random& random) {
+  const size_t dim = values.size();
+  const auto query = random_values<float>(random, dim, -1, 1);
+  std::vector<float> decoded(dim);
+  kernel.decode(row, dim, decoded.data());
+  double dot = 0, squared = 0;
+  for (size_t d = 0; d < dim; ++d) {
+    CHECK(std::abs(decoded[d] - values[d]) <= 1e-6 * (std::abs(values[d]) + std::abs(row.offset)));
+    dot += values[d] * query[d];
+    squared += std::pow(values[d] - query[d], 2);
+  }
+  CHECK(close(kernel.dot(row, dim, query.data()), dot));
+  CHECK(close(kernel.squared_distance(row, dim, query.data()), squared));
+}
+
+}  // namespace
+
+KERNEL_TEST(panel_products) {
+  for (size_t width = kPanelUnit; width <= kPanelWidth; width += kPanelUnit) {
+    for (size_t dim : {1, 7, 50}) {
+      const size_t n_rows = 13;
+      const auto rows = random_values<float>(random, n_rows * dim, -1, 1);
+      const auto panel = random_values<float>(random, dim * width, -1, 1);
+      const auto start = random_values<float>(random, width, -1, 1);
+      std::vector<float> dots(n_rows * width), squared(dots.size()), lone(width);
+      set.panel_dots(
+          {rows.data(), dim, n_rows, dim, panel.data(), width, start.data(), dots.data(), width});
+      set.panel_dots(
+          {rows.data(), dim, 1, dim, panel.data(), width, start.data(), lone.data(), width});
+      set.panel_squared_distances({rows.data(), dim, n_rows, dim, panel.data(), width, start.data(),
+                                   squared.data(), width});
+      CHECK(std::equal(lone.begin(), lone.end(), dots.begin()));
+      for (size_t i = 0; i < dots.size(); ++i) {
+        double dot = start[i % width], square = dot;
+        for (size_t d = 0; d < dim; ++d) {
+          const double a = rows[i / width * dim + d], b = panel[d * width + i % width];
+          dot += a * b;
+          square += (a - b) * (a - b);
+        }
+        CHECK(close(dots[i], dot) && close(squared[i], square));
+      }
+    }
+  }
+}
+
+KERNEL_TEST(stored_rows_of_every_type_and_length) {
+  for (size_t dim = 1; dim < 70; ++dim) {
+    const auto floats = random_values<float>(random, dim, -1, 1);
+    const auto bytes = random_values<uint8_t>(random, dim, 0, 256);
+    auto halves = random_values<uint16_t>(random, dim, 0, 0x4400);
+    for (uint16_t& half : halves) half |= random() & 0x8000;
+    std::vector<double> from_floats, from_halves, from_bytes;
+    for (size_t d = 0; d < dim; ++d) {
+      from_floats.push_back(floats[d] * 0.5);
+      from_halves.push_back(half_value(halves[d]) * 0.5);
+      from_bytes.push_back(bytes[d] / 64.0 - 2);
+    }
+    check_row(set.rows[size_t(Scalar::kFloat32)], {floats.data(), 0.5f, 0}, from_floats, random);
+    check_row(set.rows[size_t(Scalar::kFloat16)], {halves.data(), 0.5f, 0}, from_halves, random);
+    check_row(set.rows[size_t(Scalar::kUint8)], {bytes.data(), 1 / 64.0f, -2}, from_bytes, random);
+  }
+}
+
+KERNEL_TEST(centring_and_range_checks) {
+  for (size_t dim = 1; dim < 40; ++dim) {
+    auto rows = random_values<float>(random, 2 * dim, -1, 1);
+    const auto centre = random_values<float>(random, dim, -1, 1);
+    std::vector<float> out(rows.size());
+    set.subtract(rows.data(), 2, dim, centre.data(), out.data());
+    for (size_t i = 0; i < rows.size(); ++i) CHECK(out[i] == rows[i] - centre[i % dim]);
+    CHECK(set.all_within(rows.data(), rows.size(), 1));
+    for (float bad : {NAN, -NAN, -INFINITY, 1.001f}) {
+      auto spoiled = rows;
+      spoiled[random() % rows.size()] = bad;
+      CHECK(!set.all_within(spoiled.data(), rows.size(), 1));
+    }
+  }
+}

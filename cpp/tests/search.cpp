@@ -1,0 +1,99 @@
+// The thread pool, the collector and whole searches, against sorting.
+
+#include <algorithm>
+#include <bit>
+#include <numeric>
+
+#include "bitkin/codes/plane_finder.h"
+#include "check.h"
+
+using namespace bitkin;
+
+namespace {
+
+bool same(std::span<const Hit> a, std::span<const Hit> b) {
+  return std::ranges::equal(
+      a, b, [](const Hit& x, const Hit& y) { return x.id == y.id && x.distance == y.distance; });
+}
+
+}  // namespace
+
+TEST(concurrent_jobs_run_every_task_once) {
+  std::vector<std::thread> callers;
+  std::vector<std::vector<int>> counts(3, std::vector<int>(50));
+  for (auto& count : counts)
+    callers.emplace_back([&count] {
+      for (int round = 0; round < 200; ++round) Job().run(50, 4, [&](size_t i) { ++count[i]; });
+    });
+  for (auto& caller : callers) caller.join();
+  for (const auto& count : counts) CHECK(std::ranges::count(count, 200) == 50);
+}
+
+TEST(a_failing_task_stops_its_job) {
+  std::atomic<size_t> n_run{0};
+  bool thrown = false;
+  try {
+    Job().run(1000000, 3, [&](size_t) {
+      if (++n_run == 10) throw std::out_of_range("on purpose");
+      if (n_run > 10) std::this_thread::sleep_for(std::chrono::microseconds(100));
+    });
+  } catch (const std::out_of_range&) {
+    thrown = true;
+  }
+  CHECK(thrown && n_run < 1000000);
+}
+
+TEST(collectors_keep_the_best_in_order) {
+  for (size_t k : {1, 2, 24, 25, 100, 3000, 9000}) {
+    for (int pattern = 0; pattern < 4; ++pattern) {
+      std::vector<Hit> hits;
+      Collector collector({k});
+      for (int i = 0; i < 5000; ++i) {
+        const int distances[] = {int(random() % 50), i, -i, 7};
+        hits.push_back({float(distances[pattern]), 0, int64_t(random())});
+        collector.offer(hits.back());
+      }
+      std::sort(hits.begin(), hits.end());
+      CHECK(same(collector.sorted(), std::span(hits).first(std::min(k, hits.size()))));
+    }
+  }
+}
+
+TEST(collectors_keep_ties_at_zero_when_asked) {
+  for (size_t k : {3, 50}) {
+    Collector collector({k, kInfinity, 1000});
+    for (int i = 0; i < 900; ++i) collector.offer({float(i % 3), 0, i});
+    CHECK(collector.best().size() == 300);
+  }
+}
+
+TEST(plane_searches_equal_a_sort) {
+  const size_t n_rows = 40000, n_bits = 64, stride = BitPlanes::stride_for(n_rows);
+  std::vector<uint64_t> codes(n_rows), words(BitPlanes::planes_for(n_bits) * stride), mask(stride);
+  for (uint64_t& code : codes) code = random() & random();
+  std::fill_n(mask.begin(), n_rows / 64, ~uint64_t{0});
+  std::vector<int64_t> ids(n_rows);
+  std::iota(ids.begin(), ids.end(), -5);
+  const auto* bytes = reinterpret_cast<const uint8_t*>(codes.data());
+  Job job;
+  build_planes(bytes, nullptr, n_rows, n_bits, words.data(), job);
+  Segment segment;
+  segment.n_rows = n_rows;
+  segment.ids = ids.data();
+  segment.planes = {words.data(), n_bits, stride};
+  const Snapshot snapshot({Metric::kHamming, n_bits}, {{&segment, mask.data(), 0}}, n_rows);
+
+  for (auto [n_queries, k] : {std::pair<size_t, size_t>{1, 10}, {1, 200}, {20, 5}, {40, 100}}) {
+    std::vector<std::vector<Hit>> found(n_queries);
+    run_search(
+        {snapshot, PlaneFinder(snapshot, bytes), n_queries, {k}}, job,
+        [&](size_t q, std::span<const Hit> hits) { found[q].assign(hits.begin(), hits.end()); });
+    for (size_t q = 0; q < n_queries; ++q) {
+      std::vector<Hit> hits;
+      for (size_t row = 0; row < n_rows; ++row)
+        hits.push_back({float(std::popcount(codes[q] ^ codes[row])), 0, ids[row]});
+      std::partial_sort(hits.begin(), hits.begin() + k, hits.end());
+      CHECK(same(found[q], std::span(hits).first(k)));
+    }
+  }
+}

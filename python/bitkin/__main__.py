@@ -1,0 +1,3 @@
+from bitkin.cli.main import main
+
+raise SystemExit(main())
