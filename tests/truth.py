@@ -43,7 +43,7 @@ def distances(Q, X, metric):
     if metric == "cosine":
         lengths = np.outer(np.linalg.norm(Q, axis=1), np.linalg.norm(X, axis=1))
         return 1 - Q @ X.T / np.where(lengths > 0, lengths, 1)
-    return (np.abs(Q[:, None] - X[None]) ** metric).sum(axis=2) ** (1 / metric)
+    return cdist(Q, X, "cityblock") if metric == 1 else cdist(Q, X, "minkowski", p=metric)
 
 
 def quantization_distances(projections, codes):

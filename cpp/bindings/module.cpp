@@ -20,4 +20,6 @@ PYBIND11_MODULE(_core, module) {
   bind_encoder(module);
   bind_storage(module);
   bind_search(module);
+  bind_tables(module);
+  bind_joins(module);
 }

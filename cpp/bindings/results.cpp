@@ -16,8 +16,6 @@ Results::Results(const Snapshot& snapshot, size_t n_queries, Goal goal, bool int
   if (ragged_) {
     gathered_.resize(n_queries);
   } else {
-    check_result_size(double(n_queries) * width_, 12,
-                      "use a smaller k, or fewer queries in a call");
     allocate({n_queries, width_});
   }
 }

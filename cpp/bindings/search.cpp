@@ -1,31 +1,16 @@
-#include <algorithm>
+// Searches that scan every row.
 
 #include "bitkin/codes/blocks.h"
 #include "bitkin/codes/plane_finder.h"
-#include "bitkin/encode/encoder.h"
 #include "bitkin/rescore/exact.h"
+#include "queries.h"
 #include "results.h"
 
 namespace bitkin::bindings {
 namespace {
 
-template <class Has>
-bool every_segment(const Snapshot& snapshot, Has has) {
-  return std::ranges::all_of(snapshot.parts(),
-                             [&](const Part& part) { return has(*part.segment); });
-}
-
 bool has_planes(const Segment& segment) { return segment.planes.words; }
 bool has_blocks(const Segment& segment) { return segment.blocks; }
-
-void require_vectors(const Snapshot& snapshot, const Matrix& queries) {
-  require(queries.dim == snapshot.schema().dim &&
-              every_segment(snapshot,
-                            [&](const Segment& s) {
-                              return s.vectors.raw && s.vectors.sparse() == queries.sparse();
-                            }),
-          "the queries do not match the stored rows");
-}
 
 py::tuple search_codes(const Snapshot& snapshot, py::handle codes, py::handle target,
                        size_t n_threads) {
@@ -54,17 +39,13 @@ py::tuple search_exact(const Snapshot& snapshot, py::handle rows, py::handle tar
   return results.arrays();
 }
 
-// `projector` is an Encoder, or the queries' projections.
 py::tuple search_hashed(const Snapshot& snapshot, py::handle rows, py::handle projector,
                         bool hamming, py::handle target, Shortlist shortlist, size_t candidates,
                         size_t n_threads) {
-  const Matrix queries = matrix_view(rows);
-  const size_t n = queries.n_rows, n_bits = snapshot.schema().n_bits;
-  const Encoder* encoder =
-      py::isinstance<py::array>(projector) ? nullptr : &projector.cast<const Encoder&>();
-  const float* given =
-      encoder ? nullptr : view<float>(projector, {n, n_bits}, "projections").data();
-  require(!encoder || encoder->n_outputs() == n_bits, "the encoder does not match the codes");
+  const size_t n_bits = snapshot.schema().n_bits;
+  const ProjectedQueries projected(rows, projector, n_bits);
+  const Matrix& queries = projected.rows;
+  const size_t n = queries.n_rows;
   require(every_segment(snapshot, hamming ? has_planes : has_blocks), "the index has no codes");
   const bool rescores = shortlist != Shortlist::kNone;
   require(!rescores || candidates > 0, "rescoring needs candidates");
@@ -73,12 +54,7 @@ py::tuple search_hashed(const Snapshot& snapshot, py::handle rows, py::handle pr
   Results results(snapshot, n, goal, hamming && !rescores);
 
   run_job(n_threads, [&](Job& job) {
-    // Padded, since pack_signs reads whole vectors.
-    std::vector<float> projections(n * n_bits + kPanelUnit);
-    if (encoder)
-      encoder->project(queries, projections.data(), job);
-    else
-      std::copy_n(given, n * n_bits, projections.data());
+    const std::vector<float> projections = projected.project(job, false);
     std::vector<uint8_t> codes(n * snapshot.schema().code_bytes());
     kernels().pack_signs(projections.data(), n_bits, n, n_bits, codes.data());
 

@@ -17,6 +17,18 @@ const T* column(const py::dict& columns, const char* name, std::initializer_list
   return columns.contains(name) ? view<T>(columns[name], shape, name).data() : nullptr;
 }
 
+void require_rows(const uint32_t* rows, size_t count, size_t n_rows) {
+  uint32_t largest = 0;
+  for (size_t i = 0; i < count; ++i) largest = std::max(largest, rows[i]);
+  require(largest < n_rows, "a slot names a missing row");
+}
+
+void require_offsets(const uint32_t* offsets, size_t count, size_t n_rows) {
+  require(
+      offsets[0] == 0 && offsets[count - 1] == n_rows && std::is_sorted(offsets, offsets + count),
+      "the slot offsets are out of order");
+}
+
 Vectors vectors_view(const Schema& schema, const py::dict& columns, size_t n_rows) {
   const bool sparse = columns.contains("entries");
   if (!sparse && !columns.contains("vectors")) return {};
@@ -42,6 +54,26 @@ Vectors vectors_view(const Schema& schema, const py::dict& columns, size_t n_row
   return vectors;
 }
 
+std::vector<BucketTable> tables_view(const Schema& schema, const py::dict& columns, size_t n_rows) {
+  if (!columns.contains("table_rows")) return {};
+  const size_t bits = BucketTable::directory_bits(n_rows, schema.key_bits);
+  const size_t n_tables = schema.n_tables, n_entries = (size_t{1} << bits) + 1;
+  const auto array = [&](const char* name, size_t length) {
+    return view<uint32_t>(columns[name], {n_tables, length}, name).data();
+  };
+  const uint32_t *directory = array("table_directory", n_entries),
+                 *rows = array("table_rows", n_rows);
+  const uint32_t* keys = bits < schema.key_bits ? array("table_keys", n_rows) : nullptr;
+  require_rows(rows, n_tables * n_rows, n_rows);
+  std::vector<BucketTable> tables;
+  for (size_t t = 0; t < n_tables; ++t, directory += n_entries) {
+    require_offsets(directory, n_entries, n_rows);
+    tables.push_back({directory, keys ? keys + t * n_rows : nullptr, rows + t * n_rows,
+                      unsigned(schema.key_bits - bits)});
+  }
+  return tables;
+}
+
 Segment segment_view(const Schema& schema, const py::dict& columns) {
   const auto ids = view<int64_t>(columns["ids"], {kAny}, "ids");
   const size_t n = ids.size();
@@ -59,10 +91,12 @@ Segment segment_view(const Schema& schema, const py::dict& columns) {
   segment.slot_rows = column<uint32_t>(columns, "slot_rows", {n});
   require(bool(segment.slot_rows) == (schema.metric == Metric::kTanimoto),
           "the row order does not suit the metric");
-  require(!segment.slot_rows || *std::max_element(segment.slot_rows, segment.slot_rows + n) < n,
-          "the row order names a missing row");
+  if (segment.slot_rows) require_rows(segment.slot_rows, n, n);
   segment.blocks = column<uint8_t>(columns, "blocks",
                                    {ceil_div(n, kBlockRows), schema.code_bytes(), kBlockRows});
+  segment.tables = tables_view(schema, columns, n);
+  segment.table_codes =
+      column<uint8_t>(columns, "table_codes", {schema.n_tables, n, schema.code_bytes()});
   segment.vectors = vectors_view(schema, columns, n);
   return segment;
 }
@@ -134,15 +168,17 @@ Array<float> inverse_norms(py::handle rows) {
   return factors;
 }
 
-Schema make_schema(const std::string& metric, size_t n_bits, size_t dim) {
-  static const std::map<std::string, Metric> kMetrics{{"hamming", Metric::kHamming},
-                                                      {"tanimoto", Metric::kTanimoto},
-                                                      {"l2", Metric::kL2},
-                                                      {"cosine", Metric::kCosine},
-                                                      {"ip", Metric::kInnerProduct}};
+Schema make_schema(const std::string& metric, size_t n_bits, size_t dim, size_t n_tables,
+                   size_t key_bits, float p) {
+  static const std::map<std::string, Metric> kMetrics{
+      {"hamming", Metric::kHamming}, {"tanimoto", Metric::kTanimoto}, {"l2", Metric::kL2},
+      {"cosine", Metric::kCosine},   {"ip", Metric::kInnerProduct},   {"lp", Metric::kLp}};
   require(kMetrics.contains(metric), "unknown metric");
   require(n_bits <= kMaxBits && dim <= INT32_MAX, "too many bits or features");
-  return {kMetrics.at(metric), n_bits, dim};
+  require(key_bits <= 32 && n_tables <= n_bits && n_tables * key_bits <= n_bits,
+          "the keys exceed the codes");
+  require(p > 0 && p <= 2, "p is out of range");
+  return {kMetrics.at(metric), n_bits, dim, n_tables, key_bits, p};
 }
 
 }  // namespace
@@ -150,7 +186,9 @@ Schema make_schema(const std::string& metric, size_t n_bits, size_t dim) {
 void bind_storage(py::module_& module) {
   module.attr("TILE_ROWS") = kTileRows;
   module.attr("BLOCK_ROWS") = kBlockRows;
-  py::class_<Schema>(module, "Schema").def(py::init(&make_schema), "metric"_a, "n_bits"_a, "dim"_a);
+  py::class_<Schema>(module, "Schema")
+      .def(py::init(&make_schema), "metric"_a, "n_bits"_a, "dim"_a, "n_tables"_a = 0,
+           "key_bits"_a = 0, "p"_a = 2);
   py::class_<Segment>(module, "Segment")
       .def(py::init(&segment_view), py::keep_alive<1, 3>())
       .def("codes_from_planes", codes_from_planes);

@@ -60,5 +60,7 @@ void run_job(size_t n_threads, const std::function<void(Job&)>& work);
 void bind_encoder(py::module_& module);
 void bind_storage(py::module_& module);
 void bind_search(py::module_& module);
+void bind_tables(py::module_& module);
+void bind_joins(py::module_& module);
 
 }  // namespace bitkin::bindings

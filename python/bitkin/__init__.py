@@ -8,6 +8,7 @@ from bitkin.codes import as_codes
 from bitkin.index.binary import BinaryIndex
 from bitkin.index.hashed import HashIndex
 from bitkin.index.loading import load
+from bitkin.index.lsh import LSHIndex
 from bitkin.storage.archive import CorruptIndexError
 
 if TYPE_CHECKING:
@@ -16,7 +17,7 @@ if TYPE_CHECKING:
 # Hashers load on first use: they import scikit-learn, which searching does not need.
 _HASHERS = ["ITQ", "Hasher", "PCAHash", "SimHash"]
 
-__all__ = ["BinaryIndex", "CorruptIndexError", "HashIndex", "as_codes", "load", "simd"]
+__all__ = ["BinaryIndex", "CorruptIndexError", "HashIndex", "LSHIndex", "as_codes", "load", "simd"]
 __all__ += _HASHERS
 
 

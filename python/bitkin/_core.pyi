@@ -37,7 +37,9 @@ BLOCK_ROWS: int
 class ResultTooLarge(MemoryError): ...
 
 class Schema:
-    def __init__(self, metric: str, n_bits: int, dim: int) -> None: ...
+    def __init__(
+        self, metric: str, n_bits: int, dim: int, n_tables: int = 0, key_bits: int = 0, p: float = 2
+    ) -> None: ...
 
 class Segment:
     def __init__(self, schema: Schema, columns: dict[str, Array], /) -> None: ...
@@ -79,3 +81,69 @@ def search_hashed(
     n_threads: int,
     /,
 ) -> tuple[Array, ...]: ...
+
+# Bucket tables
+
+class Keying:
+    def __init__(self, n_tables: int, n_coordinates: int, power: float = 0) -> None: ...
+    def home_keys(self, projections: Array, /) -> Array: ...
+    def first_probes(self, projections: Array, n: int, /) -> list[tuple[float, int, int]]: ...
+
+class Budget:
+    def __init__(self, rows: int = ..., probes: int = ..., least_rows: int = 0, whole_buckets: bool = True) -> None: ...
+
+def cheapest_sets(costs: list[float], coordinates: list[int], n: int, /) -> list[int]: ...
+def tables_from_codes(schema: Schema, codes: Array, /) -> dict[str, Array]: ...
+def search_buckets(
+    snapshot: Snapshot,
+    rows: Matrix,
+    projector: Encoder | Array,
+    keying: Keying,
+    hamming: bool,
+    budget: Budget,
+    by_code: bool,
+    stop_factor: float,
+    goal: float,
+    shortlist: Shortlist,
+    candidates: int,
+    n_threads: int,
+    /,
+) -> tuple[Array, ...]: ...
+def bucket_ranks(
+    snapshot: Snapshot,
+    rows: Matrix,
+    projector: Encoder | Array,
+    keying: Keying,
+    hamming: bool,
+    budget: Budget,
+    positions: Array,
+    /,
+) -> tuple[Array, Array]: ...
+
+# Multi-index tables and joins
+
+class MultiIndex:
+    MAX_FLIPS: int
+    MAX_KEY_BITS: int
+    def __init__(
+        self, segment: Segment, places: Array, n_tables: int, key_bits: int, n_threads: int, /
+    ) -> None: ...
+    @property
+    def nbytes(self) -> int: ...
+    @staticmethod
+    def probe_nanoseconds(n_probes: float, n_slots: float, /) -> float: ...
+
+def scan_nanoseconds(n_rows: int, n_planes: int, /) -> float: ...
+def search_multi_index(
+    snapshot: Snapshot,
+    tables: Sequence[MultiIndex | None],
+    codes: Array,
+    goal: float,
+    guess: float,
+    n_threads: int,
+    /,
+) -> tuple[Array, ...]: ...
+def number_distinct(codes: Array, /) -> Array: ...
+def join_kept(owners: Array, first_row: int, offsets: Array, rows: Array, /) -> None: ...
+def join_components(parents: Array, first_row: int, offsets: Array, rows: Array, /) -> None: ...
+def check_result_size(n_results: float, bytes_each: float, remedy: str, /) -> None: ...

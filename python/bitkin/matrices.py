@@ -36,6 +36,11 @@ class Csr(NamedTuple):
             csr.shape,
         )
 
+    def to_dense(self) -> Array:
+        dense = np.zeros(self.shape, self.values.dtype)
+        dense[np.arange(self.shape[0]).repeat(np.diff(self.starts)), self.columns] = self.values
+        return dense
+
     def to_scipy(self) -> Any:
         from scipy.sparse import csr_matrix
 
@@ -119,6 +124,14 @@ def to_float32(X: Matrix) -> Matrix:
 def to_library(X: Matrix) -> Any:
     """X as NumPy and SciPy know it."""
     return X.to_scipy() if isinstance(X, Csr) else X
+
+
+def dense_sample(X: Matrix, most: int, rng: np.random.Generator) -> Array:
+    """Up to `most` random rows, in order, as dense float32."""
+    if X.shape[0] > most:
+        X = take_rows(X, np.sort(rng.choice(X.shape[0], most, replace=False)))
+    X = to_float32(X)
+    return X.to_dense() if isinstance(X, Csr) else X
 
 
 def row_blocks(X: Matrix, most_rows: int = 1 << 18, dense: bool = False) -> Iterator[slice]:

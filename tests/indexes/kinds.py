@@ -51,6 +51,8 @@ KINDS = [
     Kind("scan", hashed(), "l2", whole_rows),
     Kind("scan-int8", hashed(order="hamming", store="int8", metric="ip"), "ip", whole_rows),
     Kind("scan-csr", hashed(store="float16"), "l2", sparse_rows),
+    Kind("buckets", hashed(lookup="buckets", n_tables=2), "l2", whole_rows),
+    Kind("lsh", lambda: bitkin.LSHIndex(1, recall=1, n_tables=3, n_hashes=4), 1, whole_rows),
 ]
 every_kind = pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
 dense_kinds = pytest.mark.parametrize(

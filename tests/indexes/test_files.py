@@ -72,7 +72,14 @@ def test_impossible_contents_with_valid_checksums_are_refused(kind, rng, path):
         for name, column in columns[group].items():
             wrong_size = np.arange(-999, 0) if name == "ids" else column[:-1]
             changes.append((("table", "segments", 0, group, name), wrong_size))
-            if name in ("ids", "slot_rows", "entry_columns", "entry_starts"):
+            if name in (
+                "ids",
+                "slot_rows",
+                "entry_columns",
+                "entry_starts",
+                "table_rows",
+                "table_directory",
+            ):
                 changes.append((("table", "segments", 0, group, name), np.full_like(column, 10**6)))
     for keys, value in changes:
         state = node = index.__getstate__()

@@ -57,7 +57,12 @@ class PlaneSearch {
 
   void scan(const Part& part, size_t begin, size_t end) {
     part_ = &part;
-    if (!tanimoto_) return scan_run(begin, end);
+    if (!tanimoto_) {
+      const uint64_t* mask = part.mask;
+      if (std::any_of(mask + begin / 64, mask + ceil_div(end, 64), std::identity()))
+        scan_run(begin, end);
+      return;
+    }
     // Rows are in order of their ones. Short runs of like rows make the limits tight.
     const BitPlanes& planes = part.segment->planes;
     const auto ones_ending_tile = [&](size_t first) {
@@ -80,13 +85,7 @@ class PlaneSearch {
     kernels().count_ones(code, 1, code_bytes, &query.ones);
     query.reads_ones = 2 * query.ones <= n_bits_;
     uint32_t* end = list;
-    for (size_t first = 0; first < n_bits_; first += 64) {
-      uint64_t word = 0;
-      std::memcpy(&word, code + first / 8, std::min<size_t>(8, code_bytes - first / 8));
-      word = __builtin_bswap64(query.reads_ones ? word : ~word);  // the first bit is now on top
-      if (n_bits_ - first < 64) word &= ~(~uint64_t{0} >> (n_bits_ - first));
-      for (; word; word &= word - 1) *end++ = (first + 63 - std::countr_zero(word)) * kTileWords;
-    }
+    for_each_bit(code, n_bits_, query.reads_ones, [&](size_t bit) { *end++ = bit * kTileWords; });
     while ((end - list) % kPlaneGroup) *end++ = n_planes_ * kTileWords;
     kernel_queries_[q].planes = list;
     kernel_queries_[q].n_planes = end - list;
@@ -209,9 +208,7 @@ class PlaneSearch {
         if (tanimoto_) {
           if (slot >= segment.n_rows) break;
           const size_t ones = least_ones_ == most_ones_ ? most_ones_ : segment.planes.ones_at(slot);
-          const double either = (double(query.ones + ones) + distance) / 2;
-          // Division rounds monotonically, so this orders fractions as integer products would.
-          distance = either > 0 ? distance / either : 1;
+          distance = tanimoto_distance(size_t(distance), query.ones + ones);
           if (distance > radius_ || float(distance) > collector.bound().distance) continue;
           row = segment.slot_rows[slot];
           if (!part_->eligible(row)) continue;
@@ -242,7 +239,7 @@ class PlaneSearch {
 }  // namespace
 
 double PlaneFinder::nanoseconds() const {
-  return 300 + double(snapshot_.n_rows()) * double(snapshot_.schema().n_bits + 32) * 6e-4;
+  return 300 + 4 * scan_nanoseconds(snapshot_.n_rows(), snapshot_.schema().n_bits / 2);  // alone
 }
 
 void PlaneFinder::find(Task& task) const {

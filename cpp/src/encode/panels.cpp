@@ -43,4 +43,8 @@ void Panels::squared_distances(const Matrix& rows, float* out) const {
   apply(kernels().panel_squared_distances, rows, out);
 }
 
+void Panels::l1_distances(const Matrix& rows, float* out) const {
+  apply(kernels().panel_l1_distances, rows, out);
+}
+
 }  // namespace bitkin

@@ -13,7 +13,7 @@ float inverse_norm(const float* values, size_t n) {
 }
 
 DenseQuery::DenseQuery(const Schema& schema, const float* values)
-    : metric_(schema.metric), values_(values) {
+    : metric_(schema.metric), p_(schema.p), values_(values) {
   if (metric_ != Metric::kCosine) return;
   const float scale = inverse_norm(values, schema.dim);
   zero_ = scale == 0;
@@ -27,6 +27,14 @@ float DenseQuery::distance(const Vectors& vectors, size_t row) const {
   switch (metric_) {
     case Metric::kInnerProduct:
       return 0 - kernel.dot(stored, vectors.dim, values_);
+    case Metric::kLp:
+      if (p_ == 1) return kernel.l1_distance(stored, vectors.dim, values_);
+      gaps_.resize(vectors.dim);
+      kernel.decode(stored, vectors.dim, gaps_.data());
+      gaps_ = (gaps_ - Eigen::Map<const Eigen::ArrayXf>(values_, vectors.dim)).abs();
+      // Eigen's exp and log are several times faster than its pow. The sign keeps 0 at 0.
+      gaps_ = (gaps_.max(1e-37f).log() * p_).exp() * gaps_.sign();
+      return float(std::pow(double(gaps_.sum()), 1 / double(p_)));
     case Metric::kCosine:
       if (zero_ || (stored.scale == 0 && stored.offset == 0)) return 1;
       // Equal to 1 - cos, without the cancellation that would blur near duplicates.

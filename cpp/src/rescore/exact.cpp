@@ -67,13 +67,20 @@ void find_by_products(Task& task, const std::vector<DenseQuery>& queries) {
     const Vectors& vectors = part.segment->vectors;
     for (size_t i = 0; i < rows.size(); ++i) vectors.decode(rows[i], decoded.row(i).data());
     const Matrix block{rows.size(), dim, decoded.data()};
-    dots ? panels.dots(block, products.data()) : panels.squared_distances(block, products.data());
+    if (dots)
+      panels.dots(block, products.data());
+    else if (schema.metric == Metric::kLp)
+      panels.l1_distances(block, products.data());
+    else
+      panels.squared_distances(block, products.data());
 
     for (size_t q = 0; q < n; ++q) limits[q] = task.collectors[q].bound().distance;
     if (dots)
       limits += lengths * (margin * decoded.topRows(rows.size()).rowwise().norm().maxCoeff());
     else if (schema.metric == Metric::kCosine)
       limits *= 2 + 2 * margin;
+    else if (schema.metric == Metric::kLp)
+      limits *= 1 + margin;
     else
       limits = limits.array().square() * (1 + margin);
 
@@ -127,7 +134,9 @@ void ExactDistances::find(Task& task) const {
 
   std::vector<DenseQuery> queries;
   for (size_t q = 0; q < rows.n_rows; ++q) queries.emplace_back(snapshot_.schema(), rows.row(q));
-  if (queries.size() >= kLeastForPanels) return find_by_products(task, queries);
+  const Schema& schema = snapshot_.schema();
+  if (queries.size() >= kLeastForPanels && (schema.metric != Metric::kLp || schema.p == 1))
+    return find_by_products(task, queries);
   for_eligible_rows(task, [&](const Part& part, std::span<uint32_t> eligible) {
     for (uint32_t row : eligible)
       for (size_t q = 0; q < queries.size(); ++q)

@@ -26,9 +26,7 @@ BITKIN_INLINE uint64_t byte_signs(Bytes bytes) {
 }
 
 BITKIN_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
-BITKIN_INLINE uint32_t positive_lanes(Floats values) {
-  return _mm256_movemask_ps(__m256(values > 0));
-}
+BITKIN_INLINE uint32_t negative_lanes(Ints values) { return _mm256_movemask_ps(__m256(values)); }
 BITKIN_INLINE float sum_lanes(Floats values) {
   __m128 sums = _mm256_castps256_ps128(values) + _mm256_extractf128_ps(values, 1);
   sums += _mm_movehl_ps(sums, sums);

@@ -40,9 +40,7 @@ BITKIN_INLINE Bytes add_saturated(Bytes a, Bytes b) {
 BITKIN_INLINE uint64_t byte_signs(Bytes bytes) { return _mm512_movepi8_mask(__m512i(bytes)); }
 
 BITKIN_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
-BITKIN_INLINE uint32_t positive_lanes(Floats values) {
-  return _mm512_cmp_ps_mask(values, Floats{}, _CMP_GT_OQ);
-}
+BITKIN_INLINE uint32_t negative_lanes(Ints values) { return _mm512_movepi32_mask(__m512i(values)); }
 BITKIN_INLINE float sum_lanes(Floats values) { return _mm512_reduce_add_ps(values); }
 BITKIN_INLINE Floats widen(const uint16_t* halves) {
   return _mm512_cvtph_ps(load<__m256i>(halves));

@@ -27,8 +27,8 @@ BITKIN_INLINE uint64_t byte_signs(Bytes bytes) {
 BITKIN_INLINE Floats fma(Floats a, Floats b, Floats c) {
   return Floats(vfmaq_f32(float32x4_t(c), float32x4_t(a), float32x4_t(b)));
 }
-BITKIN_INLINE uint32_t positive_lanes(Floats values) {
-  return vaddvq_u32(uint32x4_t(Bits(values > 0) & Bits{1, 2, 4, 8}));
+BITKIN_INLINE uint32_t negative_lanes(Ints values) {
+  return vaddvq_u32(uint32x4_t(Bits(values < 0) & Bits{1, 2, 4, 8}));
 }
 BITKIN_INLINE float sum_lanes(Floats values) { return vaddvq_f32(float32x4_t(values)); }
 BITKIN_INLINE Floats widen(const uint16_t* halves) {

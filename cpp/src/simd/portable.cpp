@@ -23,8 +23,8 @@ inline uint64_t byte_signs(Bytes bytes) {
 }
 
 BITKIN_INLINE Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }
-BITKIN_INLINE uint32_t positive_lanes(Floats values) {
-  const Ints bits = (values > 0) & Ints{1, 2, 4, 8};
+BITKIN_INLINE uint32_t negative_lanes(Ints values) {
+  const Ints bits = (values < 0) & Ints{1, 2, 4, 8};
   return bits[0] | bits[1] | bits[2] | bits[3];
 }
 BITKIN_INLINE float sum_lanes(Floats values) {

@@ -12,7 +12,7 @@ import numpy as np
 from bitkin import _core
 from bitkin.arguments import check_count, check_number
 from bitkin.index.ids import MAX_ID, as_ids, check_names, check_new_ids
-from bitkin.index.results import Neighbors, RangeResult
+from bitkin.index.results import Found, Neighbors, RangeResult
 from bitkin.matrices import Array, Csr, Matrix, MatrixLike, take_rows
 from bitkin.storage import archive
 from bitkin.storage.atomic import PathLike
@@ -63,7 +63,7 @@ class Index(ABC, Generic[Model]):
         goal: float,
         n_threads: int,
         candidates: int | None,
-    ) -> tuple[Array, ...]:
+    ) -> Found:
         """Search for an int k or a float radius."""
 
     @abstractmethod
@@ -198,13 +198,16 @@ class Index(ABC, Generic[Model]):
 
     def _run(
         self, Q: MatrixLike, goal: float, allow: Any, n_threads: int | None, candidates: int | None
-    ) -> tuple[tuple[Array, ...], bool]:
+    ) -> tuple[Found, bool]:
         state = self._state
-        threads = 0 if n_threads is None else check_count("n_threads", n_threads, most=MAX_ROWS)
+        threads = check_threads(n_threads)
         queries, lone = self._queries(state, Q)
         snapshot = state[0].snapshot()
         if allow is not None:
             snapshot = snapshot.restrict(as_ids(allow, "allow").reshape(-1))
+        if queries.shape[0] > 1 and isinstance(goal, int):
+            size = queries.shape[0] * min(goal, len(snapshot))
+            _core.check_result_size(size, 24, "use a smaller k, or fewer queries in a call")
         return self._find(state, snapshot, queries, goal, threads, candidates), lone
 
     # Saving
@@ -230,6 +233,11 @@ class Index(ABC, Generic[Model]):
     def __setstate__(self, saved: dict[str, Any]) -> None:
         archive.check_version(saved["version"])
         self._restore(saved)
+
+
+def check_threads(n_threads: int | None) -> int:
+    """As the core takes it: 0 for every CPU."""
+    return 0 if n_threads is None else check_count("n_threads", n_threads, most=MAX_ROWS)
 
 
 def _unlock_after_fork() -> None:

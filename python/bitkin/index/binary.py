@@ -1,16 +1,20 @@
 """Exact search of codes that the user already has."""
 
 import math
+from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any, Self
 
 import numpy as np
 
 from bitkin import _core
-from bitkin.arguments import check_choice, check_count
+from bitkin.arguments import check_choice, check_count, check_number
 from bitkin.codes import convert_codes
-from bitkin.index.base import Index, State
-from bitkin.matrices import Array, Matrix, MatrixLike
+from bitkin.index import multi_index
+from bitkin.index.base import Index, State, check_threads
+from bitkin.index.joins import Groups, Pairs, SelfJoin
+from bitkin.index.results import Found
+from bitkin.matrices import Matrix, MatrixLike
 from bitkin.storage.columns import Columns
 from bitkin.storage.layout import Layout
 from bitkin.storage.table import Table
@@ -49,6 +53,43 @@ class BinaryIndex(Index[None]):
         self._queries(self._state, X)
         return self
 
+    @property
+    def nbytes(self) -> int:
+        """The size of the codes, ids and names, and of any tables that searches have built."""
+        return super().nbytes + multi_index.cached_bytes(self._state[0])
+
+    def pairs(self, radius: float, *, n_threads: int | None = None) -> Pairs:
+        """Every pair of rows at `radius` or nearer, ordered by (left, right).
+
+        A result that would take over half of the machine's memory raises MemoryError.
+        """
+        return self._join(radius, n_threads).pairs()
+
+    def iter_pairs(self, radius: float, *, n_threads: int | None = None) -> Iterator[Pairs]:
+        """The same pairs in no set order, in batches of at most about a million."""
+        return self._join(radius, n_threads).batches()
+
+    def count_pairs(self, radius: float, *, n_threads: int | None = None) -> int:
+        return self._join(radius, n_threads).count()
+
+    def groups(
+        self, radius: float, method: str = "keep", *, n_threads: int | None = None
+    ) -> Groups:
+        """Every id, and the id that stands for its group.
+
+        "keep": in id order, a row joins the nearest kept row within the radius, or is kept. It is
+        safe to delete where `ids != kept_ids`. "components": a group is all that chains of pairs
+        connect, under its lowest id, so its ends may be far apart.
+        """
+        check_choice("method", method, ("keep", "components"))
+        join = self._join(radius, n_threads)
+        return join.kept() if method == "keep" else join.components()
+
+    def _join(self, radius: float, n_threads: int | None) -> SelfJoin:
+        table = self._state[0]
+        radius = exact_radius(table.layout, check_number("radius", radius))
+        return SelfJoin(table, radius, check_threads(n_threads))
+
     def _queries(self, state: State[None], Q: MatrixLike) -> tuple[Matrix, bool]:
         codes = convert_codes(Q, None, state[0].layout.n_bits)
         return (codes[None], True) if codes.ndim == 1 else (codes, False)
@@ -67,10 +108,10 @@ class BinaryIndex(Index[None]):
         goal: float,
         n_threads: int,
         candidates: int | None,
-    ) -> tuple[Array, ...]:
+    ) -> Found:
         if type(goal) is float:
             goal = exact_radius(state[0].layout, goal)
-        return _core.search_codes(snapshot, queries, goal, n_threads)
+        return multi_index.search(state[0], snapshot, queries, goal, n_threads)
 
     def _model_state(self, model: None) -> dict[str, Any]:
         return {}

@@ -7,10 +7,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from bitkin import _core
+from bitkin.index.results import Found
 from bitkin.matrices import Array, Matrix, take_rows
 
 Effort: TypeAlias = tuple[int, ...]  # a router's settings; the last is the rows to rescore
-Search: TypeAlias = Callable[[Matrix, int], tuple[Array, ...]]
+Search: TypeAlias = Callable[[Matrix, int], Found]
 
 KS = (1, 3, 10, 30, 100)
 N_QUERIES = 1000
@@ -64,10 +66,16 @@ class Probe:
     """
 
     def __init__(
-        self, queries: Matrix, own_ids: Array | None, n_rows: int, ks: set[int], exact: Search
+        self,
+        queries: Matrix,
+        own_ids: Array | None,
+        n_rows: int,
+        ks: set[int],
+        exact: Search,
+        row_values: int,
     ) -> None:
         self.queries, self.own_ids, self.n_rows = queries, own_ids, n_rows
-        self.n_queries = queries.shape[0]
+        self.n_queries, self.row_values = queries.shape[0], row_values
         self.n_own = int(own_ids is not None)
         self.ks = sorted({max(1, min(k, n_rows - self.n_own)) for k in ks})
         self.distances, self.ids = self.results(exact, self.ks[-1])
@@ -80,6 +88,14 @@ class Probe:
         others = ids != self.own_ids[block, None]
         others[others.all(axis=1), -1] = False
         return distances[others].reshape(len(ids), -1), ids[others].reshape(len(ids), -1)
+
+    def positions(self, snapshot: _core.Snapshot) -> Array:
+        """Where the true neighbours are in a snapshot."""
+        return snapshot.locate(np.ascontiguousarray(self.ids).reshape(-1)).reshape(self.ids.shape)
+
+    def spared(self, effort: Effort | None) -> Effort | None:
+        """The effort, with the one candidate more that a row used as a query spends on itself."""
+        return effort and (*effort[:-1], effort[-1] + self.n_own)
 
     def is_true(self, distances: Array, k: int, block: slice = slice(None)) -> Array:
         kth = self.distances[block, k - 1 : k]
@@ -105,16 +121,18 @@ class Probe:
                 ranks[k][first + queries[nth < k], nth[nth < k]] = places[nth < k] + 1
         return ranks
 
-    def candidates_needed(self, trace: Search, recall: float, most: int) -> dict[int, int]:
+    def candidates_needed(
+        self, trace: Search, recall: float, most: int, ks: list[int]
+    ) -> dict[int, int]:
         """For each k that can, the fewest candidates that reach the recall."""
         needed: dict[int, int] = {}
-        n = min(most, 20 * self.ks[-1])
+        n = min(most, 200 + 20 * ks[-1])
         while n > 0:
-            missing = [k for k in self.ks if k not in needed]
+            missing = [k for k in ks if k not in needed]
             for k, ranks in self.ranks(trace, n, missing).items():
                 if (count := least_rank(ranks, recall)) is not None:
                     needed[k] = max(k, count)
-            if len(needed) == len(self.ks) or n == most:
+            if len(needed) == len(ks) or n == most:
                 break
             n = min(most, 4 * n)
         return needed

@@ -7,10 +7,11 @@ from typing import Any
 from bitkin.index.base import Index
 from bitkin.index.binary import BinaryIndex
 from bitkin.index.hashed import HashIndex
+from bitkin.index.lsh import LSHIndex
 from bitkin.storage import archive
 from bitkin.storage.atomic import PathLike
 
-KINDS: dict[str, type[Index[Any]]] = {cls.kind: cls for cls in (BinaryIndex, HashIndex)}
+KINDS: dict[str, type[Index[Any]]] = {cls.kind: cls for cls in (BinaryIndex, HashIndex, LSHIndex)}
 
 
 def load(path: PathLike, mmap: bool = False, **own_code: Any) -> Any:

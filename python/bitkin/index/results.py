@@ -1,11 +1,14 @@
 """What searches return."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from bitkin.matrices import Array, ragged_positions
+
+# From the core: (distances, ids) for a k, and (offsets, distances, ids) for a radius.
+Found: TypeAlias = tuple[Array, ...]
 
 
 class Neighbors(NamedTuple):
@@ -23,7 +26,14 @@ class RangeResult(NamedTuple):
     ids: Array
 
 
-def join_results(parts: Sequence[tuple[Array, ...]]) -> tuple[Array, ...]:
+def no_results(n_queries: int, width: int | None) -> Found:
+    """For no queries or no rows. A width of None means a range search."""
+    shape = (0,) if width is None else (n_queries, width)
+    nothing = np.empty(shape, np.float32), np.empty(shape, np.int64)
+    return (np.zeros(n_queries + 1, np.int64), *nothing) if width is None else nothing
+
+
+def join_results(parts: Sequence[Found]) -> Found:
     """The results of consecutive blocks of queries, of either kind, as one."""
     if len(parts) == 1:
         return parts[0]
@@ -33,6 +43,6 @@ def join_results(parts: Sequence[tuple[Array, ...]]) -> tuple[Array, ...]:
     return np.cumsum(np.concatenate([[0], *(np.diff(part[0]) for part in parts)])), distances, ids
 
 
-def take_ranges(result: tuple[Array, ...], queries: Array) -> tuple[Array, ...]:
+def take_ranges(result: Found, queries: Array) -> Found:
     at, offsets = ragged_positions(result[0], queries)
     return offsets, result[1][at], result[2][at]

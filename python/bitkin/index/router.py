@@ -1,32 +1,62 @@
 """The learned part of an approximate index, which decides the rows worth rescoring."""
 
 from abc import ABC, abstractmethod
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from bitkin import _core
-from bitkin.index.calibration import Effort, Probe
-from bitkin.matrices import Array, Matrix
+from bitkin.index.calibration import Effort, Plan, Probe
+from bitkin.index.results import Found
+from bitkin.matrices import MAX_FEATURES, Array, Matrix
 from bitkin.storage.layout import Layout
+from bitkin.storage.table import Table
+
+FILTER_EFFORT = 3  # allowed rows may all be far from the query, where codes rank them less well
+
+
+class Scope(NamedTuple):
+    """What one search runs over."""
+
+    table: Table
+    snapshot: _core.Snapshot  # of the table's eligible rows
+    n_threads: int = 0
+
+    @classmethod
+    def whole(cls, table: Table) -> "Scope":
+        return cls(table, table.snapshot())
 
 
 class Router(ABC):
     """Immutable: learning returns a new router."""
 
-    setting_names: tuple[str, ...]  # of the values in an Effort
-    fitted: bool
-    n_features: int | None = None  # if it was learned
-    rescores: bool = True  # otherwise results are ranked by code
-    least_rows: int = 256  # to learn from; a smaller index searches exactly
+    least_rows = 256  # to learn from; a smaller index searches exactly
+    most_features = MAX_FEATURES
+    keeps_sparse = False  # otherwise CSR rows are filled in
+    follows_size = True  # its settings suit a row count, so even after `fit` it learns again
+    follows_recall = False  # and they suit a recall, so `tune` has it learn again
+
+    @property
+    @abstractmethod
+    def fitted(self) -> bool: ...
+
+    @property
+    @abstractmethod
+    def n_features(self) -> int | None:
+        """If it is fitted and knows."""
+
+    @property
+    def rescores(self) -> bool:
+        """Otherwise results are ranked by code."""
+        return True
 
     def check_can_learn_alone(self) -> None:  # noqa: B027
         """Raise if the index cannot fit this router from its own rows."""
 
-    @abstractmethod
     def sample_size(self, n_rows: int) -> int:
         """How many of an index's rows to learn from."""
+        return 100_000
 
     @abstractmethod
-    def learn(self, rows: Matrix, y: Any, n_rows: int, recall: float) -> Self:
+    def learn(self, rows: Matrix, y: Any, n_rows: int, recall: float, k: int) -> Self:
         """A router fitted on `rows`, for an index of `n_rows`."""
 
     @abstractmethod
@@ -37,42 +67,44 @@ class Router(ABC):
         """The bytes that the layout arranges, a row of them for each float32 row."""
 
     @abstractmethod
-    def search(
-        self, snapshot: _core.Snapshot, queries: Matrix, goal: float, effort: Effort, n_threads: int
-    ) -> tuple[Array, ...]: ...
+    def search(self, scope: Scope, queries: Matrix, goal: float, effort: Effort) -> Found: ...
 
-    def search_first(
-        self, snapshot: _core.Snapshot, queries: Matrix, k: int, candidates: int, n_threads: int
-    ) -> tuple[Array, ...]:
+    def search_first(self, scope: Scope, queries: Matrix, k: int, candidates: int) -> Found:
         """The best k of exactly the first `candidates` rows in this router's order."""
         raise NotImplementedError
 
-    def exact(
-        self, snapshot: _core.Snapshot, queries: Matrix, goal: float, n_threads: int
-    ) -> tuple[Array, ...]:
+    def exact(self, scope: Scope, queries: Matrix, goal: float) -> Found:
         """The results that recall is measured against."""
-        return _core.search_exact(snapshot, queries, goal, n_threads)
+        return _core.search_exact(scope.snapshot, queries, goal, scope.n_threads)
 
     @abstractmethod
-    def calibrate(self, snapshot: _core.Snapshot, probe: Probe, recall: float) -> dict[int, Effort]:
+    def calibrate(self, scope: Scope, probe: Probe, recall: float) -> dict[int, Effort]:
         """The cheapest effort that reaches the recall, for each of the probe's k that has one."""
 
+    def filtered_effort(self, plan: Plan, k: int, n_rows: int, n_eligible: int) -> Effort | None:
+        effort = plan.effort(k, n_rows)
+        return effort and tuple([FILTER_EFFORT * value for value in effort])
+
     @abstractmethod
-    def nanoseconds(self, effort: Effort, n_rows: int, n_eligible: int, row_values: int) -> float:
-        """A rough time for one query, to choose between this and exact search."""
+    def pays(self, effort: Effort | None, n_rows: int, n_eligible: int, row_values: int) -> bool:
+        """Whether this effort, or with None the least, is likely quicker than exact search."""
+
+    @abstractmethod
+    def describe(self, effort: Effort, k: int, layout: Layout) -> dict[str, Any]:
+        """The settings that `tune` reports."""
 
     @abstractmethod
     def state(self) -> dict[str, Any]: ...
 
     @classmethod
     @abstractmethod
-    def from_state(cls, saved: dict[str, Any]) -> Self: ...
+    def from_state(cls, saved: dict[str, Any]) -> "Router": ...
 
 
 # These decide results, so they are fixed rather than timed, and the same for every batch size.
-def exact_nanoseconds(n_rows: int, row_values: int) -> float:
+def exact_nanoseconds(n_rows: float, row_values: int) -> float:
     return n_rows * (1 + 0.03 * row_values)
 
 
-def rescoring_nanoseconds(n_candidates: int, row_values: int) -> float:
+def rescoring_nanoseconds(n_candidates: float, row_values: int) -> float:
     return n_candidates * (25 + 0.1 * row_values)

@@ -37,6 +37,11 @@ def take(columns: Columns, rows: Array) -> Columns:
     return taken
 
 
+def in_id_order(columns: Columns) -> Columns:
+    ids = columns["ids"]
+    return columns if (ids[1:] > ids[:-1]).all() else take(columns, ids.argsort(kind="stable"))
+
+
 def concatenate(batches: Sequence[Columns]) -> Columns:
     if len(batches) == 1:
         return batches[0]

@@ -1,7 +1,7 @@
 """How a segment arranges its rows' codes for searching."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -20,14 +20,19 @@ class Layout:
     dim: int = 0
     n_bits: int = 0
     arrangement: str | None = None
+    n_tables: int = 0
+    key_bits: int = 0
+    p: float = 2.0  # of the metric "lp"
 
     @cached_property
     def schema(self) -> _core.Schema:
-        return _core.Schema(self.metric, self.n_bits, self.dim)
+        return _core.Schema(
+            self.metric, self.n_bits, self.dim, self.n_tables, self.key_bits, self.p
+        )
 
     def holds_same_codes(self, other: "Layout") -> bool:
         """Whether they differ at most in settings that follow the row count."""
-        return self == other
+        return replace(self, key_bits=other.key_bits) == other
 
     def arrange(self, codes: Array | None) -> Columns:
         """New arrays that hold these row-major codes."""
@@ -61,10 +66,33 @@ def _codes_from_blocks(arranged: Columns, segment: _core.Segment) -> Array:
     return np.ascontiguousarray(blocks.transpose(0, 2, 1)).reshape(-1, blocks.shape[1])
 
 
+def _buckets_from_codes(layout: Layout, codes: Array) -> Columns:
+    """Each table has the whole codes in its own order, so that a bucket is read in one run."""
+    tables = _core.tables_from_codes(layout.schema, codes)
+    return tables | {"table_codes": codes.take(tables["table_rows"], axis=0)}
+
+
+def _codes_from_buckets(arranged: Columns, segment: _core.Segment) -> Array:
+    codes: Array = np.zeros_like(arranged["table_codes"][0])
+    codes[arranged["table_rows"][0]] = arranged["table_codes"][0]
+    return codes
+
+
+def _codes_from_keys(arranged: Columns, segment: _core.Segment) -> Array:
+    """These codes are nothing but each table's 32-bit key."""
+    keys = np.zeros(arranged["table_rows"].shape[::-1], ">u4")
+    np.put_along_axis(keys.T, arranged["table_rows"], arranged["table_keys"], axis=1)
+    return keys.view(np.uint8)
+
+
 ARRANGEMENTS = {
     "planes": Arrangement(
         lambda layout, codes: _core.planes_from_codes(layout.schema, codes),
         lambda arranged, segment: segment.codes_from_planes(),
     ),
     "blocks": Arrangement(_blocks_from_codes, _codes_from_blocks),
+    "buckets": Arrangement(_buckets_from_codes, _codes_from_buckets),
+    "keys": Arrangement(
+        lambda layout, codes: _core.tables_from_codes(layout.schema, codes), _codes_from_keys
+    ),
 }

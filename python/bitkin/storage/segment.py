@@ -6,7 +6,7 @@ import numpy as np
 
 from bitkin import _core
 from bitkin.matrices import Array
-from bitkin.storage.columns import Columns, n_bytes, take
+from bitkin.storage.columns import Columns, in_id_order, n_bytes, take
 from bitkin.storage.layout import Layout
 
 
@@ -33,10 +33,7 @@ class Segment(NamedTuple):
     @classmethod
     def build(cls, layout: Layout, batch: Columns) -> "Segment":
         """From rows in any order, with their row-major codes in the column "codes"."""
-        ids = batch["ids"]
-        rows = (
-            dict(batch) if (ids[1:] > ids[:-1]).all() else take(batch, ids.argsort(kind="stable"))
-        )
+        rows = dict(in_id_order(batch))
         arranged = layout.arrange(rows.pop("codes", None))
         return cls.of(layout, rows, arranged)
 

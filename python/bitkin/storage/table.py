@@ -12,7 +12,15 @@ import numpy as np
 
 from bitkin import _core
 from bitkin.matrices import Array
-from bitkin.storage.columns import Columns, check_shapes, concatenate, n_bytes, read_names, take
+from bitkin.storage.columns import (
+    Columns,
+    check_shapes,
+    concatenate,
+    in_id_order,
+    n_bytes,
+    read_names,
+    take,
+)
 from bitkin.storage.layout import Layout
 from bitkin.storage.segment import Segment
 
@@ -87,6 +95,16 @@ class Table:
     def ids(self) -> Array:
         parts = [segment.rows["ids"][segment.live_rows()] for segment in self.segments]
         return np.sort(np.concatenate([*parts, self.tail_ids]), kind="stable")
+
+    def codes(self) -> tuple[Array, Array]:
+        """Every id in order, and its row-major code."""
+        batches: list[Columns] = [{"ids": NO_IDS, "codes": np.empty((0, -(-self.layout.n_bits // 8)), np.uint8)}]
+        batches += [
+            s._replace(rows={"ids": s.rows["ids"]}).batch(self.layout)
+            for s in self.sealed().segments
+        ]
+        columns = in_id_order(concatenate(batches[1:] or batches))
+        return columns["ids"], columns["codes"]
 
     def _find(self, ids: Array) -> Iterator[tuple[int, Segment, Array, Array]]:
         """For each segment that holds some: its number, itself, their places in `ids`, its rows."""

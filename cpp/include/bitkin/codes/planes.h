@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <cstring>
 
 #include "bitkin/parallel/job.h"
 #include "bitkin/simd/kernels.h"
@@ -31,6 +32,21 @@ struct BitPlanes {
     return (tiles < 64 ? tiles : tiles | 1) * kTileWords;
   }
 };
+
+// Calls visit(j) for each bit j of a row-major code that has this value.
+template <class Visit>
+void for_each_bit(const uint8_t* code, size_t n_bits, bool value, Visit visit) {
+  for (size_t first = 0; first < n_bits; first += 64) {
+    uint64_t word = 0;
+    if (n_bits - first >= 64)
+      std::memcpy(&word, code + first / 8, 8);
+    else
+      std::memcpy(&word, code + first / 8, ceil_div(n_bits - first, 8));
+    word = __builtin_bswap64(value ? word : ~word);  // the first bit is now on top
+    if (n_bits - first < 64) word &= ~(~uint64_t{0} >> (n_bits - first));
+    for (; word; word &= word - 1) visit(first + 63 - std::countr_zero(word));
+  }
+}
 
 // Converts between row-major codes and planes. Slot i holds row `slot_rows[i]`, or row i if null.
 void build_planes(const uint8_t* codes, const uint32_t* slot_rows, size_t n_rows, size_t n_bits,

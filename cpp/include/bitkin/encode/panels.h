@@ -25,6 +25,7 @@ class Panels {
   void dots(const Matrix& rows, float* out) const;
   // out[i][j] = |dense row i - column j|^2 + start[j]
   void squared_distances(const Matrix& rows, float* out) const;
+  void l1_distances(const Matrix& rows, float* out) const;
 
  private:
   template <class Kernel>

@@ -24,6 +24,8 @@ class DenseQuery {
 
  private:
   Metric metric_;
+  float p_;
+  mutable Eigen::ArrayXf gaps_;
   const float* values_;
   std::vector<float> unit_;
   bool zero_ = false;

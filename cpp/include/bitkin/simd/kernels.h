@@ -73,6 +73,18 @@ struct TableReport {
   uint32_t first_row, query;
 };
 
+// ---- Sketches: 32 bits of each row in a bucket, which rule most of them out ----
+
+constexpr size_t kSketchPadding = 16;  // sketches may be read this far past a range
+constexpr size_t kSketchRoom = 1024;
+
+struct SketchRange {
+  const uint32_t* sketches;
+  const uint32_t* rows;
+  uint32_t size;
+  uint32_t sketch, limit;  // rows pass if their sketch is within `limit` bits of `sketch`
+};
+
 // ---- Float rows ----
 
 constexpr size_t kPanelUnit = 16;   // a panel's width is a multiple of this
@@ -102,6 +114,7 @@ struct RowKernels {
   void (*decode)(StoredRow row, size_t dim, float* out);
   float (*dot)(StoredRow row, size_t dim, const float* query);
   float (*squared_distance)(StoredRow row, size_t dim, const float* query);
+  float (*l1_distance)(StoredRow row, size_t dim, const float* query);
 };
 
 struct Kernels {
@@ -115,8 +128,15 @@ struct Kernels {
                               TableReport* out);
   // out[i] = the ones in row-major code i.
   void (*count_ones)(const uint8_t* codes, size_t n, size_t code_bytes, uint32_t* out);
+  // out[i] = the bits in which row-major code rows[i] differs from the query.
+  void (*hamming_rows)(const uint8_t* query, const uint8_t* codes, size_t code_bytes,
+                       const uint32_t* rows, size_t n, uint32_t* out);
+  // Writes up to kSketchRoom passing rows, and returns how many ranges it finished. The one that
+  // it stopped in is cut to what is left.
+  size_t (*filter_sketches)(SketchRange* ranges, size_t n_ranges, uint32_t* out, size_t& n_out);
   void (*panel_dots)(const PanelProduct& product);
   void (*panel_squared_distances)(const PanelProduct& product);
+  void (*panel_l1_distances)(const PanelProduct& product);
   // out[i] = rows[i] - centre
   void (*subtract)(const float* rows, size_t n, size_t dim, const float* centre, float* out);
   // Whether every |value| <= limit; NaN fails.

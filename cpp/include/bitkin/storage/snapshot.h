@@ -6,16 +6,19 @@
 
 #include "bitkin/codes/planes.h"
 #include "bitkin/rescore/vectors.h"
+#include "bitkin/routing/table.h"
 #include "bitkin/search/collector.h"
 
 namespace bitkin {
 
-enum class Metric { kHamming, kTanimoto, kL2, kCosine, kInnerProduct };
+enum class Metric { kHamming, kTanimoto, kL2, kCosine, kInnerProduct, kLp };
 
 // What all of an index's segments have in common.
 struct Schema {
   Metric metric = Metric::kHamming;
   size_t n_bits = 0, dim = 0;
+  size_t n_tables = 0, key_bits = 0;
+  float p = 2;  // of kLp
 
   size_t code_bytes() const { return ceil_div(n_bits, 8); }
 };
@@ -28,6 +31,8 @@ struct Segment {
   BitPlanes planes;
   const uint32_t* slot_rows = nullptr;  // set when the planes are in another order than the rows
   const uint8_t* blocks = nullptr;      // the codes as byte blocks
+  std::vector<BucketTable> tables;
+  const uint8_t* table_codes = nullptr;  // row-major, for each table in the order of its slots
   Vectors vectors;
   bool consecutive_ids = false;  // then a hit need not wait for its id to come from memory
 

@@ -1,14 +1,22 @@
 // Row-major codes.
 
+// Without `Against`, the bits that differ from zero.
+template <bool Against>
+BITKIN_INLINE uint32_t differing_bits(const uint8_t* code, const uint8_t* other,
+                                      size_t code_bytes) {
+  uint64_t count = 0;
+  size_t byte = 0;
+  for (; byte + 8 <= code_bytes; byte += 8)
+    count += __builtin_popcountll(load<uint64_t>(code + byte) ^
+                                  (Against ? load<uint64_t>(other + byte) : 0));
+  for (; byte < code_bytes; ++byte)
+    count += __builtin_popcount(code[byte] ^ (Against ? other[byte] : 0));
+  return uint32_t(count);
+}
+
 void count_ones(const uint8_t* codes, size_t n, size_t code_bytes, uint32_t* out) {
-  for (size_t i = 0; i < n; ++i, codes += code_bytes) {
-    uint64_t ones = 0;
-    size_t byte = 0;
-    for (; byte + 8 <= code_bytes; byte += 8)
-      ones += __builtin_popcountll(load<uint64_t>(codes + byte));
-    for (; byte < code_bytes; ++byte) ones += __builtin_popcount(codes[byte]);
-    out[i] = uint32_t(ones);
-  }
+  for (size_t i = 0; i < n; ++i)
+    out[i] = differing_bits<false>(codes + i * code_bytes, nullptr, code_bytes);
 }
 
 BITKIN_INLINE uint32_t reverse_each_byte(uint32_t bits) {
@@ -23,9 +31,49 @@ void pack_signs(const float* values, size_t stride, size_t n, size_t n_bits, uin
       const size_t count = n_bits - first < 32 ? n_bits - first : 32;
       uint32_t signs = 0;
       for (size_t bit = 0; bit < count; bit += kLanes)
-        signs |= positive_lanes(load<Floats>(values + first + bit)) << bit;
+        signs |= negative_lanes(load<Floats>(values + first + bit) > 0) << bit;
       signs = reverse_each_byte(signs & (~0u >> (32 - count)));
       for (size_t bit = 0; bit < count; bit += 8) *out++ = uint8_t(signs >> bit);
     }
   }
+}
+
+void hamming_rows(const uint8_t* query, const uint8_t* codes, size_t code_bytes,
+                  const uint32_t* rows, size_t n, uint32_t* out) {
+  for (size_t i = 0; i < n; ++i)
+    out[i] = differing_bits<true>(codes + rows[i] * code_bytes, query, code_bytes);
+}
+
+BITKIN_INLINE Bits ones_in_lanes(Bits bits) {
+  bits -= bits >> 1 & 0x55555555;
+  bits = (bits & 0x33333333) + (bits >> 2 & 0x33333333);
+  bits = (bits + (bits >> 4)) & 0x0f0f0f0f;
+  bits += bits >> 8;
+  return (bits + (bits >> 16)) & 63;
+}
+
+size_t filter_sketches(SketchRange* ranges, size_t n_ranges, uint32_t* out, size_t& n_out) {
+  constexpr size_t kAhead = 8;
+  size_t n_found = 0, r = 0;
+  for (; r < n_ranges; ++r) {
+    if (r + kAhead < n_ranges)
+      for (size_t at = 0; at < ranges[r + kAhead].size + 15 && at < 128; at += 16)
+        __builtin_prefetch(ranges[r + kAhead].sketches + at);
+    SketchRange& range = ranges[r];
+    for (size_t first = 0; first < range.size; first += kLanes) {
+      const Bits differing = ones_in_lanes(load<Bits>(range.sketches + first) ^ range.sketch);
+      uint32_t near = negative_lanes(Ints(differing) - int32_t(range.limit + 1));
+      if (__builtin_expect(near == 0, 1)) continue;
+      if (n_found + kLanes > kSketchRoom) {
+        range = {range.sketches + first, range.rows + first, uint32_t(range.size - first),
+                 range.sketch, range.limit};
+        n_out = n_found;
+        return r;
+      }
+      if (range.size - first < kLanes) near &= (1u << (range.size - first)) - 1;
+      for (; near; near &= near - 1) out[n_found++] = range.rows[first + __builtin_ctz(near)];
+    }
+  }
+  n_out = n_found;
+  return r;
 }

@@ -8,6 +8,12 @@ struct SquaredDistance {
   static BITKIN_INLINE Floats add(Floats sum, Floats a, Floats b) { return fma(a - b, a - b, sum); }
 };
 
+struct L1Distance {
+  static BITKIN_INLINE Floats add(Floats sum, Floats a, Floats b) {
+    return sum + Floats(Bits(a - b) & 0x7fffffff);
+  }
+};
+
 // R rows against C vectors of columns. Each output sums in the order of `dim`, whatever R is, so a
 // row gets the same value alone as in a batch.
 template <class Op, size_t R, size_t C>
@@ -123,4 +129,4 @@ float reduce_row(StoredRow row, size_t dim, const float* query) {
 
 template <class Raw>
 constexpr RowKernels kRowKernels{decode_row<Raw>, reduce_row<Dot, Raw>,
-                                 reduce_row<SquaredDistance, Raw>};
+                                 reduce_row<SquaredDistance, Raw>, reduce_row<L1Distance, Raw>};

@@ -1,0 +1,157 @@
+// Bucket tables: building them, and searching them in probe order.
+
+#include "bitkin/rescore/exact.h"
+#include "bitkin/routing/buckets.h"
+#include "queries.h"
+#include "results.h"
+
+namespace bitkin::bindings {
+namespace {
+
+// Table t's key is the t-th run of key_bits bits in a row's code.
+py::dict tables_from_codes(const Schema& schema, py::handle given) {
+  const auto codes = view<uint8_t>(given, {kAny, schema.code_bytes()}, "codes");
+  const size_t n = codes.shape(0), n_tables = schema.n_tables, key_bits = schema.key_bits;
+  const size_t directory_bits = BucketTable::directory_bits(n, key_bits);
+  const size_t n_entries = (size_t{1} << directory_bits) + 1;
+  const bool has_keys = directory_bits < key_bits;
+  Array<uint32_t> directory({n_tables, n_entries}), rows({n_tables, n}),
+      keys({n_tables, has_keys ? n : 0});
+  uint32_t *to_directory = directory.mutable_data(), *to_rows = rows.mutable_data(),
+           *to_keys = keys.mutable_data();
+  run_job(0, [&](Job& job) {
+    job.run(n_tables, job.threads_for(20.0 * n * n_tables), [&](size_t t) {
+      std::vector<uint32_t> column(n);
+      for (size_t row = 0; row < n; ++row)
+        column[row] = code_bits(codes.data() + row * schema.code_bytes(), t * key_bits, key_bits);
+      build_table(column.data(), n, key_bits, directory_bits, to_directory + t * n_entries,
+                  has_keys ? to_keys + t * n : nullptr, to_rows + t * n);
+    });
+  });
+  py::dict columns("table_directory"_a = directory, "table_rows"_a = rows);
+  if (has_keys) columns["table_keys"] = keys;
+  return columns;
+}
+
+Keying make_keying(size_t n_tables, size_t n_coordinates, float power) {
+  require(n_tables > 0 && n_coordinates > 0 && n_coordinates <= kMaxSteps / 2 && power >= 0,
+          "a table's key has 1 to 32 coordinates");
+  return {n_tables, n_coordinates, power};
+}
+
+Array<uint32_t> home_keys(const Keying& keying, py::handle given) {
+  const size_t width = keying.n_tables * keying.n_coordinates;
+  const auto projections = view<float>(given, {kAny, width}, "projections");
+  const size_t n = projections.shape(0);
+  Array<uint32_t> keys({n, keying.n_tables});
+  uint32_t* out = keys.mutable_data();
+  run_job(0, [&](Job& job) {
+    job.for_blocks(n, double(width), [&](size_t begin, size_t end) {
+      for (size_t i = begin * keying.n_tables; i < end * keying.n_tables; ++i)
+        out[i] =
+            keying.home_key(projections.data() + i / keying.n_tables * width, i % keying.n_tables);
+    });
+  });
+  return keys;
+}
+
+// A query's first n probes, as (cost, table, key).
+auto first_probes(const Keying& keying, py::handle given, size_t n) {
+  ProbeSequence sequence;
+  keying.start(view<float>(given, {keying.n_tables * keying.n_coordinates}, "projections").data(),
+               sequence);
+  std::vector<std::tuple<float, uint32_t, uint32_t>> probes;
+  for (Probe probe; probes.size() < n && sequence.next(probe);)
+    probes.emplace_back(probe.cost, probe.table, probe.key);
+  return probes;
+}
+
+// The n cheapest sets of steps, as bit masks over steps that come in order of cost.
+std::vector<uint64_t> cheapest_sets(const std::vector<float>& costs,
+                                    const std::vector<uint32_t>& coordinates, size_t n) {
+  require(costs.size() == coordinates.size() && costs.size() <= kMaxSteps &&
+              std::ranges::is_sorted(costs),
+          "the steps must be few, and in order of cost");
+  std::vector<Step> steps;
+  for (uint32_t i = 0; i < costs.size(); ++i)
+    steps.push_back({costs[i], i, coordinates[i] % uint32_t{kMaxSteps}});
+  ProbeSequence sequence;
+  sequence.add_table(0, steps);
+  std::vector<uint64_t> sets;
+  for (Probe probe; sets.size() < n && sequence.next(probe);) sets.push_back(probe.steps);
+  return sets;
+}
+
+size_t checked_width(const Snapshot& snapshot, const Keying& keying) {
+  const Schema& schema = snapshot.schema();
+  const bool stable = keying.power > 0;
+  require(keying.n_tables == schema.n_tables &&
+              schema.key_bits == (stable ? 32 : keying.n_coordinates) &&
+              every_segment(snapshot,
+                            [&](const Segment& segment) {
+                              return !segment.tables.empty() && (stable || segment.table_codes);
+                            }),
+          "the tables do not match the keys");
+  return stable ? keying.n_tables * keying.n_coordinates : schema.n_bits;
+}
+
+// Rows are scored by code if `by_code`, and then shortlisted; otherwise by their true distance.
+py::tuple search_buckets(const Snapshot& snapshot, py::handle rows, py::handle projector,
+                         const Keying& keying, bool hamming, Budget budget, bool by_code,
+                         float stop_factor, py::handle target, Shortlist shortlist,
+                         size_t candidates, size_t n_threads) {
+  const size_t width = checked_width(snapshot, keying);
+  const ProjectedQueries queries(rows, projector, width);
+  const bool reads_rows = !by_code || shortlist != Shortlist::kNone;
+  require(!by_code || keying.power == 0, "p-stable tables hold no codes");
+  require(shortlist == Shortlist::kNone || candidates > 0, "rescoring needs candidates");
+  if (reads_rows) require_vectors(snapshot, queries.rows);
+  const Goal goal = goal_from(target);
+  Results results(snapshot, queries.rows.n_rows, goal, hamming && !reads_rows);
+  run_job(n_threads, [&](Job& job) {
+    const std::vector<float> projections = queries.project(job, hamming);
+    const ExactDistances exact(snapshot, queries.rows);
+    const BucketFinder finder(snapshot, keying, projections.data(), width, budget,
+                              by_code ? nullptr : &exact, stop_factor);
+    run_search({snapshot, finder, queries.rows.n_rows, goal, shortlist, candidates, &exact}, job,
+               results.sink());
+  });
+  return results.arrays();
+}
+
+py::tuple bucket_ranks(const Snapshot& snapshot, py::handle rows, py::handle projector,
+                       const Keying& keying, bool hamming, Budget budget, py::handle positions) {
+  const size_t width = checked_width(snapshot, keying);
+  const ProjectedQueries queries(rows, projector, width);
+  const auto targets = view<int64_t>(positions, {queries.rows.n_rows, kAny}, "positions");
+  const size_t n = targets.shape(0), n_targets = targets.shape(1);
+  Array<float> n_rows({n, n_targets}), n_probes({n, n_targets});
+  float *to_rows = n_rows.mutable_data(), *to_probes = n_probes.mutable_data();
+  run_job(0, [&](Job& job) {
+    std::fill_n(to_rows, n * n_targets, kInfinity);
+    std::fill_n(to_probes, n * n_targets, kInfinity);
+    const std::vector<float> projections = queries.project(job, hamming);
+    BucketFinder(snapshot, keying, projections.data(), width, budget, nullptr, 0)
+        .ranks(n, targets.data(), n_targets, to_rows, to_probes, job);
+  });
+  return py::make_tuple(n_rows, n_probes);
+}
+
+}  // namespace
+
+void bind_tables(py::module_& module) {
+  py::class_<Keying>(module, "Keying")
+      .def(py::init(&make_keying), "n_tables"_a, "n_coordinates"_a, "power"_a = 0)
+      .def("home_keys", home_keys)
+      .def("first_probes", first_probes);
+  py::class_<Budget>(module, "Budget")
+      .def(py::init(
+               [](size_t rows, size_t probes, size_t least, bool whole) { return Budget{rows, probes, least, whole}; }),
+           "rows"_a = SIZE_MAX, "probes"_a = SIZE_MAX, "least_rows"_a = 0, "whole_buckets"_a = true);
+  module.def("cheapest_sets", cheapest_sets);
+  module.def("tables_from_codes", tables_from_codes);
+  module.def("search_buckets", search_buckets);
+  module.def("bucket_ranks", bucket_ranks);
+}
+
+}  // namespace bitkin::bindings

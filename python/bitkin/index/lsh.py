@@ -1,0 +1,266 @@
+"""p-stable locality-sensitive hashing, for any l_p distance."""
+
+import math
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from bitkin import _core
+from bitkin._core import Budget, Shortlist
+from bitkin.arguments import check_count, check_number
+from bitkin.encoder import Encoder, affine
+from bitkin.index import stable
+from bitkin.index.approximate import CandidateIndex
+from bitkin.index.calibration import Effort, Plan, Probe, least_rank
+from bitkin.index.lsh_model import MAX_HASHES, PROBE_NANOSECONDS, DistanceModel, Settings
+from bitkin.index.results import Found
+from bitkin.index.router import Router, Scope, rescoring_nanoseconds
+from bitkin.matrices import Array, Matrix, dense_sample, row_blocks, take_rows
+from bitkin.storage.layout import Layout
+
+MAX_TABLES = 1024
+MOST_PROBES = 256  # in each table; past this, wider buckets are the better way
+
+
+class Prediction(NamedTuple):
+    recall: float
+    share_scanned: float  # of the rows, for each query
+
+
+@dataclass(frozen=True)
+class StableRouter(Router):
+    """Its effort is (probes over all tables, the rows that they are predicted to hold)."""
+
+    p: float
+    given: tuple[int | None, int | None, float | None]
+    random_state: int | None
+    settings: Settings | None = None
+    distances: DistanceModel | None = None
+    layers: Any = ()
+
+    follows_recall = True
+
+    def __post_init__(self) -> None:
+        if not 0 < check_number("p", self.p) <= 2:
+            raise ValueError(f"p must be above 0 and at most 2, not {self.p}")
+        n_tables, n_hashes, width = self.given
+        if n_tables is not None:
+            check_count("n_tables", n_tables, most=MAX_TABLES)
+        if n_hashes is not None:
+            check_count("n_hashes", n_hashes, most=MAX_HASHES)
+        if width is not None and not 0 < check_number("width", width) < math.inf:
+            raise ValueError(f"width must be above 0 and finite, not {width}")
+        if self.random_state is not None:
+            check_count("random_state", self.random_state, least=0)
+
+    @property
+    def most_features(self) -> int:  # type: ignore[override]
+        """An l_p distance grows as features ** (1 / p), and must fit float32."""
+        return min(1 << 16, int(1e22**self.p))
+
+    @property
+    def fitted(self) -> bool:
+        return self.settings is not None
+
+    @property
+    def n_features(self) -> int | None:
+        return self._encoder.n_features if self.fitted else None
+
+    @cached_property
+    def _encoder(self) -> Encoder:
+        return Encoder(self.layers)
+
+    @cached_property
+    def _keying(self) -> _core.Keying:
+        assert self.settings is not None
+        return _core.Keying(self.settings.n_tables, self.settings.n_hashes, self.p)
+
+    def sample_size(self, n_rows: int) -> int:
+        return 100_000 if self.p in (1, 2) else 10_000  # other powers are slow to take
+
+    def learn(self, rows: Matrix, y: Any, n_rows: int, recall: float, k: int) -> Self:
+        rng = np.random.default_rng(self.random_state)
+        sample, dim = dense_sample(rows, self.sample_size(n_rows), rng), rows.shape[1]
+        if len(sample) < 2:
+            raise ValueError("X has 1 row; choosing the settings takes the distances between rows")
+        distances = DistanceModel.fit(self._bare_layout(dim), sample, n_rows, rng)
+        settings = distances.choose(self.given, recall, k, n_rows, dim)
+        n_functions = settings.n_tables * settings.n_hashes
+        weights = stable.draw(self.p, (dim, n_functions), rng) / settings.width
+        centre, offsets = sample.mean(axis=0, dtype=np.float64), rng.random(n_functions)
+        layer = affine(weights.clip(-1e18, 1e18), centre, offsets)
+        return replace(self, settings=settings, distances=distances, layers=[layer])
+
+    def _bare_layout(self, dim: int) -> Layout:
+        return Layout("l2" if self.p == 2 else "lp", dim, p=self.p)
+
+    def layout(self, dim: int, n_rows: int) -> Layout:
+        if self.settings is None:
+            return self._bare_layout(dim)
+        n_tables = self.settings.n_tables
+        return replace(
+            self._bare_layout(dim),
+            arrangement="keys",
+            n_bits=32 * n_tables,
+            n_tables=n_tables,
+            key_bits=32,
+        )
+
+    def codes(self, rows: Matrix) -> Array:
+        blocks = row_blocks(rows, most_rows=max(1, (1 << 22) // self._encoder.n_bits))
+        keys = [self._keying.home_keys(self._encoder.project(take_rows(rows, b))) for b in blocks]
+        return np.concatenate(keys).astype(">u4").view(np.uint8)
+
+    def _probe(self, scope: Scope, queries: Matrix, goal: float, budget: Budget) -> Found:
+        return _core.search_buckets(
+            scope.snapshot,
+            queries,
+            self._encoder.native,
+            self._keying,
+            False,
+            budget,
+            False,
+            0,
+            goal,
+            Shortlist.NONE,
+            0,
+            scope.n_threads,
+        )
+
+    def search(self, scope: Scope, queries: Matrix, goal: float, effort: Effort) -> Found:
+        share = len(scope.snapshot) / scope.table.n_rows
+        # A query far from the allowed rows probes on, until it has met its share of them.
+        least = int(effort[1] * share) if share < 1 else 0
+        return self._probe(scope, queries, goal, Budget(probes=effort[0], least_rows=least))
+
+    def search_first(self, scope: Scope, queries: Matrix, k: int, candidates: int) -> Found:
+        return self._probe(scope, queries, k, Budget(candidates, whole_buckets=False))
+
+    def predict(self, n_probes: int, k: int) -> Prediction:
+        assert self.settings is not None
+        assert self.distances is not None
+        # The model gives each table a whole number of probes; the search shares them out freely.
+        fewer, rest = divmod(max(n_probes, self.settings.n_tables), self.settings.n_tables)
+        weights = [self.settings.n_tables - rest, rest]
+        both = [
+            (
+                self.distances.recall(self.settings, n, k),
+                self.distances.share_scanned(self.settings, n),
+            )
+            for n in (fewer, fewer + 1)
+        ]
+        return Prediction(*np.average(both, axis=0, weights=weights).tolist())
+
+    def calibrate(self, scope: Scope, probe: Probe, recall: float) -> dict[int, Effort]:
+        assert self.settings is not None
+        n_tables = self.settings.n_tables
+        _, ranks = _core.bucket_ranks(
+            scope.snapshot,
+            probe.queries,
+            self._encoder.native,
+            self._keying,
+            False,
+            Budget(probes=MOST_PROBES * n_tables),
+            probe.positions(scope.snapshot),
+        )
+        efforts: dict[int, Effort] = {}
+        for k in probe.ks:
+            if (n_probes := least_rank(ranks[:, :k], recall)) is not None:
+                n_probes = max(n_probes, n_tables)  # every home bucket
+                efforts[k] = (
+                    n_probes,
+                    1 + int(self.predict(n_probes, k).share_scanned * probe.n_rows),
+                )
+        return efforts
+
+    def filtered_effort(self, plan: Plan, k: int, n_rows: int, n_eligible: int) -> Effort | None:
+        """Probes take no notice of the filter, so they must reach as far as for a larger k."""
+        return plan.effort(math.ceil(2 * k * n_rows / n_eligible), n_rows)
+
+    def pays(self, effort: Effort | None, n_rows: int, n_eligible: int, row_values: int) -> bool:
+        n_probes, rows = effort or (16, 1)
+        # Tables are for lone queries, whose exact search reads rows nearly as slowly as rescoring.
+        cost = n_probes * PROBE_NANOSECONDS + rows * 3
+        spared = 0.8 * n_eligible - rows * n_eligible / max(1, n_rows)
+        return cost < rescoring_nanoseconds(spared, row_values)
+
+    def describe(self, effort: Effort, k: int, layout: Layout) -> dict[str, Any]:
+        assert self.settings is not None
+        predicted = {
+            f"predicted_{name}": v for name, v in self.predict(effort[0], k)._asdict().items()
+        }
+        return self.settings._asdict() | {"probes": effort[0]} | predicted
+
+    def state(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def from_state(cls, saved: dict[str, Any]) -> "StableRouter":
+        router = cls(**saved)
+        if router.settings is None or router.distances is None:
+            return router
+        router = replace(
+            router, settings=Settings(*router.settings), distances=DistanceModel(*router.distances)
+        )
+        router.codes(np.zeros((1, router._encoder.n_features), np.float32))  # the shapes must agree
+        return router
+
+
+class LSHIndex(CandidateIndex):
+    """Tables keyed on h(x) = floor((a.x + b) / width), with exact rescoring by the l_p distance.
+
+    Each of `n_tables` tables joins `n_hashes` such functions, with p-stable `a`: Gaussian for p=2
+    and Cauchy for p=1. A query probes buckets in order of how near it lies to their walls, as many
+    as `recall` was measured to need. Settings left as None are chosen by a model of the data's
+    distances, and chosen again as the rows double.
+    """
+
+    __slots__ = ()
+    kind = "LSHIndex"
+    router_class = StableRouter
+
+    def __init__(
+        self,
+        p: float = 2.0,
+        *,
+        recall: float = 0.9,
+        n_tables: int | None = None,
+        n_hashes: int | None = None,
+        width: float | None = None,
+        random_state: int | None = 0,
+    ) -> None:
+        router = StableRouter(p, (n_tables, n_hashes, width), random_state)
+        self._start_empty(router, "float32", recall)
+
+    @property
+    def _router(self) -> StableRouter:
+        return self._state[1].router  # type: ignore[return-value]
+
+    @property
+    def p(self) -> float:
+        return self._router.p
+
+    @property
+    def n_tables(self) -> int | None:
+        """As given or chosen, like `n_hashes` and `width`. None until the index has chosen."""
+        return (self._router.settings or self._router.given)[0]
+
+    @property
+    def n_hashes(self) -> int | None:
+        return (self._router.settings or self._router.given)[1]
+
+    @property
+    def width(self) -> float | None:
+        return (self._router.settings or self._router.given)[2]
+
+    def predict(self, k: int = 10) -> Prediction:
+        """The model's recall and cost for the search that the index would run."""
+        table, model = self._state
+        effort = model.effort(check_count("k", k), table.n_rows, table.n_rows)
+        assert isinstance(model.router, StableRouter)
+        return model.router.predict(effort[0], k) if effort else Prediction(1.0, 1.0)
+
+    def __repr__(self) -> str:
+        return f"<LSHIndex(p={self.p}) of {len(self):,} rows>"

@@ -1,0 +1,151 @@
+"""The statistical model of Dong et al. (2008), which predicts and chooses p-stable settings."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from bitkin import _core
+from bitkin.index.router import rescoring_nanoseconds
+from bitkin.index.stable import hit_rate
+from bitkin.matrices import Array
+from bitkin.storage.layout import Layout
+from bitkin.storage.table import Table
+
+N_QUERIES, N_NEIGHBOURS, N_SUBSETS, N_PAIRS = 500, 100, 6, 50_000
+N_QUANTILES = 128
+POOR_FIT = 0.05  # the Kolmogorov-Smirnov distance past which the sample replaces its gamma fit
+PROBE_NANOSECONDS = 120
+DEFAULT_TABLES = 16  # more keep getting faster, at 12 bytes a row each
+MAX_HASHES = 32
+
+
+class Settings(NamedTuple):
+    n_tables: int
+    n_hashes: int
+    width: float
+
+
+def gamma_quantiles(mean: Array, geometric_mean: Array, n: int = N_QUANTILES) -> Array:
+    """Evenly spaced quantiles of the gamma distributions with these two means."""
+    from scipy import special
+
+    gap = np.maximum(np.log(mean / geometric_mean), 1e-7)
+    shape = (3 - gap + np.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)
+    for _ in range(4):  # Newton's method on ln k - digamma(k) = gap
+        error = np.log(shape) - special.digamma(shape) - gap
+        shape = shape - error / (1 / shape - special.polygamma(1, shape))
+    levels = (np.arange(n) + 0.5) / n
+    return np.asarray(special.gammaincinv(shape[..., None], levels) * (mean / shape)[..., None])
+
+
+def _means(squares: Array) -> Array:
+    """The arithmetic and geometric means of each column's values above zero."""
+    counts = np.maximum(1, (squares > 0).sum(axis=0))
+    logs = np.log(np.where(squares > 0, squares, 1)).sum(axis=0) / counts
+    return np.stack([np.maximum(squares.sum(axis=0) / counts, 1e-300), np.exp(logs)])
+
+
+def _fits_gamma(squares: Array) -> bool:
+    if not squares.all():
+        return False
+    fitted = gamma_quantiles(*_means(squares[:, None]))[0]
+    shares = np.searchsorted(np.sort(squares), fitted) / len(squares)
+    return bool(np.abs(shares - (np.arange(N_QUANTILES) + 0.5) / N_QUANTILES).max() < POOR_FIT)
+
+
+def _sampled_quantiles(squares: Array) -> Array:
+    return np.asarray(np.quantile(squares, (np.arange(N_QUANTILES) + 0.5) / N_QUANTILES, axis=0).T)
+
+
+class DistanceModel(NamedTuple):
+    """Quantiles of the distance between any two rows, and from a query to each k-th neighbour."""
+
+    p: float
+    pairs: Array
+    neighbours: Array
+
+    @classmethod
+    def from_power_laws(
+        cls,
+        p: float,
+        pairs: Array,
+        laws: Array,
+        n_rows: int,
+        n_neighbours: int,
+        n: int = N_QUANTILES,
+    ) -> "DistanceModel":
+        """`laws` gives the log of each mean of squared distances in terms of 1, ln N and ln k."""
+        ranks = np.log(np.arange(1, n_neighbours + 1))
+        means = np.exp(laws[:, :1] + laws[:, 1:2] * np.log(n_rows) + laws[:, 2:] * ranks)
+        return cls(p, pairs, np.sqrt(gamma_quantiles(means[0], means[1], n)))
+
+    @classmethod
+    def fit(
+        cls, layout: Layout, rows: Array, n_rows: int, rng: np.random.Generator
+    ) -> "DistanceModel":
+        """From two or more sample rows, for an index of `n_rows`."""
+        rows = rng.permutation(rows)
+        n_queries = min(N_QUERIES, max(1, len(rows) // 4))
+        queries, base = rows[:n_queries], rows[n_queries:]
+        snapshot = Table(layout).appended({"ids": np.arange(len(base)), "vectors": base}).snapshot()
+
+        def squares(size: int, k: int) -> Array:
+            found = _core.search_exact(snapshot.restrict(np.arange(size)), queries, k, 0)
+            return np.square(found[0], dtype=np.float64)
+
+        every = squares(N_PAIRS // n_queries, N_PAIRS).ravel()
+        pairs = (
+            gamma_quantiles(*_means(every[:, None]))[0]
+            if _fits_gamma(every)
+            else _sampled_quantiles(every)
+        )
+
+        k = max(1, min(N_NEIGHBOURS, len(base) // 16))
+        sizes = np.geomspace(max(k, len(base) // 8), len(base), N_SUBSETS).astype(int)
+        near = [squares(size, k) for size in sizes]
+        terms = [(1, np.log(size), np.log(rank + 1)) for size in sizes for rank in range(k)]
+        log_means = np.log(np.hstack([_means(values) for values in near]))
+        laws = np.linalg.lstsq(np.array(terms), log_means.T)[0].T
+        if _fits_gamma(near[-1][:, min(10, k) - 1]):
+            return cls.from_power_laws(layout.p, np.sqrt(pairs), laws, n_rows, k)
+        shrink = (n_rows / len(base)) ** min(0, laws[1, 1])
+        return cls(layout.p, np.sqrt(pairs), np.sqrt(shrink * _sampled_quantiles(near[-1])))
+
+    def recall(self, settings: Settings, n_probes: int, k: int) -> float:
+        """With `n_probes` in each table."""
+        n_tables, n_hashes, width = settings
+        return hit_rate(self.p, self.neighbours[:k], width, n_tables, n_hashes, n_probes)
+
+    def share_scanned(self, settings: Settings, n_probes: int) -> float:
+        n_tables, n_hashes, width = settings
+        return hit_rate(self.p, self.pairs, width, n_tables, n_hashes, n_probes)
+
+    def choose(
+        self,
+        given: tuple[int | None, int | None, float | None],
+        recall: float,
+        k: int,
+        n_rows: int,
+        dim: int,
+    ) -> Settings:
+        """The cheapest settings predicted to reach the recall, or else those that come nearest."""
+        n_tables, recall = given[0] or DEFAULT_TABLES, min(recall, 0.995)
+        scale = float(np.median(self.pairs)) or float(self.pairs.max()) or 1.0
+
+        def least_width(n_hashes: int, n_probes: int) -> float:
+            low, high = 1e-4 * scale, 1e3 * scale
+            while high > 1.005 * low:
+                middle = (low * high) ** 0.5
+                reached = self.recall(Settings(n_tables, n_hashes, middle), n_probes, k) >= recall
+                low, high = (low, middle) if reached else (middle, high)
+            return high
+
+        options = []
+        for n_hashes in [given[1]] if given[1] else [1, *range(2, MAX_HASHES + 1, 2)]:
+            for n_probes in (1, 4, 16, 64):
+                settings = Settings(n_tables, n_hashes, given[2] or least_width(n_hashes, n_probes))
+                rows = n_rows * self.share_scanned(settings, n_probes)
+                cost = n_tables * (n_probes * PROBE_NANOSECONDS + n_hashes * (30 + 0.05 * dim))
+                shortfall = max(0, recall - self.recall(settings, n_probes, k))
+                options.append((shortfall, cost + rescoring_nanoseconds(rows, dim), settings))
+        return min(options)[2]

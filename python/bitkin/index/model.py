@@ -1,0 +1,134 @@
+"""What an approximate index has learned, and keeping it true as the rows change."""
+
+from dataclasses import asdict
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from bitkin.arguments import check_choice, check_number
+from bitkin.index.calibration import KS, N_QUERIES, Effort, Plan, Probe
+from bitkin.index.router import Router, Scope
+from bitkin.matrices import Array, Csr, Matrix, row_blocks
+from bitkin.storage.segment import Segment
+from bitkin.storage.table import Table
+from bitkin.storage.vectors import STORES, raw_rows, read_rows
+
+SAMPLE_VALUES = 1 << 26  # the most that the index reads out of its store to learn from
+REPLAN_SHARE = 0.25  # of the rows change before recall is measured again
+
+
+class Model(NamedTuple):
+    router: Router
+    store: str | None
+    recall: float
+    pinned: bool  # the user fitted the router, so `add` never refits it
+    sparse: bool | None = None  # settled by the first rows
+    row_values: int = 0  # what a stored row costs to read, in dense values; 0 before the first
+    plan: Plan = Plan()
+    until_refit: int = 0  # rows to add before the router learns again
+    until_replan: int = 0  # rows to change before recall is measured again
+    tuned_k: int = 10
+    tuned_queries: Matrix | None = None
+
+    def effort(self, k: int, n_rows: int, n_eligible: int) -> Effort | None:
+        """None when exact search is the cheaper way to the recall."""
+        if n_eligible < n_rows:
+            effort = self.router.filtered_effort(self.plan, k, n_rows, max(1, n_eligible))
+        else:
+            effort = self.plan.effort(k, n_rows)
+        pays = effort and self.router.pays(effort, n_rows, n_eligible, self.row_values)
+        return effort if pays else None
+
+    def state(self) -> dict[str, Any]:
+        return self._asdict() | {"router": self.router.state(), "plan": asdict(self.plan)}
+
+    @classmethod
+    def from_state(cls, saved: dict[str, Any], router: Router, table: Table) -> "Model":
+        queries = saved["tuned_queries"]
+        model = cls(**saved)._replace(
+            router=router,
+            plan=Plan(**saved["plan"]),
+            tuned_queries=Csr._make(queries) if isinstance(queries, list) else queries,
+        )
+        check_choice("store", model.store, [*STORES, None])
+        check_recall(model.recall)
+        if not router.layout(table.layout.dim, table.n_rows).holds_same_codes(table.layout):
+            raise ValueError("the rows' layout does not match the model")
+        return model
+
+
+Indexed: TypeAlias = tuple[Table, Model]
+
+
+def check_recall(recall: object) -> float:
+    value = check_number("recall", recall)
+    if not 0 < value <= 1:
+        raise ValueError(f"recall must be above 0 and at most 1, not {recall}")
+    return value
+
+
+def after_change(table: Table, model: Model, n_added: int, n_removed: int) -> Indexed:
+    model = model._replace(
+        until_refit=model.until_refit - n_added,
+        until_replan=model.until_replan - n_added - n_removed,
+    )
+    if not model.pinned and model.until_refit <= 0 and table.n_rows >= model.router.least_rows:
+        return planned(*relearned(table, model))
+    return planned(table, model) if model.until_replan <= 0 else (table, model)
+
+
+def relearned(table: Table, model: Model) -> Indexed:
+    """With the router fitted on a sample of the table's own rows."""
+    router = model.router
+    most = SAMPLE_VALUES // (1000 if model.sparse else table.layout.dim)
+    rows = sample(table, max(256, min(most, router.sample_size(table.n_rows))))[1]
+    return recoded(
+        table, model, router.learn(rows, None, table.n_rows, model.recall, model.tuned_k)
+    )
+
+
+def recoded(table: Table, model: Model, router: Router) -> Indexed:
+    dim = router.n_features or table.layout.dim
+
+    def encode(segment: Segment) -> Array:
+        blocks = row_blocks(raw_rows(segment.rows, dim))
+        return np.concatenate([router.codes(read_rows(segment.rows, dim, b)) for b in blocks])
+
+    table = table.recoded(router.layout(dim, table.n_rows), encode)
+    return table, model._replace(router=router, until_refit=table.n_rows)
+
+
+def planned(table: Table, model: Model, probe: Probe | None = None) -> Indexed:
+    """With recall measured afresh."""
+    router, n_rows, plan = model.router, table.n_rows, Plan()
+    if (layout := router.layout(table.layout.dim, n_rows)) != table.layout:
+        table = table.rearranged(layout)
+    if model.sparse and n_rows:
+        n_entries = sum(len(segment.rows["entries"]) for segment in table.sealed().segments)
+        model = model._replace(row_values=1 + 16 * n_entries // n_rows)
+    measurable = router.fitted and model.store is not None and model.recall < 1
+    if measurable and n_rows > 1 and router.pays(None, n_rows, n_rows, model.row_values):
+        probe = probe or probe_of(table, model)
+        plan = Plan.of(probe, router.calibrate(Scope.whole(table), probe, model.recall))
+    return table, model._replace(plan=plan, until_replan=int(REPLAN_SHARE * n_rows) + 16)
+
+
+def sample(table: Table, most: int, seed: int = 0) -> tuple[Array, Matrix]:
+    ids = table.ids()
+    if len(ids) > most:
+        ids = np.sort(np.random.default_rng([seed, len(ids)]).choice(ids, most, replace=False))
+    return ids, read_rows(table.take(ids), table.layout.dim)
+
+
+def probe_of(table: Table, model: Model) -> Probe:
+    own_ids, queries, scope = None, model.tuned_queries, Scope.whole(table)
+    if queries is None:
+        own_ids, queries = sample(table, N_QUERIES, seed=1)
+    return Probe(
+        queries,
+        own_ids,
+        table.n_rows,
+        {*KS, model.tuned_k},
+        lambda rows, k: model.router.exact(scope, rows, k),
+        model.row_values,
+    )
