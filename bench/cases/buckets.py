@@ -15,7 +15,9 @@ from bitkin.matrices import Array
 RECALL = 0.9
 
 
-def multi_hash_search(hasher: Any, index: Any, base: Array, candidates: int, queries: Array) -> Array:
+def multi_hash_search(
+    hasher: Any, index: Any, base: Array, candidates: int, queries: Array
+) -> Array:
     return faiss_rescore(base, queries, index.search(hasher.transform(queries), candidates)[1])
 
 
@@ -24,9 +26,18 @@ def faiss_peers(data: datasets.Dataset, truth: datasets.Truth) -> dict[str, Any]
     searches = {}
     for hasher in (bitkin.ITQ(128), bitkin.ITQ(256), bitkin.SimHash(512)):
         # IndexLSH is this very scan over its own rotation's codes; ITQ's do better.
-        name, scan = f"{type(hasher).__name__}({hasher.n_bits})", FaissScan(hasher.fit(data.base), data.base)
+        name, scan = (
+            f"{type(hasher).__name__}({hasher.n_bits})",
+            FaissScan(hasher.fit(data.base), data.base),
+        )
         searches[f"Faiss flat on {name}"] = lambda n, rows, scan=scan: scan.search(n, False, rows)
-        for n_tables, key_bits, flips in ((8, 16, 1), (16, 16, 0), (16, 16, 1), (21, 12, 0), (12, 20, 1)):
+        for n_tables, key_bits, flips in (
+            (8, 16, 1),
+            (16, 16, 0),
+            (16, 16, 1),
+            (21, 12, 0),
+            (12, 20, 1),
+        ):
             if n_tables * key_bits <= hasher.n_bits and isinstance(hasher, bitkin.ITQ):
                 index = faiss.IndexBinaryMultiHash(hasher.n_bits, n_tables, key_bits)
                 index.nflip = flips
@@ -51,8 +62,12 @@ def compare_orders(bench: Bench, data: datasets.Dataset, truth: datasets.Truth) 
         rows = index.tune(RECALL).settings["candidates"]
         calls[order] = partial(index.search, data.queries)
         recall = truth.recall(index.search(data.queries).ids)
-        bench.row({"set": data.name, "order": order, "rows visited": rows, "recall": f"{recall:.3f}"})
-    bench.race(f"{data.name}, order", calls["qd"], {"Hamming order": calls["hamming"]}, len(data.queries))
+        bench.row(
+            {"set": data.name, "order": order, "rows visited": rows, "recall": f"{recall:.3f}"}
+        )
+    bench.race(
+        f"{data.name}, order", calls["qd"], {"Hamming order": calls["hamming"]}, len(data.queries)
+    )
 
 
 def run(bench: Bench) -> None:
@@ -61,7 +76,9 @@ def run(bench: Bench) -> None:
         truth, queries = datasets.Truth(data), data.queries
         if bench.wants("order"):
             compare_orders(bench, data, truth)
-        index = bitkin.HashIndex(bitkin.ITQ(128), data.metric, lookup="buckets", n_tables=2, recall=RECALL)
+        index = bitkin.HashIndex(
+            bitkin.ITQ(128), data.metric, lookup="buckets", n_tables=2, recall=RECALL
+        )
         index.add(data.base)
         settings, recall = index.tune(RECALL).settings, truth.recall(index.search(queries).ids)
         bench.row({"set": data.name, "ITQ(128), 2 tables": settings, "recall": f"{recall:.3f}"})

@@ -34,4 +34,6 @@ def run(bench: Bench) -> None:
         flat, few = faiss.IndexFlatL2(data.base.shape[1]), data.queries[:50]
         flat.add(data.base)
         peers = {"Faiss flat": one_by_one(partial(flat.search, k=10), few)}
-        bench.race(f"{data.name}, p=2, recall 0.9, lone", one_by_one(index.search, few), peers, len(few))
+        bench.race(
+            f"{data.name}, p=2, recall 0.9, lone", one_by_one(index.search, few), peers, len(few)
+        )

@@ -46,7 +46,9 @@ def faiss_searches(codes: Array, radius: int, table_counts: list[int]) -> dict[s
     return {name: partial(index.range_search, thresh=radius + 1) for name, index in indexes.items()}
 
 
-def compare_radius(bench: Bench, codes: Array, queries: Array, radius: int, tables: list[int]) -> None:
+def compare_radius(
+    bench: Bench, codes: Array, queries: Array, radius: int, tables: list[int]
+) -> None:
     n_bits = 8 * codes.shape[1]
     label = f"{n_bits} bits, radius {radius}"
     if not bench.wants(label):
@@ -57,7 +59,12 @@ def compare_radius(bench: Bench, codes: Array, queries: Array, radius: int, tabl
     for search in peers.values():
         np.testing.assert_array_equal(ours(queries[:100]).offsets, search(queries[:100])[0])
     batch = {name: partial(search, queries) for name, search in peers.items()}
-    bench.race(f"{label}, batch, before tables", partial(fresh_search, index, queries, radius), batch, len(queries))
+    bench.race(
+        f"{label}, batch, before tables",
+        partial(fresh_search, index, queries, radius),
+        batch,
+        len(queries),
+    )
     ours(codes[:100_000])  # enough queries that the index builds its tables
     bench.race(f"{label}, batch", partial(ours, queries), batch, len(queries))
     lone = {name: one_by_one(search, queries[:100]) for name, search in peers.items()}
@@ -98,6 +105,15 @@ def run(bench: Bench) -> None:
         if bench.wants("pairs"):
             compare_pairs(bench, data.base, 16)
     for method in ("keep", "components") if bench.wants("groups") else ():
-        output = subprocess.check_output([sys.executable, "-c", GROUPS.format(method=method)], text=True)
+        output = subprocess.check_output(
+            [sys.executable, "-c", GROUPS.format(method=method)], text=True
+        )
         seconds, n_groups, peak = output.split()
-        bench.row({"groups of 10M hashes": method, "time": f"{seconds} s", "groups": n_groups, "peak memory": f"{peak} MB"})
+        bench.row(
+            {
+                "groups of 10M hashes": method,
+                "time": f"{seconds} s",
+                "groups": n_groups,
+                "peak memory": f"{peak} MB",
+            }
+        )

@@ -57,11 +57,10 @@ Array<uint32_t> home_keys(const Keying& keying, py::handle given) {
 
 // A query's first n probes, as (cost, table, key).
 auto first_probes(const Keying& keying, py::handle given, size_t n) {
-  ProbeSequence sequence;
-  keying.start(view<float>(given, {keying.n_tables * keying.n_coordinates}, "projections").data(),
-               sequence);
+  Prober prober(keying);
+  prober.start(view<float>(given, {keying.n_tables * keying.n_coordinates}, "projections").data());
   std::vector<std::tuple<float, uint32_t, uint32_t>> probes;
-  for (Probe probe; probes.size() < n && sequence.next(probe);)
+  for (Probe probe; probes.size() < n && prober.next(probe);)
     probes.emplace_back(probe.cost, probe.table, probe.key);
   return probes;
 }
@@ -145,9 +144,11 @@ void bind_tables(py::module_& module) {
       .def("home_keys", home_keys)
       .def("first_probes", first_probes);
   py::class_<Budget>(module, "Budget")
-      .def(py::init(
-               [](size_t rows, size_t probes, size_t least, bool whole) { return Budget{rows, probes, least, whole}; }),
-           "rows"_a = SIZE_MAX, "probes"_a = SIZE_MAX, "least_rows"_a = 0, "whole_buckets"_a = true);
+      .def(py::init([](size_t rows, size_t probes, size_t least, bool whole) {
+             return Budget{rows, probes, least, whole};
+           }),
+           "rows"_a = SIZE_MAX, "probes"_a = SIZE_MAX, "least_rows"_a = 0,
+           "whole_buckets"_a = true);
   module.def("cheapest_sets", cheapest_sets);
   module.def("tables_from_codes", tables_from_codes);
   module.def("search_buckets", search_buckets);

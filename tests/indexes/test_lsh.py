@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import truth
-from bitkin import LSHIndex
+from bitkin import LSHIndex, _core
 from bitkin.index import stable
 from bitkin.index.lsh_model import DistanceModel, Settings, gamma_quantiles
 
@@ -31,10 +31,22 @@ def test_the_index_hashes_collide_at_the_formulas_rate(rng, p, ratio):
     assert np.mean(agreed) == pytest.approx(stable.collision_rate(p, np.array(ratio)), abs=0.025)
 
 
+@pytest.mark.parametrize(("p", "n_hashes", "n_probes", "ratio"), [(2, 18, 80, 3.2), (1, 12, 8, 7)])
+def test_the_hit_rate_matches_a_simulation(rng, p, n_hashes, n_probes, ratio):
+    keying, hits = _core.Keying(8, n_hashes, p), []
+    for query in rng.random((150, 8 * n_hashes), np.float32):
+        probed = {probe[1:] for probe in keying.first_probes(query, 8 * n_probes)}
+        rows = (query + stable.draw(p, (50, len(query)), rng) / ratio).astype(np.float32)
+        hits += [not probed.isdisjoint(enumerate(keys)) for keys in keying.home_keys(rows).tolist()]
+    assert stable.hit_rate(p, np.ones(1), ratio, 8, n_hashes, n_probes) == pytest.approx(
+        np.mean(hits), abs=0.035
+    )
+
+
 def test_the_model_reproduces_the_published_example():
     pairs = np.sqrt(gamma_quantiles(np.array(3.28031), np.array(2.90649), 20_000))
     laws = np.array([[0.831193, -0.160539, 0.150609], [0.825921, -0.186676, 0.177095]])
-    model = DistanceModel.from_power_laws(2, pairs, laws, 54387, 50, 2000)
+    model = DistanceModel.from_power_laws(2, pairs, laws, 54387, 50, 2000)._replace(published=True)
     settings = Settings(n_tables=8, n_hashes=20, width=4.32)
     assert model.recall(settings, 20, 50) == pytest.approx(0.8053, abs=2e-4)
     assert model.share_scanned(settings, 20) == pytest.approx(0.0968, abs=2e-4)

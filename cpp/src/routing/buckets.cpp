@@ -47,6 +47,7 @@ class BucketFinder::Walk {
         job_(job),
         code_bytes_(finder.snapshot_.schema().code_bytes()),
         filtered_(finder.snapshot_.n_eligible() < finder.snapshot_.n_rows()),
+        prober_(finder.keying_),
         // A p-stable walk can end before it has seen every row, and must know which it saw.
         seen_(finder.keying_.n_tables > 1 || finder.keying_.power > 0
                   ? ceil_div(finder.snapshot_.n_rows(), 64)
@@ -66,7 +67,7 @@ class BucketFinder::Walk {
     const size_t hopeless =
         finder_.keying_.power > 0 ? finder_.snapshot_.n_rows() / 4 + 1000 : SIZE_MAX;
     const size_t most = budget.whole_buckets ? n_eligible : wanted;
-    finder_.keying_.start(finder_.projections_ + query * finder_.stride_, sequence_);
+    prober_.start(finder_.projections_ + query * finder_.stride_);
     for (uint32_t word : touched_) seen_[word] = 0;
     touched_.clear();
     n_rows = n_probes = 0;
@@ -103,7 +104,7 @@ class BucketFinder::Walk {
     const auto& parts = finder_.snapshot_.parts();
     probes_.clear();
     lookups_.clear();
-    for (Probe probe; probes_.size() < kProbesAtOnce && sequence_.next(probe);) {
+    for (Probe probe; probes_.size() < kProbesAtOnce && prober_.next(probe);) {
       probes_.push_back(probe);
       for (const Part& part : parts)
         __builtin_prefetch(part.segment->tables[probe.table].entry(probe.key));
@@ -150,7 +151,7 @@ class BucketFinder::Walk {
   Job& job_;
   const size_t code_bytes_;
   const bool filtered_;
-  ProbeSequence sequence_;
+  Prober prober_;
   std::vector<Probe> probes_;
   std::vector<Lookup> lookups_;
   std::vector<uint64_t> seen_;

@@ -113,8 +113,18 @@ uint32_t Keying::home_key(const float* projections, size_t table) const {
   return key;
 }
 
-void Keying::start(const float* projections, ProbeSequence& sequence) const {
-  sequence.clear();
+bool Prober::next(Probe& probe) {
+  if (!sequences_[turn_].next(probe)) return false;  // every table has as many buckets
+  probe.table += uint32_t(turn_);
+  if (++turn_ == sequences_.size()) turn_ = 0;
+  return true;
+}
+
+void Prober::start(const float* projections) {
+  const size_t n_tables = keying_.n_tables, n_coordinates = keying_.n_coordinates;
+  const float power = keying_.power;
+  for (ProbeSequence& sequence : sequences_) sequence.clear();
+  turn_ = 0;
   const auto cost = [&](float gap) {
     return power == 2 ? gap * gap : power == 1 ? gap : std::pow(gap, power);
   };
@@ -133,7 +143,8 @@ void Keying::start(const float* projections, ProbeSequence& sequence) const {
                             projections[table * n_coordinates + i] > 0 ? -bit : bit, i};
       }
     }
-    sequence.add_table(home_key(projections, table), {steps, n_steps});
+    sequences_[table % sequences_.size()].add_table(keying_.home_key(projections, table),
+                                                    {steps, n_steps});
   }
 }
 

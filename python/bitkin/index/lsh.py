@@ -14,7 +14,7 @@ from bitkin.encoder import Encoder, affine
 from bitkin.index import stable
 from bitkin.index.approximate import CandidateIndex
 from bitkin.index.calibration import Effort, Plan, Probe, least_rank
-from bitkin.index.lsh_model import MAX_HASHES, PROBE_NANOSECONDS, DistanceModel, Settings
+from bitkin.index.lsh_model import MAX_HASHES, PROBE_NANOSECONDS, DistanceModel, Sample, Settings
 from bitkin.index.results import Found
 from bitkin.index.router import Router, Scope, rescoring_nanoseconds
 from bitkin.matrices import Array, Matrix, dense_sample, row_blocks, take_rows
@@ -78,19 +78,21 @@ class StableRouter(Router):
         return _core.Keying(self.settings.n_tables, self.settings.n_hashes, self.p)
 
     def sample_size(self, n_rows: int) -> int:
-        return 100_000 if self.p in (1, 2) else 10_000  # other powers are slow to take
+        return 300_000 if self.p in (1, 2) else 10_000  # other powers are slow to take
 
     def learn(self, rows: Matrix, y: Any, n_rows: int, recall: float, k: int) -> Self:
         rng = np.random.default_rng(self.random_state)
-        sample, dim = dense_sample(rows, self.sample_size(n_rows), rng), rows.shape[1]
-        if len(sample) < 2:
+        rows, dim = dense_sample(rows, self.sample_size(n_rows), rng), rows.shape[1]
+        if len(rows) < 2:
             raise ValueError("X has 1 row; choosing the settings takes the distances between rows")
-        distances = DistanceModel.fit(self._bare_layout(dim), sample, n_rows, rng)
-        settings = distances.choose(self.given, recall, k, n_rows, dim)
-        n_functions = settings.n_tables * settings.n_hashes
-        weights = stable.draw(self.p, (dim, n_functions), rng) / settings.width
-        centre, offsets = sample.mean(axis=0, dtype=np.float64), rng.random(n_functions)
-        layer = affine(weights.clip(-1e18, 1e18), centre, offsets)
+        sample = Sample(self._bare_layout(dim), rows, rng)
+        distances = DistanceModel.fit(sample, n_rows)
+        settings = n_tables, n_hashes, width = distances.choose(self.given, recall, k, n_rows, dim)
+        weights = stable.typical_draw(
+            self.p, sample.neighbour_gaps() / width, n_tables, n_hashes, rng
+        )
+        centre, offsets = rows.mean(axis=0, dtype=np.float64), rng.random(n_tables * n_hashes)
+        layer = affine((weights / width).clip(-1e18, 1e18), centre, offsets)
         return replace(self, settings=settings, distances=distances, layers=[layer])
 
     def _bare_layout(self, dim: int) -> Layout:

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bitkin import _core
+from bitkin.index.results import Found
 from bitkin.index.router import rescoring_nanoseconds
 from bitkin.index.stable import hit_rate
 from bitkin.matrices import Array
@@ -23,6 +24,24 @@ class Settings(NamedTuple):
     n_tables: int
     n_hashes: int
     width: float
+
+
+class Sample:
+    """Two or more rows, of which some are set aside as queries against the rest."""
+
+    def __init__(self, layout: Layout, rows: Array, rng: np.random.Generator) -> None:
+        rows, n_queries = rng.permutation(rows), min(N_QUERIES, max(1, len(rows) // 4))
+        self.p, self.queries, self.base = layout.p, rows[:n_queries], rows[n_queries:]
+        batch = {"ids": np.arange(len(self.base)), "vectors": self.base}
+        self._snapshot = Table(layout).appended(batch).snapshot()
+
+    def search(self, size: int, k: int) -> Found:
+        """Among the first `size` rows."""
+        return _core.search_exact(self._snapshot.restrict(np.arange(size)), self.queries, k, 0)
+
+    def neighbour_gaps(self) -> Array:
+        gaps = self.base[self.search(len(self.base), 4)[1]] - self.queries[:, None]
+        return np.asarray(gaps.reshape(-1, self.base.shape[1]))
 
 
 def gamma_quantiles(mean: Array, geometric_mean: Array, n: int = N_QUANTILES) -> Array:
@@ -63,6 +82,7 @@ class DistanceModel(NamedTuple):
     p: float
     pairs: Array
     neighbours: Array
+    published: bool = False  # see stable.table_hit_rates
 
     @classmethod
     def from_power_laws(
@@ -80,18 +100,12 @@ class DistanceModel(NamedTuple):
         return cls(p, pairs, np.sqrt(gamma_quantiles(means[0], means[1], n)))
 
     @classmethod
-    def fit(
-        cls, layout: Layout, rows: Array, n_rows: int, rng: np.random.Generator
-    ) -> "DistanceModel":
-        """From two or more sample rows, for an index of `n_rows`."""
-        rows = rng.permutation(rows)
-        n_queries = min(N_QUERIES, max(1, len(rows) // 4))
-        queries, base = rows[:n_queries], rows[n_queries:]
-        snapshot = Table(layout).appended({"ids": np.arange(len(base)), "vectors": base}).snapshot()
+    def fit(cls, sample: Sample, n_rows: int) -> "DistanceModel":
+        """For an index of `n_rows`."""
+        base, n_queries, p = sample.base, len(sample.queries), sample.p
 
         def squares(size: int, k: int) -> Array:
-            found = _core.search_exact(snapshot.restrict(np.arange(size)), queries, k, 0)
-            return np.square(found[0], dtype=np.float64)
+            return np.square(sample.search(size, k)[0], dtype=np.float64)
 
         every = squares(N_PAIRS // n_queries, N_PAIRS).ravel()
         pairs = (
@@ -107,18 +121,20 @@ class DistanceModel(NamedTuple):
         log_means = np.log(np.hstack([_means(values) for values in near]))
         laws = np.linalg.lstsq(np.array(terms), log_means.T)[0].T
         if _fits_gamma(near[-1][:, min(10, k) - 1]):
-            return cls.from_power_laws(layout.p, np.sqrt(pairs), laws, n_rows, k)
+            return cls.from_power_laws(p, np.sqrt(pairs), laws, n_rows, k)
         shrink = (n_rows / len(base)) ** min(0, laws[1, 1])
-        return cls(layout.p, np.sqrt(pairs), np.sqrt(shrink * _sampled_quantiles(near[-1])))
+        return cls(p, np.sqrt(pairs), np.sqrt(shrink * _sampled_quantiles(near[-1])))
 
     def recall(self, settings: Settings, n_probes: int, k: int) -> float:
         """With `n_probes` in each table."""
         n_tables, n_hashes, width = settings
-        return hit_rate(self.p, self.neighbours[:k], width, n_tables, n_hashes, n_probes)
+        return hit_rate(
+            self.p, self.neighbours[:k], width, n_tables, n_hashes, n_probes, self.published
+        )
 
     def share_scanned(self, settings: Settings, n_probes: int) -> float:
         n_tables, n_hashes, width = settings
-        return hit_rate(self.p, self.pairs, width, n_tables, n_hashes, n_probes)
+        return hit_rate(self.p, self.pairs, width, n_tables, n_hashes, n_probes, self.published)
 
     def choose(
         self,

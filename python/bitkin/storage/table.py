@@ -98,7 +98,9 @@ class Table:
 
     def codes(self) -> tuple[Array, Array]:
         """Every id in order, and its row-major code."""
-        batches: list[Columns] = [{"ids": NO_IDS, "codes": np.empty((0, -(-self.layout.n_bits // 8)), np.uint8)}]
+        batches: list[Columns] = [
+            {"ids": NO_IDS, "codes": np.empty((0, -(-self.layout.n_bits // 8)), np.uint8)}
+        ]
         batches += [
             s._replace(rows={"ids": s.rows["ids"]}).batch(self.layout)
             for s in self.sealed().segments

@@ -31,8 +31,8 @@ class BucketFinder final : public Finder {
   bool scans() const override { return false; }
   void find(Task& task) const override;
 
-  // For each query's `n_targets` positions, the least budgets of rows and of probes that reach them.
-  // Those beyond the budget are left as they were.
+  // For each query's `n_targets` positions, the least budgets of rows and of probes that reach
+  // them. Those beyond the budget are left as they were.
   void ranks(size_t n_queries, const int64_t* targets, size_t n_targets, float* rows, float* probes,
              Job& job) const;
 

@@ -65,7 +65,22 @@ struct Keying {
   float power = 0;
 
   uint32_t home_key(const float* projections, size_t table) const;
-  void start(const float* projections, ProbeSequence& sequence) const;
+};
+
+// One query's probes. Sign tables share one order. p-stable tables take turns: a table with many
+// near walls has many cheap probes but each holds less, so by cost it would starve the others.
+class Prober {
+ public:
+  explicit Prober(Keying keying)
+      : keying_(keying), sequences_(keying.power > 0 ? keying.n_tables : 1) {}
+
+  void start(const float* projections);
+  bool next(Probe& probe);
+
+ private:
+  Keying keying_;
+  std::vector<ProbeSequence> sequences_;
+  size_t turn_ = 0;
 };
 
 }  // namespace bitkin
