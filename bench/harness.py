@@ -49,12 +49,14 @@ def seconds(call: Call) -> float:
     return elapsed / repeats
 
 
-def best_seconds(calls: Mapping[str, Call], rounds: int = ROUNDS) -> dict[str, float]:
+def best_seconds(
+    calls: Mapping[str, Call], rounds: int = ROUNDS, keep_all: bool = False
+) -> dict[str, float]:
     """Each call's best time. They take turns, so that a noisy moment costs all alike."""
     best = {name: seconds(call) for name, call in calls.items()}
     for _ in range(rounds - 1):
         # What is far behind the second best cannot become the fastest peer.
-        cut = 2 * sorted(best.values())[:2][-1]
+        cut = np.inf if keep_all else 2 * sorted(best.values())[:2][-1]
         best |= {n: min(best[n], seconds(call)) for n, call in calls.items() if best[n] <= cut}
     return best
 

@@ -1,40 +1,12 @@
-// Every kernel, on every instruction set that this CPU supports. Items are rows, times queries.
-
-#include "bitkin/simd/kernels.h"
-
-#include <benchmark/benchmark.h>
-
-#include <Eigen/Core>
-#include <random>
-#include <string>
-#include <vector>
+// The kernels of scans and of float rows. Items are rows, times queries.
 
 #include "bitkin/codes/planes.h"
+#include "support.h"
 
 namespace {
 
 using namespace bitkin;
-using benchmark::State;
-
-template <class T>
-using Aligned = std::vector<T, Eigen::aligned_allocator<T>>;
-
-template <class T>
-Aligned<T> noise(size_t n, uint64_t modulus = 0) {
-  std::mt19937_64 random(n);
-  Aligned<T> values(n);
-  for (T& value : values) value = T(modulus ? random() % modulus : random());
-  return values;
-}
-
-template <class Call>
-void measure(State& state, size_t items, Call call) {
-  for (auto _ : state) {
-    call();
-    benchmark::ClobberMemory();
-  }
-  state.SetItemsProcessed(int64_t(state.iterations() * items));
-}
+using namespace bitkin::micro;
 
 template <bool Stream>
 void planes(State& state, const Kernels* set) {
@@ -123,17 +95,10 @@ void stored_row(State& state, const Kernels* set) {
   });
 }
 
-void add(const std::string& name, void (*body)(State&, const Kernels*)) {
-  for (const Kernels* set : supported_kernels())
-    benchmark::RegisterBenchmark((name + "/" + set->name).c_str(), body, set)
-        ->Arg(64)
-        ->Arg(256)
-        ->Arg(1024);
-}
-
 template <Scalar Type>
 void add_stored(const std::string& type) {
   add("decode_" + type, stored_row<Type, &RowKernels::decode>);
+  add("l1_distance_" + type, stored_row<Type, &RowKernels::l1_distance>);
   add("dot_" + type, stored_row<Type, &RowKernels::dot>);
   add("squared_distance_" + type, stored_row<Type, &RowKernels::squared_distance>);
 }
@@ -145,6 +110,7 @@ const bool registered = [] {
   add("count_ones", count_ones);
   add("panel_dots", panel<&Kernels::panel_dots>);
   add("panel_squared_distances", panel<&Kernels::panel_squared_distances>);
+  add("panel_l1_distances", panel<&Kernels::panel_l1_distances>);
   add("subtract", subtract);
   add("all_within", all_within);
   add("pack_signs", pack_signs);

@@ -21,5 +21,6 @@ PYBIND11_MODULE(_core, module) {
   bind_storage(module);
   bind_search(module);
   bind_tables(module);
+  bind_cells(module);
   bind_joins(module);
 }

@@ -6,6 +6,7 @@
 #include <optional>
 
 #include "bitkin/rescore/distances.h"
+#include "bitkin/routing/cell_coder.h"
 #include "bitkin/storage/snapshot.h"
 #include "support.h"
 
@@ -74,6 +75,26 @@ std::vector<BucketTable> tables_view(const Schema& schema, const py::dict& colum
   return tables;
 }
 
+CellSlots cells_view(const Schema& schema, const py::dict& columns, size_t n_rows) {
+  CellSlots cells{column<uint32_t>(columns, "cell_starts", {schema.n_cells + 1})};
+  if (!cells.starts) return cells;
+  cells.n_slots = cells.starts[schema.n_cells];
+  require_offsets(cells.starts, schema.n_cells + 1, cells.n_slots);
+  require(schema.n_cells > 0 && cells.n_slots >= n_rows &&
+              std::all_of(cells.starts, cells.starts + schema.n_cells + 1,
+                          [](uint32_t start) { return start % 4 == 0; }),
+          "the cells have impossible sizes");
+  const size_t padded = cells.n_slots + CellSlots::kPadding;
+  const size_t n_bytes =
+      cells.n_slots * (schema.code_bytes() - sizeof(CellHeader)) + CellSlots::kPadding;
+  cells.rows = view<uint32_t>(columns["cell_rows"], {padded}, "cell_rows").data();
+  cells.constants = view<float>(columns["cell_constants"], {padded}, "cell_constants").data();
+  cells.factors = view<float>(columns["cell_factors"], {padded}, "cell_factors").data();
+  cells.codes = view<uint8_t>(columns["cell_codes"], {n_bytes}, "cell_codes").data();
+  require_rows(cells.rows, padded, n_rows);
+  return cells;
+}
+
 Segment segment_view(const Schema& schema, const py::dict& columns) {
   const auto ids = view<int64_t>(columns["ids"], {kAny}, "ids");
   const size_t n = ids.size();
@@ -97,6 +118,7 @@ Segment segment_view(const Schema& schema, const py::dict& columns) {
   segment.tables = tables_view(schema, columns, n);
   segment.table_codes =
       column<uint8_t>(columns, "table_codes", {schema.n_tables, n, schema.code_bytes()});
+  segment.cells = cells_view(schema, columns, n);
   segment.vectors = vectors_view(schema, columns, n);
   return segment;
 }
@@ -169,7 +191,7 @@ Array<float> inverse_norms(py::handle rows) {
 }
 
 Schema make_schema(const std::string& metric, size_t n_bits, size_t dim, size_t n_tables,
-                   size_t key_bits, float p) {
+                   size_t key_bits, size_t n_cells, float p) {
   static const std::map<std::string, Metric> kMetrics{
       {"hamming", Metric::kHamming}, {"tanimoto", Metric::kTanimoto}, {"l2", Metric::kL2},
       {"cosine", Metric::kCosine},   {"ip", Metric::kInnerProduct},   {"lp", Metric::kLp}};
@@ -177,8 +199,10 @@ Schema make_schema(const std::string& metric, size_t n_bits, size_t dim, size_t 
   require(n_bits <= kMaxBits && dim <= INT32_MAX, "too many bits or features");
   require(key_bits <= 32 && n_tables <= n_bits && n_tables * key_bits <= n_bits,
           "the keys exceed the codes");
+  require(n_cells == 0 || (n_cells < 1 << 24 && n_bits > 8 * sizeof(CellHeader)),
+          "the cells are impossible");
   require(p > 0 && p <= 2, "p is out of range");
-  return {kMetrics.at(metric), n_bits, dim, n_tables, key_bits, p};
+  return {kMetrics.at(metric), n_bits, dim, n_tables, key_bits, n_cells, p};
 }
 
 }  // namespace
@@ -188,7 +212,7 @@ void bind_storage(py::module_& module) {
   module.attr("BLOCK_ROWS") = kBlockRows;
   py::class_<Schema>(module, "Schema")
       .def(py::init(&make_schema), "metric"_a, "n_bits"_a, "dim"_a, "n_tables"_a = 0,
-           "key_bits"_a = 0, "p"_a = 2);
+           "key_bits"_a = 0, "n_cells"_a = 0, "p"_a = 2);
   py::class_<Segment>(module, "Segment")
       .def(py::init(&segment_view), py::keep_alive<1, 3>())
       .def("codes_from_planes", codes_from_planes);

@@ -61,6 +61,7 @@ void bind_encoder(py::module_& module);
 void bind_storage(py::module_& module);
 void bind_search(py::module_& module);
 void bind_tables(py::module_& module);
+void bind_cells(py::module_& module);
 void bind_joins(py::module_& module);
 
 }  // namespace bitkin::bindings

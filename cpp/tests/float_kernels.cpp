@@ -24,14 +24,16 @@ void check_row(const RowKernels& kernel, StoredRow row, const std::vector<double
   const auto query = random_values<float>(random, dim, -1, 1);
   std::vector<float> decoded(dim);
   kernel.decode(row, dim, decoded.data());
-  double dot = 0, squared = 0;
+  double dot = 0, squared = 0, absolute = 0;
   for (size_t d = 0; d < dim; ++d) {
     CHECK(std::abs(decoded[d] - values[d]) <= 1e-6 * (std::abs(values[d]) + std::abs(row.offset)));
     dot += values[d] * query[d];
+    absolute += std::abs(values[d] - query[d]);
     squared += std::pow(values[d] - query[d], 2);
   }
   CHECK(close(kernel.dot(row, dim, query.data()), dot));
   CHECK(close(kernel.squared_distance(row, dim, query.data()), squared));
+  CHECK(close(kernel.l1_distance(row, dim, query.data()), absolute));
 }
 
 }  // namespace
@@ -43,22 +45,26 @@ KERNEL_TEST(panel_products) {
       const auto rows = random_values<float>(random, n_rows * dim, -1, 1);
       const auto panel = random_values<float>(random, dim * width, -1, 1);
       const auto start = random_values<float>(random, width, -1, 1);
-      std::vector<float> dots(n_rows * width), squared(dots.size()), lone(width);
+      std::vector<float> dots(n_rows * width), squared(dots.size()), absolute(dots.size()),
+          lone(width);
       set.panel_dots(
           {rows.data(), dim, n_rows, dim, panel.data(), width, start.data(), dots.data(), width});
       set.panel_dots(
           {rows.data(), dim, 1, dim, panel.data(), width, start.data(), lone.data(), width});
       set.panel_squared_distances({rows.data(), dim, n_rows, dim, panel.data(), width, start.data(),
                                    squared.data(), width});
+      set.panel_l1_distances({rows.data(), dim, n_rows, dim, panel.data(), width, start.data(),
+                              absolute.data(), width});
       CHECK(std::equal(lone.begin(), lone.end(), dots.begin()));
       for (size_t i = 0; i < dots.size(); ++i) {
-        double dot = start[i % width], square = dot;
+        double dot = start[i % width], square = dot, gaps = dot;
         for (size_t d = 0; d < dim; ++d) {
           const double a = rows[i / width * dim + d], b = panel[d * width + i % width];
           dot += a * b;
+          gaps += std::abs(a - b);
           square += (a - b) * (a - b);
         }
-        CHECK(close(dots[i], dot) && close(squared[i], square));
+        CHECK(close(dots[i], dot) && close(squared[i], square) && close(absolute[i], gaps));
       }
     }
   }

@@ -9,6 +9,7 @@ from bitkin.index.binary import BinaryIndex
 from bitkin.index.hashed import HashIndex
 from bitkin.index.loading import load
 from bitkin.index.lsh import LSHIndex
+from bitkin.index.vector import VectorIndex
 from bitkin.storage.archive import CorruptIndexError
 
 if TYPE_CHECKING:
@@ -17,7 +18,16 @@ if TYPE_CHECKING:
 # Hashers load on first use: they import scikit-learn, which searching does not need.
 _HASHERS = ["ITQ", "Hasher", "PCAHash", "SimHash"]
 
-__all__ = ["BinaryIndex", "CorruptIndexError", "HashIndex", "LSHIndex", "as_codes", "load", "simd"]
+__all__ = [
+    "BinaryIndex",
+    "CorruptIndexError",
+    "HashIndex",
+    "LSHIndex",
+    "VectorIndex",
+    "as_codes",
+    "load",
+    "simd",
+]
 __all__ += _HASHERS
 
 

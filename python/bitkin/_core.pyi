@@ -38,7 +38,14 @@ class ResultTooLarge(MemoryError): ...
 
 class Schema:
     def __init__(
-        self, metric: str, n_bits: int, dim: int, n_tables: int = 0, key_bits: int = 0, p: float = 2
+        self,
+        metric: str,
+        n_bits: int,
+        dim: int,
+        n_tables: int = 0,
+        key_bits: int = 0,
+        n_cells: int = 0,
+        p: float = 2,
     ) -> None: ...
 
 class Segment:
@@ -149,3 +156,39 @@ def number_distinct(codes: Array, /) -> Array: ...
 def join_kept(owners: Array, first_row: int, offsets: Array, rows: Array, /) -> None: ...
 def join_components(parents: Array, first_row: int, offsets: Array, rows: Array, /) -> None: ...
 def check_result_size(n_results: float, bytes_each: float, remedy: str, /) -> None: ...
+
+# Cells
+
+class CellCoder:
+    UNUSED: int
+    def __init__(
+        self,
+        schema: Schema,
+        axes: Array,
+        mean: Array,
+        centres: Array,
+        coarse: bool,
+        spreads: Array,
+        outside: float,
+        bits: Array,
+    ) -> None: ...
+    @property
+    def row_bytes(self) -> int: ...
+    def encode(self, rows: Matrix, /) -> Array: ...
+    def reaches(self, rows: Matrix, /) -> Array: ...
+
+def nearest_centres(centres: Array, coarse: bool, points: Array, /) -> Array: ...
+def cells_from_codes(schema: Schema, codes: Array, /) -> dict[str, Array]: ...
+def codes_from_cells(schema: Schema, segment: Segment, /) -> Array: ...
+def search_cells(
+    snapshot: Snapshot,
+    coder: CellCoder,
+    rows: Matrix,
+    goal: float,
+    reach: float,
+    n_scanned: int,
+    candidates: int,
+    trace: bool,
+    n_threads: int,
+    /,
+) -> tuple[Array, ...]: ...

@@ -45,12 +45,18 @@ def hashed(**settings):
     return lambda: bitkin.HashIndex(bitkin.SimHash(40), recall=1, **settings)
 
 
+def vector():
+    """Fitted, so that even a few rows go into cells."""
+    return bitkin.VectorIndex(recall=1).fit(whole_rows(np.random.default_rng(5), 3000))
+
+
 KINDS = [
     Kind("hamming", lambda: bitkin.BinaryIndex(166), "hamming", codes),
     Kind("tanimoto", lambda: bitkin.BinaryIndex(166, "tanimoto"), "tanimoto", codes),
     Kind("scan", hashed(), "l2", whole_rows),
     Kind("scan-int8", hashed(order="hamming", store="int8", metric="ip"), "ip", whole_rows),
     Kind("scan-csr", hashed(store="float16"), "l2", sparse_rows),
+    Kind("vector", vector, "l2", whole_rows),
     Kind("buckets", hashed(lookup="buckets", n_tables=2), "l2", whole_rows),
     Kind("lsh", lambda: bitkin.LSHIndex(1, recall=1, n_tables=3, n_hashes=4), 1, whole_rows),
 ]

@@ -79,6 +79,8 @@ def test_impossible_contents_with_valid_checksums_are_refused(kind, rng, path):
                 "entry_starts",
                 "table_rows",
                 "table_directory",
+                "cell_rows",
+                "cell_starts",
             ):
                 changes.append((("table", "segments", 0, group, name), np.full_like(column, 10**6)))
     for keys, value in changes:

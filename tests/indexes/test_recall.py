@@ -10,6 +10,7 @@ N_ROWS, DIM = 20_000, 96
 MAKERS = {
     "scan": lambda **given: bitkin.HashIndex(bitkin.ITQ(128, n_iter=5), **given),
     "scan-hamming": lambda **given: bitkin.HashIndex(bitkin.SimHash(256), order="hamming", **given),
+    "vector": bitkin.VectorIndex,
     "buckets": lambda **given: bitkin.HashIndex(
         bitkin.ITQ(64, n_iter=5), lookup="buckets", **given
     ),

@@ -6,9 +6,12 @@
 namespace bitkin {
 
 float inverse_norm(const float* values, size_t n) {
-  double sums[4] = {};  // a fixed order, so that equal rows get equal factors at any address
-  for (size_t i = 0; i < n; ++i) sums[i % 4] += double(values[i]) * values[i];
-  const double norm = std::sqrt(sums[0] + sums[1] + sums[2] + sums[3]);
+  // Squares in float32 are much faster, and enough unless they underflow.
+  const float quick = kernels().rows[0].dot({values, 1, 0}, n, values);
+  if (quick > 1e-20f) return 1 / std::sqrt(quick);
+  double sum = 0;
+  for (size_t i = 0; i < n; ++i) sum += double(values[i]) * values[i];
+  const double norm = std::sqrt(sum);
   return norm > 1e-37 ? float(1 / norm) : 0;
 }
 
@@ -17,8 +20,8 @@ DenseQuery::DenseQuery(const Schema& schema, const float* values)
   if (metric_ != Metric::kCosine) return;
   const float scale = inverse_norm(values, schema.dim);
   zero_ = scale == 0;
-  unit_.assign(values, values + schema.dim);
-  for (float& value : unit_) value *= scale;
+  unit_.resize(schema.dim);
+  kernels().rows[0].decode({values, scale, 0}, schema.dim, unit_.data());
 }
 
 float DenseQuery::distance(const Vectors& vectors, size_t row) const {

@@ -11,7 +11,7 @@
 namespace bitkin {
 namespace {
 
-constexpr size_t kPrefetchAhead = 8;
+constexpr double kValuesAhead = 2048;  // being fetched while a row is measured
 constexpr size_t kLeastForPanels = 6;  // queries; fewer would waste most of a panel's lanes
 constexpr size_t kRowsPerProduct = 48;
 constexpr size_t kRowsPerCheckpoint = 1024;
@@ -94,36 +94,42 @@ void find_by_products(Task& task, const std::vector<DenseQuery>& queries) {
   });
 }
 
-template <class Distance>
-void rescore_hits(const Snapshot& snapshot, std::span<Hit> hits, Distance distance) {
-  for (size_t i = 0; i < hits.size() + kPrefetchAhead; ++i) {
-    if (i < hits.size()) {
-      const Part& part = snapshot.part_at(hits[i].position);
-      part.segment->vectors.prefetch(hits[i].position - part.first);
-    }
-    if (i < kPrefetchAhead) continue;
-    Hit& hit = hits[i - kPrefetchAhead];
-    const Part& part = snapshot.part_at(hit.position);
-    hit.distance = distance(part.segment->vectors, hit.position - part.first);
-  }
-}
-
 }  // namespace
 
 ExactDistances::ExactDistances(const Snapshot& snapshot, const Matrix& queries)
     : snapshot_(snapshot), queries_(queries), row_values_(queries.sparse() ? 1000 : queries.dim) {}
 
 void ExactDistances::rescore(size_t query, std::span<Hit> hits) const {
-  if (queries_.sparse()) {
-    SparseQueries<1> prepared(snapshot_.schema(), queries_.slice(query, query + 1));
-    rescore_hits(snapshot_, hits, [&](const Vectors& vectors, size_t row) {
-      return prepared.distances(vectors, row)[0];
-    });
-  } else {
-    const DenseQuery prepared(snapshot_.schema(), queries_.row(query));
-    rescore_hits(snapshot_, hits, [&](const Vectors& vectors, size_t row) {
-      return prepared.distance(vectors, row);
-    });
+  const size_t end = hits.size();
+  rescore(query, {&end, 1}, hits);
+}
+
+void ExactDistances::rescore(size_t query, std::span<const size_t> ends,
+                             std::span<Hit> hits) const {
+  const size_t ahead = size_t(std::clamp(kValuesAhead / row_values_, 3.0, 24.0));
+  size_t next = 0, fetched = 0;
+  const auto measure = [&](size_t end, auto distance) {
+    for (; next < end; ++next) {
+      for (; fetched < std::min(hits.size(), next + ahead); ++fetched) {
+        const Part& part = snapshot_.part_at(hits[fetched].position);
+        part.segment->vectors.prefetch(hits[fetched].position - part.first);
+      }
+      const Part& part = snapshot_.part_at(hits[next].position);
+      hits[next].distance = distance(part.segment->vectors, hits[next].position - part.first);
+    }
+  };
+  for (size_t end : ends) {
+    if (queries_.sparse()) {
+      SparseQueries<1> prepared(snapshot_.schema(), queries_.slice(query, query + 1));
+      measure(end, [&](const Vectors& vectors, size_t row) {
+        return prepared.distances(vectors, row)[0];
+      });
+    } else {
+      const DenseQuery prepared(snapshot_.schema(), queries_.row(query));
+      measure(end,
+              [&](const Vectors& vectors, size_t row) { return prepared.distance(vectors, row); });
+    }
+    ++query;
   }
 }
 

@@ -196,20 +196,10 @@ void MultiIndexFinder::find(Task& task) const {
 void MultiIndexFinder::scan(Task& task, const Part& part,
                             const std::vector<size_t>& queries) const {
   if (queries.empty()) return;
-  const size_t code_bytes = snapshot_.schema().code_bytes();
-  std::vector<uint8_t> codes(queries.size() * code_bytes);
-  std::vector<Collector> collectors;
-  for (size_t i = 0; i < queries.size(); ++i) {
-    std::memcpy(&codes[i * code_bytes], codes_ + (task.first_query + queries[i]) * code_bytes,
-                code_bytes);
-    collectors.push_back(std::move(task.collectors[queries[i]]));
-  }
   const Snapshot alone(snapshot_.schema(), {part}, part.segment->n_rows);
-  Task piece{alone, task.job, 0, collectors, 0, 1, task.n_held};
-  PlaneFinder(alone, codes.data(), radius_).find(piece);
-  task.n_held -= piece.n_counted;  // the task counts these hits itself
-  for (size_t i = 0; i < queries.size(); ++i)
-    task.collectors[queries[i]] = std::move(collectors[i]);
+  task.delegate(
+      queries, codes_, alone.schema().code_bytes(), alone,
+      [&](const uint8_t* codes, Task& piece) { PlaneFinder(alone, codes, radius_).find(piece); });
 }
 
 }  // namespace bitkin

@@ -25,6 +25,11 @@ BITKIN_INLINE uint64_t byte_signs(Bytes bytes) {
   return uint32_t(_mm256_movemask_epi8(__m256i(bytes)));
 }
 
+BITKIN_INLINE Ints add_quad_dots(Ints sums, Bytes small, Bytes signed_bytes) {
+  const __m256i pairs = _mm256_maddubs_epi16(__m256i(small), __m256i(signed_bytes));
+  return sums + Ints(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+}
+
 BITKIN_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 BITKIN_INLINE uint32_t negative_lanes(Ints values) { return _mm256_movemask_ps(__m256(values)); }
 BITKIN_INLINE float sum_lanes(Floats values) {
@@ -38,6 +43,8 @@ BITKIN_INLINE Floats widen(const uint16_t* halves) {
 BITKIN_INLINE Floats widen(const uint8_t* bytes) {
   return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(bytes))));
 }
+
+#include "kernels/lanes.inl"
 
 #include "kernels/all.inl"
 

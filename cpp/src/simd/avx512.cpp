@@ -7,8 +7,7 @@
 #pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
 #endif
 
-BITKIN_TARGET_BEGIN(
-    "avx512f,avx512bw,avx512dq,avx512vl,avx512vpopcntdq,avx2,fma,f16c,bmi,bmi2,popcnt")
+BITKIN_TARGET_BEGIN("avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,avx2,fma,f16c,bmi,bmi2,popcnt")
 namespace bitkin::avx512 {
 namespace {
 
@@ -38,6 +37,18 @@ BITKIN_INLINE Bytes add_saturated(Bytes a, Bytes b) {
   return Bytes(_mm512_adds_epu8(__m512i(a), __m512i(b)));
 }
 BITKIN_INLINE uint64_t byte_signs(Bytes bytes) { return _mm512_movepi8_mask(__m512i(bytes)); }
+
+BITKIN_INLINE uint32_t lanes_at_most(Floats values, float limit) {
+  return _mm512_cmp_ps_mask(values, splat(limit), _CMP_LE_OQ);
+}
+BITKIN_INLINE void store_lanes(void* to, Bits values, uint32_t chosen) {
+  store(to, _mm512_maskz_compress_epi32(__mmask16(chosen), __m512i(values)));
+}
+
+// Adds to each lane the product of its 4 bytes in `small`, below 128, and in `signed_bytes`.
+BITKIN_INLINE Ints add_quad_dots(Ints sums, Bytes small, Bytes signed_bytes) {
+  return Ints(_mm512_dpbusd_epi32(__m512i(sums), __m512i(small), __m512i(signed_bytes)));
+}
 
 BITKIN_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 BITKIN_INLINE uint32_t negative_lanes(Ints values) { return _mm512_movepi32_mask(__m512i(values)); }

@@ -26,7 +26,7 @@ std::vector<const Kernels*> detect() {
                     __builtin_cpu_supports("popcnt") && (ecx & bit_F16C);
   if (avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
-      __builtin_cpu_supports("avx512vpopcntdq"))
+      __builtin_cpu_supports("avx512vnni"))
     found.push_back(&kAvx512);
   if (avx2) found.push_back(&kAvx2);
 #elif defined(__aarch64__)

@@ -24,6 +24,12 @@ BITKIN_INLINE uint64_t byte_signs(Bytes bytes) {
   return vaddv_u8(vget_low_u8(placed)) | vaddv_u8(vget_high_u8(placed)) << 8;
 }
 
+BITKIN_INLINE Ints add_quad_dots(Ints sums, Bytes small, Bytes signed_bytes) {
+  const auto a = int8x16_t(small), b = int8x16_t(signed_bytes);
+  const int16x8_t pairs = vpaddq_s16(vmull_s8(vget_low_s8(a), vget_low_s8(b)), vmull_high_s8(a, b));
+  return Ints(vpadalq_s16(int32x4_t(sums), pairs));
+}
+
 BITKIN_INLINE Floats fma(Floats a, Floats b, Floats c) {
   return Floats(vfmaq_f32(float32x4_t(c), float32x4_t(a), float32x4_t(b)));
 }
@@ -38,6 +44,8 @@ BITKIN_INLINE Floats widen(const uint8_t* bytes) {
   return Floats(
       vcvtq_f32_u32(vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(load<uint32_t>(bytes)))))));
 }
+
+#include "kernels/lanes.inl"
 
 #include "kernels/all.inl"
 

@@ -22,6 +22,13 @@ inline uint64_t byte_signs(Bytes bytes) {
   return signs;
 }
 
+BITKIN_INLINE Ints add_quad_dots(Ints sums, Bytes small, Bytes signed_bytes) {
+  using Signed = int16_t __attribute__((vector_size(kWidth)));
+  const Signed pairs = Signed(Shorts(small) & 255) * (Signed(Shorts(signed_bytes) << 8) >> 8) +
+                       Signed(Shorts(small) >> 8) * (Signed(signed_bytes) >> 8);
+  return sums + (Ints(Bits(pairs) << 16) >> 16) + (Ints(pairs) >> 16);
+}
+
 BITKIN_INLINE Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }
 BITKIN_INLINE uint32_t negative_lanes(Ints values) {
   const Ints bits = (values < 0) & Ints{1, 2, 4, 8};
@@ -38,6 +45,8 @@ BITKIN_INLINE Floats widen(const uint16_t* halves) {
 BITKIN_INLINE Floats widen(const uint8_t* bytes) {
   return __builtin_convertvector((Ints{bytes[0], bytes[1], bytes[2], bytes[3]}), Floats);
 }
+
+#include "kernels/lanes.inl"
 
 #include "kernels/all.inl"
 

@@ -35,7 +35,7 @@ def run() -> None:
     print(f"data     {len(rows):,} photograph patches of {rows.shape[1]} values", flush=True)
 
     start = time.perf_counter()
-    index = bitkin.HashIndex(bitkin.ITQ(128))
+    index = bitkin.VectorIndex()
     index.add(rows)
     print(f"index    {index!r}, built in {time.perf_counter() - start:.1f} s", flush=True)
 

@@ -96,8 +96,9 @@ class ApproximateIndex(Index[Model]):
         if model.store is not None:
             columns = store_rows(rows, model.store, unit=table.layout.metric == "cosine")
         if model.router.fitted:
-            blocks = [model.router.codes(to_float32(take_rows(rows, b))) for b in row_blocks(rows)]
-            columns["codes"] = blocks[0] if len(blocks) == 1 else np.concatenate(blocks)
+            columns["codes"] = model.router.codes_of(
+                rows, lambda block: to_float32(take_rows(rows, block))
+            )
         return columns
 
     def _changed(self, state: Indexed, n_added: int, n_removed: int) -> Indexed:

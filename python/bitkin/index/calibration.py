@@ -122,11 +122,11 @@ class Probe:
         return ranks
 
     def candidates_needed(
-        self, trace: Search, recall: float, most: int, ks: list[int]
+        self, trace: Search, recall: float, most: int, ks: list[int], first: int = 0
     ) -> dict[int, int]:
         """For each k that can, the fewest candidates that reach the recall."""
         needed: dict[int, int] = {}
-        n = min(most, 200 + 20 * ks[-1])
+        n = min(most, first or 200 + 20 * ks[-1])
         while n > 0:
             missing = [k for k in ks if k not in needed]
             for k, ranks in self.ranks(trace, n, missing).items():

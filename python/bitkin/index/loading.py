@@ -8,10 +8,13 @@ from bitkin.index.base import Index
 from bitkin.index.binary import BinaryIndex
 from bitkin.index.hashed import HashIndex
 from bitkin.index.lsh import LSHIndex
+from bitkin.index.vector import VectorIndex
 from bitkin.storage import archive
 from bitkin.storage.atomic import PathLike
 
-KINDS: dict[str, type[Index[Any]]] = {cls.kind: cls for cls in (BinaryIndex, HashIndex, LSHIndex)}
+KINDS: dict[str, type[Index[Any]]] = {
+    cls.kind: cls for cls in (BinaryIndex, HashIndex, LSHIndex, VectorIndex)
+}
 
 
 def load(path: PathLike, mmap: bool = False, **own_code: Any) -> Any:

@@ -8,7 +8,7 @@ import numpy as np
 from bitkin.arguments import check_choice, check_number
 from bitkin.index.calibration import KS, N_QUERIES, Effort, Plan, Probe
 from bitkin.index.router import Router, Scope
-from bitkin.matrices import Array, Csr, Matrix, row_blocks
+from bitkin.matrices import Array, Csr, Matrix
 from bitkin.storage.segment import Segment
 from bitkin.storage.table import Table
 from bitkin.storage.vectors import STORES, raw_rows, read_rows
@@ -91,8 +91,9 @@ def recoded(table: Table, model: Model, router: Router) -> Indexed:
     dim = router.n_features or table.layout.dim
 
     def encode(segment: Segment) -> Array:
-        blocks = row_blocks(raw_rows(segment.rows, dim))
-        return np.concatenate([router.codes(read_rows(segment.rows, dim, b)) for b in blocks])
+        return router.codes_of(
+            raw_rows(segment.rows, dim), lambda block: read_rows(segment.rows, dim, block)
+        )
 
     table = table.recoded(router.layout(dim, table.n_rows), encode)
     return table, model._replace(router=router, until_refit=table.n_rows)

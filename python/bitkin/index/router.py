@@ -1,12 +1,16 @@
 """The learned part of an approximate index, which decides the rows worth rescoring."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any, NamedTuple, Self
+
+import numpy as np
 
 from bitkin import _core
 from bitkin.index.calibration import Effort, Plan, Probe
 from bitkin.index.results import Found
-from bitkin.matrices import MAX_FEATURES, Array, Matrix
+from bitkin.matrices import MAX_FEATURES, Array, Matrix, row_blocks
+from bitkin.progress import with_progress
 from bitkin.storage.layout import Layout
 from bitkin.storage.table import Table
 
@@ -65,6 +69,18 @@ class Router(ABC):
     @abstractmethod
     def codes(self, rows: Matrix) -> Array:
         """The bytes that the layout arranges, a row of them for each float32 row."""
+
+    def codes_of(self, rows: Matrix, read: Callable[[slice], Matrix]) -> Array:
+        """The codes of many rows, which `read` gives as float32 a block at a time."""
+        n_rows, codes = rows.shape[0], None
+        for block in with_progress(row_blocks(rows), n_rows, "encoding"):
+            some = self.codes(read(block))
+            if len(some) == n_rows:
+                return some
+            codes = np.empty((n_rows, some.shape[1]), np.uint8) if codes is None else codes
+            codes[block] = some
+        assert codes is not None
+        return codes
 
     @abstractmethod
     def search(self, scope: Scope, queries: Matrix, goal: float, effort: Effort) -> Found: ...

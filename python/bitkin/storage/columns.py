@@ -53,7 +53,9 @@ def concatenate(batches: Sequence[Columns]) -> Columns:
         if name in STARTS:
             joined[name] = np.cumsum(np.concatenate([[0], *(p[1:] - p[:-1] for p in parts)]))
         else:
-            out = empty((sum(map(len, parts)), *first.shape[1:]), first.dtype)
+            out = empty(
+                (sum(map(len, parts)), *first.shape[1:]), np.result_type(*{p.dtype for p in parts})
+            )
             joined[name] = np.concatenate(parts, out=out)
     return joined
 

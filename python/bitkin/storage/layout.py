@@ -22,12 +22,13 @@ class Layout:
     arrangement: str | None = None
     n_tables: int = 0
     key_bits: int = 0
+    n_cells: int = 0
     p: float = 2.0  # of the metric "lp"
 
     @cached_property
     def schema(self) -> _core.Schema:
         return _core.Schema(
-            self.metric, self.n_bits, self.dim, self.n_tables, self.key_bits, self.p
+            self.metric, self.n_bits, self.dim, self.n_tables, self.key_bits, self.n_cells, self.p
         )
 
     def holds_same_codes(self, other: "Layout") -> bool:
@@ -43,12 +44,12 @@ class Layout:
     def read_codes(self, arranged: Columns, segment: _core.Segment, n_rows: int) -> Columns:
         if self.arrangement is None:
             return {}
-        return {"codes": ARRANGEMENTS[self.arrangement].read(arranged, segment)[:n_rows]}
+        return {"codes": ARRANGEMENTS[self.arrangement].read(self, arranged, segment)[:n_rows]}
 
 
 class Arrangement(NamedTuple):
     arrange: Callable[[Layout, Array], Columns]
-    read: Callable[[Columns, _core.Segment], Array]
+    read: Callable[[Layout, Columns, _core.Segment], Array]
 
 
 def _blocks_from_codes(layout: Layout, codes: Array) -> Columns:
@@ -61,7 +62,7 @@ def _blocks_from_codes(layout: Layout, codes: Array) -> Columns:
     return {"blocks": blocks}
 
 
-def _codes_from_blocks(arranged: Columns, segment: _core.Segment) -> Array:
+def _codes_from_blocks(layout: Layout, arranged: Columns, segment: _core.Segment) -> Array:
     blocks = arranged["blocks"]
     return np.ascontiguousarray(blocks.transpose(0, 2, 1)).reshape(-1, blocks.shape[1])
 
@@ -72,13 +73,13 @@ def _buckets_from_codes(layout: Layout, codes: Array) -> Columns:
     return tables | {"table_codes": codes.take(tables["table_rows"], axis=0)}
 
 
-def _codes_from_buckets(arranged: Columns, segment: _core.Segment) -> Array:
+def _codes_from_buckets(layout: Layout, arranged: Columns, segment: _core.Segment) -> Array:
     codes: Array = np.zeros_like(arranged["table_codes"][0])
     codes[arranged["table_rows"][0]] = arranged["table_codes"][0]
     return codes
 
 
-def _codes_from_keys(arranged: Columns, segment: _core.Segment) -> Array:
+def _codes_from_keys(layout: Layout, arranged: Columns, segment: _core.Segment) -> Array:
     """These codes are nothing but each table's 32-bit key."""
     keys = np.zeros(arranged["table_rows"].shape[::-1], ">u4")
     np.put_along_axis(keys.T, arranged["table_rows"], arranged["table_keys"], axis=1)
@@ -88,9 +89,13 @@ def _codes_from_keys(arranged: Columns, segment: _core.Segment) -> Array:
 ARRANGEMENTS = {
     "planes": Arrangement(
         lambda layout, codes: _core.planes_from_codes(layout.schema, codes),
-        lambda arranged, segment: segment.codes_from_planes(),
+        lambda layout, arranged, segment: segment.codes_from_planes(),
     ),
     "blocks": Arrangement(_blocks_from_codes, _codes_from_blocks),
+    "cells": Arrangement(
+        lambda layout, codes: _core.cells_from_codes(layout.schema, codes),
+        lambda layout, arranged, segment: _core.codes_from_cells(layout.schema, segment),
+    ),
     "buckets": Arrangement(_buckets_from_codes, _codes_from_buckets),
     "keys": Arrangement(
         lambda layout, codes: _core.tables_from_codes(layout.schema, codes), _codes_from_keys

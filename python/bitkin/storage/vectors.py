@@ -14,6 +14,7 @@ from bitkin.matrices import (
     take_rows,
     to_float32,
 )
+from bitkin.progress import with_progress
 from bitkin.storage.columns import Columns, empty
 
 STORES = {"float32": np.float32, "float16": np.float16, "int8": np.uint8}
@@ -42,14 +43,14 @@ def store_rows(X: Matrix, store: str, unit: bool) -> Columns:
             "entry_starts": X.starts.copy(),
         }
     else:
-        raw = empty(X.shape, STORES[store])
+        raw = empty(X.shape, np.uint8 if store != "int8" and _all_bytes(X) else STORES[store])
         columns = {"vectors": raw}
     if store == "int8":
         columns["offsets"] = np.empty(n_rows, np.float32)
     if store == "int8" or unit:
         columns["scales"] = np.ones(n_rows, np.float32)
 
-    for block in row_blocks(X):
+    for block in with_progress(row_blocks(X), n_rows, "storing"):
         rows = to_float32(take_rows(X, block))
         at = slice(X.starts[block.start], X.starts[block.stop]) if isinstance(X, Csr) else block
         if store == "int8":
@@ -62,6 +63,14 @@ def store_rows(X: Matrix, store: str, unit: bool) -> Columns:
             for name in columns.keys() & {"scales", "offsets"}:
                 columns[name][block] *= factors
     return columns
+
+
+def _all_bytes(X: Array) -> bool:
+    """Pixels and SIFT descriptors lose nothing as bytes, and rescoring then reads a quarter."""
+    if X.dtype == np.uint8 or X[0, 0] % 1:
+        return bool(X.dtype == np.uint8)
+    with np.errstate(invalid="ignore"):
+        return all((X[block].astype(np.uint8) == X[block]).all() for block in row_blocks(X, 4096))
 
 
 def _quantize(rows: Matrix) -> tuple[Array, Array, Array]:

@@ -19,7 +19,7 @@ class DenseQuery {
   DenseQuery(const Schema& schema, const float* values);
 
   // Of unit length under cosine.
-  const float* values() const { return unit_.empty() ? values_ : unit_.data(); }
+  const float* values() const { return unit_.size() == 0 ? values_ : unit_.data(); }
   float distance(const Vectors& vectors, size_t row) const;
 
  private:
@@ -27,7 +27,7 @@ class DenseQuery {
   float p_;
   mutable Eigen::ArrayXf gaps_;
   const float* values_;
-  std::vector<float> unit_;
+  Eigen::VectorXf unit_;
   bool zero_ = false;
 };
 

@@ -35,6 +35,25 @@ struct Task {
 
   // Calls scan(part, begin, end) on this task's rows, in order. Runs begin on a tile.
   void for_each_run(const std::function<void(const Part&, size_t, size_t)>& scan);
+
+  // Hands some queries over to another search: find(their rows side by side, a task of just them).
+  // `rows` holds `width` values for each query of the whole search.
+  template <class T, class Find>
+  void delegate(const std::vector<size_t>& queries, const T* rows, size_t width,
+                const Snapshot& over, Find find) {
+    if (queries.empty()) return;
+    std::vector<T> gathered;
+    std::vector<Collector> theirs;
+    for (size_t q : queries) {
+      gathered.insert(gathered.end(), rows + (first_query + q) * width,
+                      rows + (first_query + q + 1) * width);
+      theirs.push_back(std::move(collectors[q]));
+    }
+    Task piece{over, job, 0, theirs, 0, 1, n_held};
+    find(gathered.data(), piece);
+    n_held -= piece.n_counted;  // this task counts those hits itself
+    for (size_t i = 0; i < queries.size(); ++i) collectors[queries[i]] = std::move(theirs[i]);
+  }
 };
 
 class Finder {

@@ -85,6 +85,54 @@ struct SketchRange {
   uint32_t sketch, limit;  // rows pass if their sketch is within `limit` bits of `sketch`
 };
 
+// ---- Cells: 8-bit products choose them, and tables estimate distances to their rows ----
+
+constexpr size_t kCellGroup = 64;
+constexpr size_t kCellTableGroup = 4;  // code bytes whose entries must sum to at most 255
+
+// out[q][c] = biases[c] + scales[c] * query_scales[q] * (starts[c] + queries[q] . centre c)
+struct CellRouting {
+  const uint8_t* queries;  // values below 128
+  const float* query_scales;
+  size_t n_queries, n_axes;  // a multiple of 4 axes
+  const int8_t* centres;     // for each kCellGroup cells and each 4 axes, each cell's 4 values
+  const int32_t* starts;
+  const float* scales;
+  const float* biases;
+  size_t n_cells;  // a multiple of kCellGroup
+  float* out;
+};
+
+// A slot's estimate is its visit's distance + its constant + its factor * (start + step * the sum
+// of its table entries). Those within the limit are appended to `estimates` and `slots`.
+struct alignas(64) CellQuery {
+  const uint8_t* tables = nullptr;
+  float step = 0, start = 0, limit = 0;
+  uint32_t size = 0, room = 0, wanted = 0;
+  float* estimates = nullptr;
+  uint32_t* slots = nullptr;
+};
+
+struct CellVisit {
+  uint32_t query;
+  float distance;
+};
+
+// One cell, as CellSlots lays it out.
+struct CellScan {
+  const uint8_t* codes;
+  const float* constants;
+  const float* factors;
+  const uint32_t* rows;
+  size_t n_slots, code_bytes, first_slot;
+  const uint64_t* eligible;  // by row; null if every row is
+  ptrdiff_t next_first;      // the slots to be scanned next, relative to these, for prefetching
+  size_t next_size;
+  const CellVisit* visits_end;
+  CellQuery* queries;                // whose tables are adjacent
+  void (*shrink)(CellQuery& query);  // called when a query has more hits than `room`
+};
+
 // ---- Float rows ----
 
 constexpr size_t kPanelUnit = 16;   // a panel's width is a multiple of this
@@ -134,6 +182,16 @@ struct Kernels {
   // Writes up to kSketchRoom passing rows, and returns how many ranges it finished. The one that
   // it stopped in is cut to what is left.
   size_t (*filter_sketches)(SketchRange* ranges, size_t n_ranges, uint32_t* out, size_t& n_out);
+  void (*route_cells)(CellRouting routing);
+  // For each 4 terms, 16 entries: the sum of the terms at the entry's set bits, less the least sum.
+  void (*fill_tables)(const float* terms, size_t n_bits, uint8_t* tables);
+  void (*scan_cell)(CellScan scan, const CellVisit* visits, size_t n_visits);
+  // out[i] = the least of values i, i + kCellGroup and so on; n is a multiple of that.
+  void (*lane_minima)(const float* values, size_t n, float* out);
+  // These two read and write whole vectors. Without tags, a value's tag is its position.
+  size_t (*count_at_most)(const float* values, size_t n, float limit);
+  size_t (*keep_at_most)(const float* values, const uint32_t* tags, size_t n, float limit,
+                         float* kept_values, uint32_t* kept_tags);
   void (*panel_dots)(const PanelProduct& product);
   void (*panel_squared_distances)(const PanelProduct& product);
   void (*panel_l1_distances)(const PanelProduct& product);

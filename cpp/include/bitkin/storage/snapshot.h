@@ -6,6 +6,7 @@
 
 #include "bitkin/codes/planes.h"
 #include "bitkin/rescore/vectors.h"
+#include "bitkin/routing/cell_slots.h"
 #include "bitkin/routing/table.h"
 #include "bitkin/search/collector.h"
 
@@ -18,6 +19,7 @@ struct Schema {
   Metric metric = Metric::kHamming;
   size_t n_bits = 0, dim = 0;
   size_t n_tables = 0, key_bits = 0;
+  size_t n_cells = 0;
   float p = 2;  // of kLp
 
   size_t code_bytes() const { return ceil_div(n_bits, 8); }
@@ -33,6 +35,7 @@ struct Segment {
   const uint8_t* blocks = nullptr;      // the codes as byte blocks
   std::vector<BucketTable> tables;
   const uint8_t* table_codes = nullptr;  // row-major, for each table in the order of its slots
+  CellSlots cells;
   Vectors vectors;
   bool consecutive_ids = false;  // then a hit need not wait for its id to come from memory
 

@@ -1,5 +1,6 @@
 // Every kernel, for the instruction set whose operations precede this file.
 
+#include "cells.inl"
 #include "codes.inl"
 #include "floats.inl"
 #include "planes.inl"
@@ -13,6 +14,12 @@ constexpr Kernels kKernels{
     .count_ones = count_ones,
     .hamming_rows = hamming_rows,
     .filter_sketches = filter_sketches,
+    .route_cells = route_cells,
+    .fill_tables = fill_tables,
+    .scan_cell = scan_cell,
+    .lane_minima = lane_minima,
+    .count_at_most = count_at_most,
+    .keep_at_most = keep_at_most,
     .panel_dots = panel_product<Dot>,
     .panel_squared_distances = panel_product<SquaredDistance>,
     .panel_l1_distances = panel_product<L1Distance>,

@@ -23,3 +23,4 @@ BITKIN_INLINE void store(void* to, T value) {
 }
 
 BITKIN_INLINE Floats splat(float value) { return value - Floats{}; }
+BITKIN_INLINE Floats minimum(Floats a, Floats b) { return a < b ? a : b; }

@@ -1,0 +1,138 @@
+// Tables, probe enumeration, and the kernels of cells and multi-index tables.
+
+#include "bitkin/routing/probes.h"
+#include "bitkin/routing/table.h"
+#include "support.h"
+
+namespace {
+
+using namespace bitkin;
+using namespace bitkin::micro;
+
+constexpr size_t kRows = 1 << 18;
+
+struct Table {
+  size_t key_bits, directory_bits = BucketTable::directory_bits(kRows, key_bits);
+  Aligned<uint32_t> keys = noise<uint32_t>(kRows, uint64_t{1} << key_bits);
+  Aligned<uint32_t> directory = Aligned<uint32_t>((1 << directory_bits) + 1), slot_keys = keys,
+                    rows = keys;
+
+  void build() {
+    build_table(keys.data(), kRows, key_bits, directory_bits, directory.data(), slot_keys.data(),
+                rows.data());
+  }
+};
+
+void table_build(State& state) {
+  Table table{size_t(state.range(0))};
+  measure(state, kRows, [&] { table.build(); });
+}
+BENCHMARK(table_build)->Arg(14)->Arg(32);
+
+void table_find(State& state) {
+  Table table{size_t(state.range(0))};
+  table.build();
+  const unsigned shift = table.key_bits - table.directory_bits;
+  const BucketTable view{table.directory.data(), shift ? table.slot_keys.data() : nullptr,
+                         table.rows.data(), shift};
+  measure(state, kRows, [&] {
+    for (uint32_t key : table.keys) benchmark::DoNotOptimize(view.find(key));
+  });
+}
+BENCHMARK(table_find)->Arg(14)->Arg(32);
+
+// Arguments: tables, and the power of p-stable costs, or 0 for sign bits.
+void enumerate_probes(State& state) {
+  const Keying keying{size_t(state.range(0)), 18, float(state.range(1))};
+  auto projections = noise<float>(keying.n_tables * keying.n_coordinates, 1000);
+  for (float& value : projections) value = value / 100 - 5;
+  Prober prober(keying);
+  measure(state, 1000, [&] {
+    prober.start(projections.data());
+    Probe probe;
+    for (size_t i = 0; i < 1000; ++i) prober.next(probe);
+  });
+}
+BENCHMARK(enumerate_probes)->Args({1, 0})->Args({4, 0})->Args({16, 2});
+
+void hamming_rows(State& state, const Kernels* set) {
+  const size_t code_bytes = state.range(0) / 8;
+  const auto codes = noise<uint8_t>(256 * code_bytes);
+  auto rows = noise<uint32_t>(64, 256), out = rows;
+  measure(state, 64, [&] {
+    set->hamming_rows(codes.data(), codes.data(), code_bytes, rows.data(), 64, out.data());
+  });
+}
+
+void filter_sketches(State& state, const Kernels* set) {
+  const auto size = uint32_t(state.range(0));
+  const auto sketches = noise<uint32_t>(size + kSketchPadding);
+  uint32_t out[kSketchRoom];
+  size_t n_out;
+  SketchRange range{sketches.data(), sketches.data(), size, 0, 4};
+  measure(state, size, [&] { set->filter_sketches(&range, 1, out, n_out); });
+}
+
+void route_cells(State& state, const Kernels* set) {
+  const size_t n_cells = state.range(0), n_axes = 96, n_queries = 12;
+  const auto queries = noise<uint8_t>(n_queries * n_axes, 128);
+  const auto centres = noise<int8_t>(n_cells * n_axes, 128);
+  const Aligned<int32_t> starts(n_cells);
+  Aligned<float> ones(n_cells, 1), out(n_queries * n_cells);
+  measure(state, out.size(), [&] {
+    set->route_cells({queries.data(), ones.data(), n_queries, n_axes, centres.data(), starts.data(),
+                      ones.data(), ones.data(), n_cells, out.data()});
+  });
+}
+
+void fill_tables(State& state, const Kernels* set) {
+  const auto terms = noise<float>(state.range(0), 8);
+  Aligned<uint8_t> tables(4 * terms.size());
+  measure(state, 1, [&] { set->fill_tables(terms.data(), terms.size(), tables.data()); });
+}
+
+void scan_cell(State& state, const Kernels* set) {
+  const size_t code_bytes = state.range(0) / 8, n_slots = 256, n_queries = 16;
+  const auto codes = noise<uint8_t>(n_slots * code_bytes),
+             tables = noise<uint8_t>(n_queries * code_bytes * 32, 32);
+  const Aligned<float> ones(n_slots, 1);
+  std::vector<CellQuery> queries(n_queries);
+  std::vector<CellVisit> visits;
+  for (uint32_t q = 0; q < n_queries; ++q) {
+    queries[q].tables = &tables[q * code_bytes * 32];  // and nothing is within its limit
+    visits.push_back({q, 0});
+  }
+  measure(state, n_slots * n_queries, [&] {
+    set->scan_cell({codes.data(), ones.data(), ones.data(), nullptr, n_slots, code_bytes, 0,
+                    nullptr, 0, 0, visits.data() + n_queries, queries.data(), nullptr},
+                   visits.data(), n_queries);
+  });
+}
+
+enum Selection { kMinima, kCount, kKeep };
+
+template <Selection Kind>
+void select(State& state, const Kernels* set) {
+  const size_t n = state.range(0);
+  auto values = noise<float>(n + 16, 100), kept = values;
+  Aligned<uint32_t> tags(n + 16);
+  measure(state, n, [&] {
+    if (Kind == kMinima) set->lane_minima(values.data(), n, kept.data());
+    if (Kind == kCount) set->count_at_most(values.data(), n, 10);
+    if (Kind == kKeep) set->keep_at_most(values.data(), nullptr, n, 10, kept.data(), tags.data());
+  });
+}
+
+const bool registered = [] {
+  add("hamming_rows", hamming_rows);
+  add("filter_sketches", filter_sketches);
+  add("route_cells", route_cells);
+  add("fill_tables", fill_tables);
+  add("scan_cell", scan_cell);
+  add("lane_minima", select<kMinima>);
+  add("count_at_most", select<kCount>);
+  add("keep_at_most", select<kKeep>);
+  return true;
+}();
+
+}  // namespace

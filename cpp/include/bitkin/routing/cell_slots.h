@@ -1,0 +1,32 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+namespace bitkin {
+
+// One segment's codes, cell by cell. A cell's slots are padded to a multiple of 4 with ones whose
+// constant is infinite. Its codes are byte 0 of every slot, then byte 1, and so on; within a byte's
+// run, slot j of n is at 4 * (j % (n / 4)) + j / (n / 4), the order in which the kernel widens
+// them.
+struct CellSlots {
+  static constexpr size_t kPadding = 64;  // each array may be read this many items past its end
+
+  const uint32_t* starts = nullptr;  // each cell's first slot, and the end
+  const uint32_t* rows = nullptr;
+  const float* constants = nullptr;
+  const float* factors = nullptr;
+  const uint8_t* codes = nullptr;
+  size_t n_slots = 0;
+};
+
+// Row-major codes are a CellHeader and then `row_bytes - 12` bytes of bits.
+// Fills n_cells + 1 starts. Throws if a row names a missing cell.
+void count_cell_slots(const uint8_t* codes, size_t n_rows, size_t row_bytes, size_t n_cells,
+                      uint32_t* starts);
+void fill_cell_slots(const uint8_t* codes, size_t n_rows, size_t row_bytes, size_t n_cells,
+                     const uint32_t* starts, uint32_t* rows, float* constants, float* factors,
+                     uint8_t* slot_codes);
+void read_cell_slots(const CellSlots& slots, size_t n_cells, size_t row_bytes, uint8_t* codes);
+
+}  // namespace bitkin

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <vector>
+
+#include "bitkin/encode/panels.h"
+#include "bitkin/parallel/job.h"
+
+namespace bitkin {
+
+// The centres of some cells, laid out to score a point against them all.
+class Centres {
+ public:
+  // `coarse` centres are rounded to 8 bits a value, and points to 7, which is four times faster.
+  Centres(const Eigen::Ref<const RowMajorMatrix>& centres, bool coarse);
+
+  size_t size() const { return size_t(values_.rows()); }
+  size_t n_axes() const { return size_t(values_.cols()); }
+  size_t stride() const { return size_t(squares_.size()); }
+  const RowMajorMatrix& values() const { return values_; }  // as rounded
+
+  struct Scratch {
+    std::vector<uint8_t> points;
+    std::vector<float> scales;
+  };
+
+  // For each point, stride() scores: its squared distances to the centres, less some constant; or
+  // with `by_product`, -2 times its products with them. Returns through `constants` what was taken
+  // off. The padding scores infinity.
+  void score(const Matrix& points, bool by_product, float* scores, float* constants,
+             Scratch& scratch) const;
+
+  void nearest(const Matrix& points, uint32_t* cells, Job& job) const;
+
+ private:
+  RowMajorMatrix values_;
+  Eigen::RowVectorXf squares_, zeros_;
+  std::vector<Panels> exact_;  // unless coarse: the centres, and the centres times -2
+  Eigen::Matrix<int8_t, Eigen::Dynamic, 1> quads_;
+  Eigen::VectorXi starts_;
+  Eigen::VectorXf scales_;
+};
+
+}  // namespace bitkin

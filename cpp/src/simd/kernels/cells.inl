@@ -1,0 +1,234 @@
+// Routing to cells with 8-bit products, and estimating distances to the rows inside them.
+
+// R queries against 64 cells.
+template <size_t R>
+BITKIN_INLINE void route_tile(const CellRouting& routing, size_t query, size_t first_cell) {
+  constexpr size_t C = kRegisters / 8;
+  const size_t n_quads = routing.n_axes / 4;
+  for (size_t cell = first_cell; cell < first_cell + kCellGroup; cell += C * kLanes) {
+    const int8_t* centres = routing.centres + first_cell * routing.n_axes + (cell - first_cell) * 4;
+    Ints sums[R][C];
+    BITKIN_UNROLL
+    for (size_t i = 0; i < R * C; ++i)
+      sums[i / C][i % C] = load<Ints>(routing.starts + cell + i % C * kLanes);
+    for (size_t quad = 0; quad < n_quads; ++quad, centres += 4 * kCellGroup) {
+      Bytes columns[C];
+      BITKIN_UNROLL
+      for (size_t c = 0; c < C; ++c) columns[c] = load<Bytes>(centres + c * kWidth);
+      BITKIN_UNROLL
+      for (size_t r = 0; r < R; ++r) {
+        const Bits values =
+            Bits{} + load<uint32_t>(routing.queries + (query + r) * routing.n_axes + 4 * quad);
+        BITKIN_UNROLL
+        for (size_t c = 0; c < C; ++c)
+          sums[r][c] = add_quad_dots(sums[r][c], Bytes(values), columns[c]);
+      }
+    }
+    BITKIN_UNROLL
+    for (size_t i = 0; i < R * C; ++i) {
+      const size_t r = query + i / C, at = cell + i % C * kLanes;
+      const Floats dots =
+          __builtin_convertvector(sums[i / C][i % C], Floats) * routing.query_scales[r];
+      store(routing.out + r * routing.n_cells + at,
+            fma(dots, load<Floats>(routing.scales + at), load<Floats>(routing.biases + at)));
+    }
+  }
+}
+
+void route_cells(const CellRouting routing) {
+  for (size_t cell = 0; cell < routing.n_cells; cell += kCellGroup) {
+    size_t query = 0;
+    for (; query + 6 <= routing.n_queries; query += 6) route_tile<6>(routing, query, cell);
+    for (; query < routing.n_queries; ++query) route_tile<1>(routing, query, cell);
+  }
+}
+
+void fill_tables(const float* terms, size_t n_bits, uint8_t* tables) {
+  using Sixteen = float __attribute__((vector_size(64)));
+  using WholeSixteen = int32_t __attribute__((vector_size(64)));
+  using Entries = uint8_t __attribute__((vector_size(16)));
+  const Sixteen set[4] = {{0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1},
+                          {0, 0, 1, 1, 0, 0, 1, 1, 0, 0, 1, 1, 0, 0, 1, 1},
+                          {0, 0, 0, 0, 1, 1, 1, 1, 0, 0, 0, 0, 1, 1, 1, 1},
+                          {0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1}};
+  for (size_t bit = 0; bit < n_bits; bit += 4, terms += 4, tables += 16) {
+    float least = 0.5f;  // and so the conversion rounds to nearest
+    for (size_t i = 0; i < 4; ++i) least += (__builtin_fabsf(terms[i]) - terms[i]) * 0.5f;
+    const Sixteen sums =
+        (set[0] * terms[0] + set[1] * terms[1]) + (set[2] * terms[2] + set[3] * terms[3]) + least;
+    store(tables, __builtin_convertvector(__builtin_convertvector(sums, WholeSixteen), Entries));
+  }
+}
+
+// The lanes that are among the first n.
+BITKIN_INLINE uint32_t first_lanes(size_t n) { return (1u << (n < kLanes ? n : kLanes)) - 1; }
+
+BITKIN_INLINE Bits count_from(size_t first) {
+  Bits numbers;
+  BITKIN_UNROLL
+  for (size_t i = 0; i < kLanes; ++i) numbers[i] = uint32_t(i);
+  return numbers + uint32_t(first);
+}
+
+// Fetches the next cell a little at each step of this one, so that memory is never waited for.
+struct CellPrefetch {
+  const uint8_t *codes, *codes_end;
+  size_t slot, lines;
+
+  BITKIN_INLINE void step(const CellScan& scan) {
+    for (size_t i = 0; i < lines && codes < codes_end; ++i, codes += 64)
+      __builtin_prefetch(codes, 0, 2);
+    for (size_t i = 0; i < lines && slot < scan.next_size; i += 4, slot += 16) {
+      __builtin_prefetch(scan.constants + scan.next_first + slot, 0, 2);
+      __builtin_prefetch(scan.factors + scan.next_first + slot, 0, 2);
+    }
+  }
+};
+
+// Turns one vector of sums into estimates, and keeps those within the query's limit.
+BITKIN_INLINE void keep_near(const CellScan& scan, CellQuery& query, float distance, size_t first,
+                             Shorts even, Shorts odd) {
+  const size_t quarter = scan.n_slots / 4;
+  const Bits evens = Bits(even - (odd << 8)), odds = Bits(odd);
+  const Bits sums[4] = {evens & 0xffff, odds & 0xffff, evens >> 16, odds >> 16};
+  Floats estimates[4];
+  BITKIN_UNROLL
+  for (size_t r = 0; r < 4; ++r) {
+    const size_t slot = r * quarter + first;
+    const Floats dots =
+        fma(__builtin_convertvector(Ints(sums[r]), Floats), splat(query.step), splat(query.start));
+    estimates[r] =
+        fma(dots, load<Floats>(scan.factors + slot), load<Floats>(scan.constants + slot));
+  }
+  const Floats least =
+      minimum(minimum(estimates[0], estimates[1]), minimum(estimates[2], estimates[3]));
+  const uint32_t valid = first_lanes(quarter - first);
+  if (__builtin_expect(!(lanes_at_most(least + distance, query.limit) & valid), 1)) return;
+
+  size_t size = query.size;
+  BITKIN_UNROLL
+  for (size_t r = 0; r < 4; ++r) {
+    const size_t slot = r * quarter + first;
+    uint32_t near = lanes_at_most(estimates[r] + distance, query.limit) & valid;
+    for (uint32_t lanes = scan.eligible ? near : 0; lanes; lanes &= lanes - 1) {
+      const uint32_t lane = __builtin_ctz(lanes), row = scan.rows[slot + lane];
+      near ^= uint32_t(~scan.eligible[row / 64] >> row % 64 & 1) << lane;
+    }
+    store_lanes(query.estimates + size, Bits(estimates[r] + distance), near);
+    store_lanes(query.slots + size, count_from(scan.first_slot + slot), near);
+    size += __builtin_popcount(near);
+  }
+  query.size = uint32_t(size);
+  if (size > query.room) scan.shrink(query);
+}
+
+// V vectors of slots for Q queries. `ahead` is the tables to fetch meanwhile.
+template <size_t Q, size_t V>
+BITKIN_INLINE void scan_slots(const CellScan& scan, const CellVisit* visits, size_t first,
+                              const uint8_t* const (&tables)[Q], const uint8_t* const (&ahead)[Q]) {
+  Shorts even[Q][V] = {}, odd[Q][V] = {};
+  const uint8_t* codes = scan.codes + 4 * first;
+  for (size_t at = 0; at < 32 * scan.code_bytes; at += 32 * kCellTableGroup) {
+    Bytes sums[Q][V];
+    BITKIN_UNROLL
+    for (size_t i = 0; i < kCellTableGroup; ++i, codes += scan.n_slots) {
+      Bytes low[V], high[V];
+      BITKIN_UNROLL
+      for (size_t v = 0; v < V; ++v) {
+        const Bytes bytes = load<Bytes>(codes + v * kWidth);
+        low[v] = bytes & 15;
+        high[v] = Bytes(Shorts(bytes) >> 4) & 15;
+      }
+      BITKIN_UNROLL
+      for (size_t q = 0; q < Q; ++q) {
+        if (i % 2 == 0) __builtin_prefetch(ahead[q] + at + 32 * i);
+        const Bytes low_table = load_table(tables[q] + at + 32 * i),
+                    high_table = load_table(tables[q] + at + 32 * i + 16);
+        BITKIN_UNROLL
+        for (size_t v = 0; v < V; ++v) {
+          const Bytes both = look_up(low_table, low[v]) + look_up(high_table, high[v]);
+          // Nothing saturates, but compilers reorder plain sums until the registers spill.
+          sums[q][v] = i == 0 ? both : add_saturated(sums[q][v], both);
+        }
+      }
+    }
+    BITKIN_UNROLL
+    for (size_t i = 0; i < Q * V; ++i) {
+      even[i / V][i % V] += Shorts(sums[i / V][i % V]);
+      odd[i / V][i % V] += Shorts(sums[i / V][i % V]) >> 8;
+    }
+  }
+  BITKIN_UNROLL
+  for (size_t i = 0; i < Q * V; ++i)
+    keep_near(scan, scan.queries[visits[i / V].query], visits[i / V].distance,
+              first + i % V * kLanes, even[i / V][i % V], odd[i / V][i % V]);
+}
+
+template <size_t Q>
+BITKIN_INLINE void scan_cell_queries(const CellScan& scan, const CellVisit* visits,
+                                     CellPrefetch& next) {
+  const uint8_t *tables[Q], *ahead[Q];
+  BITKIN_UNROLL
+  for (size_t q = 0; q < Q; ++q) {
+    const size_t later = visits[visits + Q + q < scan.visits_end ? Q + q : q].query;
+    tables[q] = scan.queries[0].tables + visits[q].query * scan.code_bytes * 32;
+    ahead[q] = scan.queries[0].tables + later * scan.code_bytes * 32;
+    __builtin_prefetch(scan.queries + later);
+  }
+  size_t first = 0;
+  for (; 4 * (first + kLanes) < scan.n_slots; first += 2 * kLanes) {
+    next.step(scan);
+    scan_slots<Q, 2>(scan, visits, first, tables, ahead);
+  }
+  if (4 * first < scan.n_slots) {
+    next.step(scan);
+    scan_slots<Q, 1>(scan, visits, first, tables, ahead);
+  }
+}
+
+void scan_cell(const CellScan scan, const CellVisit* visits, size_t n_visits) {
+  constexpr size_t Q = kRegisters == 32 ? 3 : 2;
+  const size_t n_steps = (n_visits + Q - 1) / Q * ((scan.n_slots + 2 * kWidth - 1) / (2 * kWidth));
+  const size_t next_bytes = scan.next_size * scan.code_bytes;
+  const uint8_t* next_codes = scan.codes + scan.next_first * ptrdiff_t(scan.code_bytes);
+  CellPrefetch next{next_codes, next_codes + next_bytes, 0,
+                    uint32_t(next_bytes / 64) / uint32_t(n_steps) + 1};
+  for (; n_visits >= Q; n_visits -= Q, visits += Q) scan_cell_queries<Q>(scan, visits, next);
+  if (Q > 2 && n_visits == 2) scan_cell_queries<2>(scan, visits, next);
+  if (n_visits == 1) scan_cell_queries<1>(scan, visits, next);
+}
+
+void lane_minima(const float* values, size_t n, float* out) {
+  constexpr size_t kVectors = kCellGroup / kLanes;
+  Floats least[kVectors];
+  BITKIN_UNROLL
+  for (size_t v = 0; v < kVectors; ++v) least[v] = load<Floats>(values + v * kLanes);
+  for (size_t first = kCellGroup; first < n; first += kCellGroup) {
+    BITKIN_UNROLL
+    for (size_t v = 0; v < kVectors; ++v)
+      least[v] = minimum(least[v], load<Floats>(values + first + v * kLanes));
+  }
+  BITKIN_UNROLL
+  for (size_t v = 0; v < kVectors; ++v) store(out + v * kLanes, least[v]);
+}
+
+size_t count_at_most(const float* values, size_t n, float limit) {
+  size_t count = 0, i = 0;
+  for (; i + kLanes < n; i += kLanes)
+    count += __builtin_popcount(lanes_at_most(load<Floats>(values + i), limit));
+  return count +
+         __builtin_popcount(lanes_at_most(load<Floats>(values + i), limit) & first_lanes(n - i));
+}
+
+size_t keep_at_most(const float* values, const uint32_t* tags, size_t n, float limit,
+                    float* kept_values, uint32_t* kept_tags) {
+  size_t count = 0;
+  for (size_t i = 0; i < n; i += kLanes) {
+    const Floats some = load<Floats>(values + i);
+    const uint32_t kept = lanes_at_most(some, limit) & first_lanes(n - i);
+    store_lanes(kept_tags + count, tags ? load<Bits>(tags + i) : count_from(i), kept);
+    store_lanes(kept_values + count, Bits(some), kept);
+    count += __builtin_popcount(kept);
+  }
+  return count;
+}

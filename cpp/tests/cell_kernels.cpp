@@ -1,0 +1,144 @@
+// The kernels of cells, buckets and selection, against plain loops.
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "bitkin/parallel/job.h"
+#include "check.h"
+
+using namespace bitkin;
+using tests::random_values;
+
+KERNEL_TEST(cells_are_scored_by_exact_integer_products) {
+  const size_t n_queries = 7, n_axes = 12, n_cells = 2 * kCellGroup;
+  auto queries = random_values<uint8_t>(random, n_queries * n_axes, 0, 128);
+  auto centres = random_values<int8_t>(random, n_cells * n_axes, -127.9, 128);
+  std::fill_n(queries.begin(), 4, 127);  // the largest sum of a pair must not saturate
+  std::fill_n(centres.begin(), 4, -127);
+  const auto starts = random_values<int32_t>(random, n_cells, -99, 99);
+  const std::vector<float> query_scales(n_queries, 2), scales(n_cells, 0.25f), biases(n_cells, 3);
+  std::vector<float> out(n_queries * n_cells);
+  set.route_cells({queries.data(), query_scales.data(), n_queries, n_axes, centres.data(),
+                   starts.data(), scales.data(), biases.data(), n_cells, out.data()});
+  for (size_t i = 0; i < out.size(); ++i) {
+    const size_t q = i / n_cells, cell = i % n_cells;
+    int sum = starts[cell];
+    for (size_t axis = 0; axis < n_axes; ++axis)
+      sum += queries[q * n_axes + axis] *
+             centres[cell / kCellGroup * kCellGroup * n_axes + axis / 4 * 4 * kCellGroup +
+                     cell % kCellGroup * 4 + axis % 4];
+    CHECK(out[i] == 3 + 0.5f * float(sum));
+  }
+}
+
+KERNEL_TEST(tables_hold_the_sums_of_their_terms) {
+  const auto terms = random_values<float>(random, 32, -30, 30);
+  uint8_t tables[128];
+  set.fill_tables(terms.data(), 32, tables);
+  for (size_t i = 0; i < 128; ++i) {
+    double sum = 0;
+    for (size_t bit = 0; bit < 4; ++bit)
+      sum += std::max(0.0f, (i >> bit & 1 ? 1 : -1) * terms[i / 16 * 4 + bit]);
+    CHECK(std::abs(tables[i] - sum) <= 0.501);
+  }
+}
+
+KERNEL_TEST(cell_scans_keep_the_eligible_slots_within_the_limit) {
+  for (size_t n_slots : {4, 60, 64, 68, 200}) {
+    for (size_t n_queries : {1, 2, 3, 9}) {
+      const size_t code_bytes = 12, padded = n_slots + 64;
+      const auto codes = random_values<uint8_t>(random, n_slots * code_bytes + 64, 0, 256);
+      const auto tables = random_values<uint8_t>(random, n_queries * code_bytes * 32, 0, 32);
+      const auto rows = random_values<uint32_t>(random, padded, 0, 64);
+      const auto whole = random_values<int>(random, padded, 1, 4);
+      const std::vector<float> factors(whole.begin(), whole.end()),
+          constants(whole.rbegin(), whole.rend());
+      const uint64_t eligible = n_queries == 2 ? ~uint64_t{0} : random();
+      std::vector<float> estimates(n_queries * padded);
+      std::vector<uint32_t> slots(estimates.size());
+      std::vector<CellQuery> queries;
+      std::vector<CellVisit> visits;
+      for (uint32_t q = 0; q < n_queries; ++q) {
+        queries.push_back({&tables[q * code_bytes * 32], -1, 372, 20, 0, uint32_t(padded), 0,
+                           &estimates[q * padded], &slots[q * padded]});
+        visits.push_back({q, float(q)});
+      }
+      set.scan_cell({codes.data(), constants.data(), factors.data(), rows.data(), n_slots,
+                     code_bytes, 1000, n_queries == 2 ? nullptr : &eligible, 0, n_slots,
+                     visits.data() + n_queries, queries.data(), nullptr},
+                    visits.data(), n_queries);
+      for (size_t q = 0; q < n_queries; ++q) {
+        std::vector<std::pair<uint32_t, float>> expected, found;
+        for (size_t slot = 0; slot < n_slots; ++slot) {
+          int sum = 0;
+          for (size_t byte = 0; byte < code_bytes; ++byte) {
+            const uint8_t code =
+                codes[byte * n_slots + 4 * (slot % (n_slots / 4)) + slot / (n_slots / 4)];
+            sum += queries[q].tables[byte * 32 + code % 16] +
+                   queries[q].tables[byte * 32 + 16 + code / 16];
+          }
+          const float estimate = float(q) + constants[slot] + factors[slot] * float(372 - sum);
+          if (estimate <= 20 && eligible >> rows[slot] & 1)
+            expected.emplace_back(1000 + slot, estimate);
+        }
+        for (size_t i = 0; i < queries[q].size; ++i)
+          found.emplace_back(queries[q].slots[i], queries[q].estimates[i]);
+        std::ranges::sort(found);
+        CHECK(found == expected);
+      }
+    }
+  }
+}
+
+KERNEL_TEST(selection_by_a_limit) {
+  for (size_t n = 0; n < 70; ++n) {
+    auto values = random_values<float>(random, n + 16, 0, 1);
+    std::vector<uint32_t> expected, tags(n + 16);
+    for (uint32_t i = 0; i < n; ++i)
+      if (values[i] <= 0.4f) expected.push_back(i);
+    CHECK(set.count_at_most(values.data(), n, 0.4f) == expected.size());
+    const auto before = values;
+    tags.resize(set.keep_at_most(values.data(), nullptr, n, 0.4f, values.data(), tags.data()));
+    CHECK(tags == expected);
+    for (size_t i = 0; i < tags.size(); ++i) CHECK(values[i] == before[tags[i]]);
+  }
+  const auto values = random_values<float>(random, 3 * kCellGroup, -1, 1);
+  float minima[kCellGroup];
+  set.lane_minima(values.data(), values.size(), minima);
+  for (size_t i = 0; i < kCellGroup; ++i)
+    CHECK(minima[i] == std::min({values[i], values[i + kCellGroup], values[i + 2 * kCellGroup]}));
+}
+
+KERNEL_TEST(sketches_pass_within_their_limit_and_resume_when_full) {
+  const size_t n = 5000;
+  const auto sketches = random_values<uint32_t>(random, n + kSketchPadding, 0, 0x1p32);
+  const auto rows = random_values<uint32_t>(random, n, 0, 1e6);
+  std::vector<SketchRange> ranges;
+  std::vector<uint32_t> expected, found;
+  for (uint32_t first = 0, size = 1; first + size <= n; first += size, size = 2 * size + 1) {
+    ranges.push_back({&sketches[first], &rows[first], size, uint32_t(random()), 17});
+    for (size_t i = first; i < first + size; ++i)
+      if (std::popcount(sketches[i] ^ ranges.back().sketch) <= 17) expected.push_back(rows[i]);
+  }
+  for (size_t done = 0, n_found; done < ranges.size();) {
+    uint32_t out[kSketchRoom];
+    done += set.filter_sketches(&ranges[done], ranges.size() - done, out, n_found);
+    found.insert(found.end(), out, out + n_found);
+  }
+  CHECK(found == expected);
+}
+
+KERNEL_TEST(hamming_distances_to_chosen_rows) {
+  for (size_t code_bytes : {1, 8, 21, 64}) {
+    const auto codes = random_values<uint8_t>(random, 4 * code_bytes, 0, 256);
+    const uint32_t rows[] = {3, 0, 2};
+    uint32_t out[3];
+    set.hamming_rows(codes.data(), codes.data(), code_bytes, rows, 3, out);
+    for (size_t i = 0; i < 3; ++i) {
+      for (size_t byte = 0; byte < code_bytes; ++byte)
+        out[i] -= std::popcount(uint8_t(codes[byte] ^ codes[rows[i] * code_bytes + byte]));
+      CHECK(out[i] == 0);
+    }
+  }
+}

@@ -1,0 +1,145 @@
+"""Learning VectorIndex's axes, cells and bits. Sizes follow from the rows' measured spread."""
+
+import math
+import os
+from typing import Any
+
+import numpy as np
+
+from bitkin import _core
+from bitkin.encoder import Encoder, affine
+from bitkin.matrices import Array
+
+MOST_AXES, MOST_CLUSTERED_AXES, MOST_CELLS, MOST_BITS = 512, 192, 8192, 768
+AXIS_UNIT, BIT_UNIT = 16, 32  # what the kernels work in
+PCA_ROWS, ROWS_PER_CELL, N_ROUNDS = 20_000, 40, int(os.environ.get("NR", 8))
+# The share of a Gaussian's variance that is lost at 0 to 4 bits.
+LOSS = np.array([1, 0.363, 0.119, 0.0374, 0.0115])
+# An axis's error counts by the query's variance there too, though less than in full.
+IMPORTANCE = 1.25
+
+
+def cell_count(n_rows: int) -> int:
+    """More cells mean fewer rows to scan, but every query scores every centre."""
+    return max(
+        1, min(MOST_CELLS, n_rows // 64, round(float(os.environ.get("CF", 3)) * math.sqrt(n_rows)))
+    )
+
+
+def suits_eight_bits(points: Array, centres: Array) -> bool:
+    """Whether rounding points to 7 bits moves them far less than they lie from their centres."""
+    points = points[:: len(points) // 500 + 1].copy()
+    gaps = np.square(points - centres[_core.nearest_centres(centres, False, points)]).mean(axis=1)
+    return bool(np.median(np.sqrt(gaps) / (np.abs(points).max(axis=1) + 1e-30)) > 0.04)
+
+
+def cluster(points: Array, n_cells: int, rng: np.random.Generator) -> tuple[Array, Array]:
+    """k-means: the centres, and each point's cell."""
+    from scipy.sparse import csr_array
+
+    n_points = len(points)
+    centres = points[rng.choice(n_points, n_cells, replace=False)]
+    coarse = suits_eight_bits(points, centres)
+    for turn in range(N_ROUNDS):
+        cells = _core.nearest_centres(centres, coarse, points)
+        sizes = np.bincount(cells, minlength=n_cells)
+        members = csr_array(
+            (np.ones(n_points, np.float32), (cells, np.arange(n_points))), (n_cells, n_points)
+        )
+        centres = np.where(
+            sizes[:, None] > 0, members @ points / np.maximum(1, sizes[:, None]), centres
+        ).astype(np.float32)
+        if turn < N_ROUNDS - 2:  # starved cells start again inside crowded ones
+            starved, weights = (
+                np.flatnonzero(sizes < n_points / n_cells / 8),
+                np.square(sizes[cells], dtype=float),
+            )
+            seeds = rng.choice(n_points, len(starved), p=weights / weights.sum())
+            centres[starved] = centres[cells[seeds]] + 0.2 * (points[seeds] - centres[cells[seeds]])
+    return centres, cells
+
+
+def axes_holding(variances: Array, share: float) -> int:
+    return int(np.searchsorted(variances.cumsum(), share * variances.sum())) + 1
+
+
+def allot_bits(variances: Array, n_bits: int) -> Array:
+    """Each axis's depth: every bit goes where it removes the most error."""
+    gains = (variances / variances.max())[:, None] ** IMPORTANCE * -np.diff(LOSS)
+    chosen = np.argsort(-gains, axis=None, kind="stable")[:n_bits]
+    return np.bincount(chosen // gains.shape[1], minlength=len(variances))
+
+
+def choose_depths(variances: Array, n_rows: int, dim: int) -> Array:
+    """Bits are added while the rescoring that they spare outweighs the scanning that they cost."""
+    if "NB" in os.environ:
+        return allot_bits(variances, int(os.environ["NB"]))
+    scanned, options = 10 * math.sqrt(n_rows), []
+    weights = (variances / variances.max()) ** 1.5
+    for n_bits in range(BIT_UNIT, MOST_BITS + 1, BIT_UNIT):
+        depths = allot_bits(variances, n_bits)
+        candidates = 12 + 300 * (weights @ LOSS[depths]) / weights.sum()
+        cost = n_bits * (0.0015 * scanned + 0.012 * dim) + candidates * (70 + 0.13 * dim)
+        options.append((cost, n_bits))
+    return allot_bits(variances, min(options)[1])
+
+
+def deal_bits(depths: Array, spreads: Array) -> Array:
+    """(axis, place) pairs, dealt so that every run of 32 has a like share of the heavy ones."""
+    pairs = [(axis, place) for axis, depth in enumerate(depths) for place in range(depth)]
+    pairs.sort(key=lambda bit: -(spreads[bit[0]] ** 2) * 2.0 ** (bit[1] - depths[bit[0]]))
+    pairs += [(0, _core.CellCoder.UNUSED)] * (-len(pairs) % BIT_UNIT)
+    return (
+        np.array(pairs, np.uint32).reshape(BIT_UNIT, -1, 2).transpose(1, 0, 2).reshape(-1, 2).copy()
+    )
+
+
+def learn_cells(rows: Array, n_rows: int, rng: np.random.Generator) -> dict[str, Any]:
+    """The arguments of a CellCoder, from sample rows, for an index of `n_rows`."""
+    from bitkin.hashers.linalg import column_means, principal_axes, random_directions
+
+    dim = rows.shape[1]
+    few = rows[:: len(rows) // PCA_ROWS + 1]
+    mean = column_means(few)
+    axes = principal_axes(few, mean, MOST_AXES, rng)
+    # Directions in which the sample is flat may matter to later rows, and cost little if few.
+    if axes.shape[1] < min(dim, AXIS_UNIT):
+        extra = rng.standard_normal((dim, min(dim, AXIS_UNIT) - axes.shape[1]))
+        axes = np.linalg.qr(np.hstack([axes, extra]))[0].astype(np.float32)
+    total = np.square(Encoder([affine(axes, mean)]).project(few), dtype=float).mean(axis=0)
+
+    n_clustered = min(
+        len(total), MOST_CLUSTERED_AXES, -(-axes_holding(total, 0.95) // AXIS_UNIT) * AXIS_UNIT
+    )
+    points = Encoder([affine(axes[:, :n_clustered], mean)]).project(rows)
+    centres, cells = cluster(points, min(cell_count(n_rows), max(1, len(rows) // 8)), rng)
+    variances = total.copy()
+    variances[:n_clustered] = np.square(points[::4] - centres[cells[::4]], dtype=float).mean(axis=0)
+    between = np.maximum(0, total - variances)
+    variances = np.maximum(variances, max(1e-36, 1e-9 * total.max()))
+
+    depths = choose_depths(variances, n_rows, dim)
+    needed = max(axes_holding(between, 0.98), int(np.flatnonzero(depths)[-1]) + 1)
+    n_axes = min(len(total), max(1, round(needed / AXIS_UNIT)) * AXIS_UNIT)
+    outside = np.square(few - mean, dtype=float).sum(axis=1).mean() - total[:n_axes].sum()
+    variances = variances[:n_axes]
+    depths = allot_bits(variances, int(depths.sum()))
+
+    # Mixing the axes of one depth makes each of them Gaussian, and gives them all one spread.
+    rotation, spreads = np.zeros((n_axes, n_axes), np.float32), np.empty(n_axes, np.float32)
+    for depth in np.unique(depths):
+        group = np.flatnonzero(depths == depth)
+        rotation[np.ix_(group, group)] = random_directions(len(group), len(group), rng)
+        spreads[group] = np.sqrt(variances[group].mean())
+    n_shared = min(n_axes, n_clustered)
+    centres = np.ascontiguousarray(centres[:, :n_shared] @ rotation[:n_shared])
+    axes = np.ascontiguousarray(axes[:, :n_axes] @ rotation)
+    return {
+        "axes": axes,
+        "mean": mean,
+        "centres": centres,
+        "coarse": suits_eight_bits((few[:2000] - mean) @ axes, centres),
+        "spreads": spreads,
+        "outside": max(0.0, float(outside)),
+        "bits": deal_bits(depths, spreads),
+    }

@@ -1,0 +1,205 @@
+"""The default index for embeddings: learned cells, binary codes of the offsets, and rescoring."""
+
+import math
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from bitkin import _core
+from bitkin.arguments import check_choice, check_count
+from bitkin.index.approximate import ApproximateIndex
+from bitkin.index.calibration import Effort, Plan, Probe, least_rank
+from bitkin.index.cell_learning import PCA_ROWS, ROWS_PER_CELL, cell_count, learn_cells
+from bitkin.index.results import Found
+from bitkin.index.router import Router, Scope, exact_nanoseconds
+from bitkin.matrices import Array, Matrix, dense_sample
+from bitkin.storage.layout import Layout
+from bitkin.storage.vectors import STORES, unit_rows
+
+REACH_UNIT = 1e-4  # efforts are whole numbers
+CODE_LOSSES = (0.08, 0.2, 0.45)  # shares of the allowed misses that may be left to the codes
+
+
+@dataclass(frozen=True)
+class CellRouter(Router):
+    """Its effort is (reach, the rows that it typically scans, candidates)."""
+
+    metric: str
+    random_state: int | None
+    learned: dict[str, Any] | None = None
+
+    least_rows = 2000
+    most_features = 8192
+
+    def __post_init__(self) -> None:
+        check_choice("metric", self.metric, ("l2", "cosine", "ip"))
+        if self.random_state is not None:
+            check_count("random_state", self.random_state, least=0)
+
+    @property
+    def fitted(self) -> bool:
+        return self.learned is not None
+
+    @property
+    def n_features(self) -> int | None:
+        return len(self.learned["mean"]) if self.learned else None
+
+    @cached_property
+    def _coder(self) -> _core.CellCoder:
+        assert self.learned is not None
+        return _core.CellCoder(
+            _core.Schema(self.metric, 0, len(self.learned["mean"])), **self.learned
+        )
+
+    def sample_size(self, n_rows: int) -> int:
+        return max(PCA_ROWS, ROWS_PER_CELL * cell_count(n_rows))
+
+    def learn(self, rows: Matrix, y: Any, n_rows: int, recall: float, k: int) -> Self:
+        rng = np.random.default_rng(self.random_state)
+        sample = dense_sample(rows, self.sample_size(n_rows), rng)
+        sample = np.asarray(unit_rows(sample)) if self.metric == "cosine" else sample
+        return replace(self, learned=learn_cells(sample, n_rows, rng))
+
+    def layout(self, dim: int, n_rows: int) -> Layout:
+        if self.learned is None:
+            return Layout(self.metric, dim)
+        return Layout(
+            self.metric,
+            dim,
+            8 * self._coder.row_bytes,
+            "cells",
+            n_cells=len(self.learned["centres"]),
+        )
+
+    def codes(self, rows: Matrix) -> Array:
+        return self._coder.encode(rows)
+
+    def search(
+        self, scope: Scope, queries: Matrix, goal: float, effort: Effort, trace: bool = False
+    ) -> Found:
+        reach, n_scanned, candidates = effort
+        return _core.search_cells(
+            scope.snapshot,
+            self._coder,
+            queries,
+            goal,
+            reach * REACH_UNIT,
+            n_scanned,
+            candidates,
+            trace,
+            scope.n_threads,
+        )
+
+    def calibrate(self, scope: Scope, probe: Probe, recall: float) -> dict[int, Effort]:
+        cells, sizes = _cells_of_rows(scope)
+        reaches = np.ceil(self._coder.reaches(probe.queries) / REACH_UNIT)
+        needed = np.take_along_axis(reaches, cells[probe.positions(scope.snapshot)], axis=1)
+        efforts: dict[int, Effort] = {}
+        for k in probe.ks:
+            options = []
+            for loss in CODE_LOSSES:
+                reach = least_rank(needed[:, :k], recall + loss * (1 - recall))
+                if reach is None:
+                    continue
+                visit = (
+                    reach + 1,
+                    1 + int(((reaches <= reach).sum(axis=0) @ sizes) / probe.n_queries),
+                )
+                found = probe.candidates_needed(
+                    lambda rows, n: self.search(scope, rows, n, (*visit, n), trace=True),  # noqa: B023
+                    recall,
+                    most=probe.n_rows // 8,
+                    ks=[k],
+                    first=60 + 4 * k,
+                )
+                options += [(*visit, candidates) for candidates in found.values()]
+            if not options:
+                break
+            efforts[k] = min(
+                options, key=lambda effort: self._nanoseconds(effort, probe.row_values)
+            )
+        return efforts
+
+    def filtered_effort(self, plan: Plan, k: int, n_rows: int, n_eligible: int) -> Effort | None:
+        """The allowed neighbours lie as far off as those of a larger k, but have as few rivals."""
+        wide, own = plan.effort(math.ceil(k * n_rows / n_eligible), n_rows), plan.effort(k, n_rows)
+        return wide and own and (wide[0], wide[1], max(own[2], 1 + wide[2] * n_eligible // n_rows))
+
+    @cached_property
+    def _costs(self) -> tuple[float, float]:
+        """Nanoseconds to route a query, and to scan a row."""
+        assert self.learned is not None
+        routing = 0.012 * self.learned["axes"].size + 0.003 * self.learned["centres"].size
+        return 1500 + routing, 0.0015 * len(self.learned["bits"])
+
+    def _nanoseconds(self, effort: Effort, row_values: int) -> float:
+        return self._costs[0] + self._costs[1] * effort[1] + effort[2] * (70 + 0.13 * row_values)
+
+    def pays(self, effort: Effort | None, n_rows: int, n_eligible: int, row_values: int) -> bool:
+        return self._nanoseconds(effort or (1, 1, 1), row_values) < exact_nanoseconds(
+            n_eligible, row_values
+        )
+
+    def describe(self, effort: Effort, k: int, layout: Layout) -> dict[str, Any]:
+        assert self.learned is not None
+        shape = {
+            "cells": layout.n_cells,
+            "axes": len(self.learned["spreads"]),
+            "bits": len(self.learned["bits"]),
+        }
+        return shape | {"rows_scanned": effort[1], "candidates": effort[2]}
+
+    def state(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @classmethod
+    def from_state(cls, saved: dict[str, Any]) -> Self:
+        return cls(**saved)
+
+
+def _cells_of_rows(scope: Scope) -> tuple[Array, Array]:
+    """The cell at each position of the snapshot, and each cell's size."""
+    table = scope.table.sealed()
+    cells = np.concatenate(
+        [
+            segment.codes(table.layout)["codes"][:, :4].copy().view(np.uint32).ravel()
+            for segment in table.segments
+        ]
+    )
+    return cells, np.bincount(cells, minlength=table.layout.n_cells)
+
+
+class VectorIndex(ApproximateIndex):
+    """Fast search of dense vectors, with nothing to tune.
+
+    metric: "l2", "cosine" or "ip".
+    recall: the share of the true neighbours that searches find, on average, for queries like the
+        rows. The index measures this on its own rows and keeps to it as they change. With 1, or
+        with few rows, it searches exactly.
+    store: how the rows are kept for rescoring: "float32", "float16" or "int8".
+    """
+
+    __slots__ = ()
+    kind = "VectorIndex"
+    router_class = CellRouter
+
+    def __init__(
+        self,
+        metric: str = "l2",
+        *,
+        recall: float = 0.95,
+        store: str = "float32",
+        random_state: int | None = 0,
+    ) -> None:
+        self._start_empty(
+            CellRouter(metric, random_state), check_choice("store", store, list(STORES)), recall
+        )
+
+    @property
+    def metric(self) -> str:
+        return self._state[0].layout.metric
+
+    def __repr__(self) -> str:
+        return f"<VectorIndex(metric={self.metric!r}, recall={self.recall}) of {len(self):,} rows>"

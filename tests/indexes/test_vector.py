@@ -1,0 +1,111 @@
+"""What is particular to VectorIndex. Its recall under change is in test_recall.py."""
+
+import tracemalloc
+
+import numpy as np
+import pytest
+from scipy import sparse
+
+import truth
+from bitkin import VectorIndex
+
+
+def measured(index, X, Q, metric="l2", k=10):
+    exact, (distances, ids) = truth.distances(Q, X, metric), index.search(Q, k)
+    if index.store == "float32":
+        tolerance = 1e-5 * np.abs(exact).max()
+        np.testing.assert_allclose(
+            distances, np.take_along_axis(exact, ids, axis=1), atol=tolerance
+        )
+    return truth.recall(exact, ids)
+
+
+def uses_cells(index):
+    return index._state[1].effort(10, len(index), len(index)) is not None
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine", "ip"])
+@pytest.mark.parametrize("dim", [1, 2, 7, 100, 530])
+def test_any_dimension(rng, metric, dim):
+    X, Q = np.split(truth.clustered_rows(rng, 12_400, dim), [12_000])
+    index = VectorIndex(metric)
+    index.add(X)
+    assert measured(index, X, Q, metric) > 0.935
+    assert uses_cells(index) or dim < 7
+
+
+def test_the_widest_rows(rng):
+    X, index = truth.clustered_rows(rng, 2100, 8192), VectorIndex()
+    index.add(X)
+    assert index.search(X[:20], 1).ids.ravel().tolist() == list(range(20))
+    with pytest.raises(ValueError, match="at most 8192; HashIndex"):
+        VectorIndex().add(sparse.csr_array((5, 8193)))
+
+
+SHAPES = {
+    "noise": lambda X, rng: rng.standard_normal(X.shape),
+    "far from the origin": lambda X, rng: X + 1e4,
+    "tiny": lambda X, rng: X * 1e-12,
+    "huge": lambda X, rng: X * 1e12,
+    "one loud feature": lambda X, rng: X * np.where(np.arange(X.shape[1]), 1, 300),
+    "tight clusters": lambda X, rng: (
+        X + 2000 * rng.standard_normal((9, X.shape[1]))[rng.integers(9, size=len(X))]
+    ),
+    "outliers": lambda X, rng: X * np.where(rng.random((len(X), 1)) < 0.002, 1e4, 1),
+    "few distinct rows": lambda X, rng: X[rng.integers(40, size=len(X))],
+    "half zeros": lambda X, rng: X * (rng.random((len(X), 1)) < 0.5),
+    "all alike": lambda X, rng: X * 0 + 7.5,
+    "bytes": lambda X, rng: np.clip(np.rint(4 * X + 100), 0, 255),
+}
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_awkward_data_keeps_the_recall(rng, shape):
+    X = SHAPES[shape](truth.clustered_rows(rng, 10_400, 48), rng).astype(np.float32)
+    X, Q = np.split(X, [10_000])
+    index = VectorIndex()
+    index.add(X)
+    assert measured(index, X, Q) > 0.935
+    assert not index.search(X[:300], 1).distances.any()
+
+
+@pytest.mark.parametrize(("store", "most"), [("float32", 1.4), ("float16", 0.7), ("int8", 0.4)])
+def test_memory_and_recall_of_each_store(rng, store, most):
+    X, Q = np.split(truth.clustered_rows(rng, 20_400, 128), [20_000])
+    index = VectorIndex(store=store)
+    index.add(X)
+    assert index.nbytes < most * X.nbytes
+    assert measured(index, X, Q) > 0.935
+
+
+def test_byte_rows_are_stored_small_and_widen_without_loss(rng):
+    X, index = rng.integers(0, 256, (3000, 64)).astype(np.float32), VectorIndex(recall=1)
+    index.add(X)
+    assert index.nbytes < 0.6 * X.nbytes
+    more = np.vstack([X[:2000] + 0.25, X[:1] - 300])
+    index.add(more)
+    assert measured(index, np.vstack([X, more]), X[:20] + 0.2) == 1
+
+
+def test_a_memmap_is_read_in_blocks(rng, tmp_path):
+    X = np.lib.format.open_memmap(tmp_path / "rows.npy", "w+", np.float64, (400_000, 64))
+    for block in np.split(X, 40):
+        block[:] = truth.clustered_rows(rng, len(block), 64)
+    index = VectorIndex(store="int8")
+    tracemalloc.start()
+    index.add(X)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < index.nbytes + 0.45 * X.nbytes
+    assert index.search(X[-1], 1).ids[0] == len(X) - 1
+
+
+def test_progress_shows_only_on_a_terminal(rng, capsys, monkeypatch):
+    X = truth.clustered_rows(rng, 3000, 8)
+    monkeypatch.setattr("bitkin.progress.DELAY_SECONDS", 0)
+    monkeypatch.setattr("bitkin.progress.LEAST_ROWS", 0)
+    VectorIndex().add(X)
+    assert capsys.readouterr().err == ""
+    monkeypatch.setattr("sys.stderr.isatty", lambda: True)
+    VectorIndex().add(X)
+    assert "encoding" in capsys.readouterr().err
