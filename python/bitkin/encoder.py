@@ -7,8 +7,10 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from bitkin import _core
+from bitkin.arguments import check_count
 from bitkin.matrices import (
     Array,
+    Csr,
     Matrix,
     bad_value_error,
     row_blocks,
@@ -16,8 +18,22 @@ from bitkin.matrices import (
     to_float32,
 )
 
+
+def _sparse_kernel(
+    values: Array, columns: Array, starts: Array, n_inputs: int, **function: Any
+) -> _core.Layer:
+    shape = check_count("anchors", len(starts) - 1), check_count("n_inputs", n_inputs)
+    return _core.kernel(anchors=Csr(values, columns, starts, shape), **function)
+
+
 # Saved files name these kinds and their arguments, so neither may change meaning.
-LAYER_KINDS: dict[str, Callable[..., _core.Layer]] = {"affine": _core.affine}
+LAYER_KINDS: dict[str, Callable[..., _core.Layer]] = {
+    "affine": _core.affine,
+    "cosine": _core.cosine,
+    "stumps": _core.stumps,
+    "kernel": _core.kernel,
+    "sparse_kernel": _sparse_kernel,
+}
 
 
 class Layer(NamedTuple):
@@ -38,6 +54,48 @@ def affine(weights: ArrayLike, centre: ArrayLike = 0.0, bias: ArrayLike = 0.0) -
             "bias": np.full(matrix.shape[1], bias, np.float32),
         },
     )
+
+
+def cosine(width: int) -> Layer:
+    """x -> cos(x)"""
+    return Layer("cosine", {"width": int(width)})
+
+
+def stumps(n_inputs: int, features: ArrayLike, thresholds: ArrayLike) -> Layer:
+    """x -> 1 where x[features] > thresholds, and -1 elsewhere"""
+    return Layer(
+        "stumps",
+        {
+            "n_inputs": int(n_inputs),
+            "features": np.array(features, np.int32),
+            "thresholds": np.array(thresholds, np.float32),
+        },
+    )
+
+
+def kernel(name: str, gamma: float, degree: int, coef0: float, anchors: Matrix) -> Layer:
+    """x -> k(x, anchor) for each anchor"""
+    function = {"name": name, "gamma": gamma, "degree": degree, "coef0": coef0}
+    anchors = to_float32(anchors)
+    if not isinstance(anchors, Csr):
+        return Layer("kernel", {**function, "anchors": anchors})
+    lists = {"values": anchors.values, "columns": anchors.columns, "starts": anchors.starts}
+    return Layer("sparse_kernel", {**function, **lists, "n_inputs": int(anchors.shape[1])})
+
+
+def check_not_negative(X: Matrix, name: str = "X") -> None:
+    """The chi-squared and intersection kernels are for histograms."""
+    for block in row_blocks(X):
+        part = take_rows(X, block)
+        if isinstance(part, Csr):
+            rows = np.searchsorted(part.starts, np.flatnonzero(part.values < 0), "right") - 1
+        else:
+            rows = np.flatnonzero((part < 0).any(axis=1))
+        if len(rows):
+            raise ValueError(
+                f"{name} has a negative value in row {block.start + rows[0]}, but the chi2 and "
+                "intersection kernels are for histograms; use kernel='rbf'"
+            ) from None
 
 
 class Encoder:
@@ -66,3 +124,6 @@ class Encoder:
             return np.concatenate([method(to_float32(take_rows(X, b))) for b in row_blocks(X)])
         except _core.BadValue:
             raise bad_value_error(X) from None
+        except _core.NegativeValue:
+            check_not_negative(X)
+            raise

@@ -1,8 +1,31 @@
 #include "bitkin/encode/layers.h"
 
+#include <algorithm>
+#include <cmath>
+#include <stdexcept>
+
+#include "bitkin/parallel/job.h"
 #include "bitkin/simd/kernels.h"
 
 namespace bitkin {
+namespace {
+
+float value_at(const Matrix& rows, size_t i, int32_t column) {
+  if (!rows.sparse()) return rows.row(i)[column];
+  const int32_t* end = rows.columns + rows.start(i + 1);
+  const int32_t* found = std::lower_bound(rows.columns + rows.start(i), end, column);
+  return found < end && *found == column ? rows.values[found - rows.columns] : 0;
+}
+
+// out[i][j] = value(i, j), with the padding set to zero.
+template <class Value>
+void fill(size_t n_rows, size_t width, float* out, Value value) {
+  const size_t stride = round_up(width, kPanelUnit);
+  for (size_t i = 0; i < n_rows; ++i)
+    for (size_t j = 0; j < stride; ++j) out[i * stride + j] = j < width ? value(i, j) : 0;
+}
+
+}  // namespace
 
 Affine::Affine(const Eigen::Ref<const RowMajorMatrix>& weights, const Eigen::RowVectorXf& centre,
                const Eigen::RowVectorXf& bias)
@@ -28,6 +51,24 @@ void Affine::apply(const Matrix& rows, float* out, Eigen::VectorXf& scratch) con
   scratch.resize(rows.n_values());
   kernels().subtract(rows.values, rows.n_rows, rows.dim, centre_.data(), scratch.data());
   weights_.dots({rows.n_rows, rows.dim, scratch.data()}, out);
+}
+
+void Cosine::apply(const Matrix& rows, float* out, Eigen::VectorXf&) const {
+  fill(rows.n_rows, width_, out,
+       [&](size_t i, size_t j) { return std::cos(value_at(rows, i, int32_t(j))); });
+}
+
+Stumps::Stumps(size_t n_inputs, std::vector<int32_t> features, const Eigen::RowVectorXf& thresholds)
+    : n_inputs_(n_inputs), features_(std::move(features)), thresholds_(thresholds) {
+  for (int32_t feature : features_)
+    if (feature < 0 || size_t(feature) >= n_inputs_)
+      throw std::invalid_argument("a stump reads a feature that the rows lack");
+}
+
+void Stumps::apply(const Matrix& rows, float* out, Eigen::VectorXf&) const {
+  fill(rows.n_rows, n_outputs(), out, [&](size_t i, size_t j) {
+    return float(2 * int(value_at(rows, i, features_[j]) > thresholds_[j]) - 1);
+  });
 }
 
 }  // namespace bitkin

@@ -1,5 +1,7 @@
 """The interface that every hasher shares."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any, Self
 
 import numpy as np
@@ -7,10 +9,17 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
 from bitkin import _core
-from bitkin.arguments import check_count
+from bitkin.arguments import check_choice, check_count, check_number
 from bitkin.encoder import Encoder
 from bitkin.hashers.training import TrainingSet
 from bitkin.matrices import Array, Matrix, MatrixLike, as_matrix, check_features, check_values
+
+
+def check_positive(name: str, value: object) -> float:
+    number = check_number(name, value)
+    if not 0 < number < 1e38:
+        raise ValueError(f"{name} must be positive and finite, not {value}")
+    return number
 
 
 # scikit-learn's DataFrame wrapper is left off: it would cost more than encoding one row.
@@ -47,15 +56,30 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
         Supervised hashers read `y` (class labels, or a 0/1 label matrix) or `graph` (a sparse
         matrix whose entry (i, j) says that j is similar to i). The others ignore both.
         """
-        check_count("n_bits", self.n_bits, most=_core.MAX_BITS)
+        self._check_arguments()
         matrix = as_matrix(X)
         if matrix.shape[0] == 0:
             raise ValueError(f"X has 0 rows (shape={matrix.shape}); fit needs at least one")
         check_values(matrix)
         rng = np.random.default_rng(self.random_state)
-        self.encoder_ = self._fit(TrainingSet(matrix, y, graph, rng))
-        self.n_features_in_ = matrix.shape[1]
+        with self._all_or_nothing():
+            self.encoder_ = self._fit(TrainingSet(matrix, y, graph, rng))
+            self.n_features_in_ = matrix.shape[1]
         return self
+
+    def _check_arguments(self) -> None:
+        check_count("n_bits", self.n_bits, most=_core.MAX_BITS)
+        check_choice("published", getattr(self, "published", False), (True, False))
+
+    @contextmanager
+    def _all_or_nothing(self) -> Iterator[None]:
+        """A failure leaves the hasher as it was, provided that no array is changed in place."""
+        before = dict(vars(self))
+        try:
+            yield
+        except BaseException:
+            self.__dict__ = before
+            raise
 
     def project(self, X: MatrixLike) -> Array:
         """The (rows, n_bits) float32 values whose signs are the code."""

@@ -1,15 +1,19 @@
 """Linear algebra that several learners share."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
+from scipy.sparse.linalg import LinearOperator, eigsh
 from sklearn.decomposition import PCA
 
 from bitkin.matrices import Array
 
 COVARIANCE_FEATURES = 2048  # up to here, forming the covariance matrix beats iterating
 RANK_TOLERANCE = 1e-7  # of the top variance; float32 rounding leaves less than this
+TIE_TOLERANCE = 1e-6  # of the largest magnitude
+DENSE_EIGENPROBLEM = 200  # up to this size, finding every eigenvector beats iterating
 
 
 def column_means(X: Any) -> Array:
@@ -50,9 +54,44 @@ def principal_axes(X: Any, mean: Array, most: int, rng: np.random.Generator) -> 
         ).fit(X)
         variances, axes = pca.explained_variance_, pca.components_.T
     axes = axes[:, : max(1, np.count_nonzero(variances > RANK_TOLERANCE * variances[0]))]
-    # An eigenvector's sign is arbitrary; fixing it makes fits agree between LAPACK builds.
-    signs = np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])])
-    return np.asarray(axes * signs, np.float32)
+    return np.asarray(fix_signs(axes), np.float32)
+
+
+def fix_signs(axes: Array) -> Array:
+    """An eigenvector's sign is arbitrary; fixing it makes fits agree between LAPACK builds."""
+    return np.asarray(axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])]))
+
+
+def top_eigenpairs(
+    product: Callable[[Array], Array], size: int, n: int, tolerance: float, rng: np.random.Generator
+) -> tuple[Array, Array]:
+    """The n largest eigenvalues of a symmetric matrix known by its product, and their vectors."""
+    if size <= max(DENSE_EIGENPROBLEM, 4 * n):
+        values, vectors = linalg.eigh(product(np.eye(size)), driver="evd")
+    else:
+        operator = LinearOperator((size, size), lambda v: product(v.reshape(-1, 1)), dtype=float)
+        start = rng.standard_normal(size)
+        if not product(start[:, None]).any():
+            return np.zeros(n), np.eye(size, n)
+        values, vectors = eigsh(operator, n, which="LA", v0=start, tol=tolerance)
+    return values[::-1][:n], fix_signs(vectors[:, ::-1][:, :n])
+
+
+def with_mixes(columns: Array, n: int, rng: np.random.Generator) -> Array:
+    """The columns, then random mixes of them, up to n in all."""
+    n_columns = columns.shape[1]
+    return np.hstack([columns, columns @ random_directions(n_columns, n - n_columns, rng)])
+
+
+def median_cuts(values: Array) -> Array:
+    """For each column a threshold that halves it as evenly as can be, and splits no tie."""
+    ordered = np.sort(values, axis=0)
+    if len(ordered) == 1:
+        return np.asarray(ordered[0])
+    is_gap = np.diff(ordered, axis=0) > TIE_TOLERANCE * np.abs(ordered).max(axis=0)
+    off_centre = np.abs(np.arange(1, len(ordered)) - len(ordered) / 2)[:, None]
+    at = np.where(is_gap, off_centre, np.inf).argmin(axis=0), np.arange(values.shape[1])
+    return np.where(is_gap[at], (ordered[:-1][at] + ordered[1:][at]) / 2, ordered[-1])
 
 
 def centred_scores(X: Any, mean: Array, axes: Array) -> Array:
@@ -68,3 +107,19 @@ def itq_rotation(scores: Array, n_bits: int, n_iter: int, rng: np.random.Generat
         left, _, right = np.linalg.svd(scores.T @ signs, full_matrices=False)
         rotation = left @ right
     return rotation
+
+
+def squared_lengths(X: Any) -> Array:
+    if sparse.issparse(X):
+        return np.asarray(X.astype(np.float64).power(2).sum(axis=1)).ravel()
+    return np.asarray(np.einsum("ij,ij->i", X, X), np.float64)
+
+
+def unit_rows(X: Any) -> Any:
+    """Rows scaled to length one; zero rows stay zero."""
+    lengths = np.sqrt(squared_lengths(X))
+    scales = (1 / np.where(lengths > 0, lengths, 1)).astype(X.dtype)
+    if not sparse.issparse(X):
+        return X * scales[:, None]
+    values = X.data * np.repeat(scales, np.diff(X.indptr))
+    return sparse.csr_matrix((values, X.indices.copy(), X.indptr.copy()), X.shape)

@@ -13,6 +13,7 @@ from bitkin.hashers.linalg import (
     itq_rotation,
     principal_axes,
     random_directions,
+    with_mixes,
 )
 from bitkin.hashers.training import TrainingSet
 
@@ -44,8 +45,7 @@ class PCAHash(Hasher):
         X = data.sample(SAMPLE_ROWS)
         mean = column_means(X)
         axes = principal_axes(X, mean, self.n_bits, data.rng)
-        mixes = random_directions(axes.shape[1], self.n_bits - axes.shape[1], data.rng)
-        return Encoder([affine(np.hstack([axes, axes @ mixes]), mean)])
+        return Encoder([affine(with_mixes(axes, self.n_bits, data.rng), mean)])
 
 
 class ITQ(Hasher):

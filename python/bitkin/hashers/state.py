@@ -1,12 +1,20 @@
 """A hasher as plain data (scalars, arrays, lists and dicts), so that files hold no pickle."""
 
+from dataclasses import fields
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from bitkin import hashers
 from bitkin.encoder import Encoder
 from bitkin.foreign import Foreign
+from bitkin.hashers.features import FeatureMap
+from bitkin.hashers.kernels import KernelMap
+from bitkin.hashers.reservoir import Reservoir
+
+# Saved files name these classes and their fields.
+PARTS: dict[str, Any] = {part.__name__: part for part in (FeatureMap, KernelMap, Reservoir)}
 
 
 def hasher_state(hasher: Any) -> dict[str, Any] | Foreign:
@@ -18,8 +26,8 @@ def hasher_state(hasher: Any) -> dict[str, Any] | Foreign:
     fitted = {key: value for key, value in vars(hasher).items() if key.endswith("_")}
     return {
         "class": name,
-        "parameters": {key: _pack(key, value) for key, value in parameters.items()},
-        "fitted": {key: _pack(key, value) for key, value in fitted.items()},
+        "parameters": {key: pack(key, value) for key, value in parameters.items()},
+        "fitted": {key: pack(key, value) for key, value in fitted.items()},
     }
 
 
@@ -28,23 +36,35 @@ def restore_hasher(state: dict[str, Any] | Foreign) -> Any:
         return state.value
     if state["class"] not in hashers.__all__:
         raise ValueError(f"{state['class']!r} is not a bitkin hasher")
-    parameters = {key: _unpack(value) for key, value in state["parameters"].items()}
+    parameters = {key: unpack(value) for key, value in state["parameters"].items()}
     hasher = getattr(hashers, state["class"])(**parameters)
     vars(hasher).update(
-        {key: _unpack(value) for key, value in state["fitted"].items() if key.endswith("_")}
+        {key: unpack(value) for key, value in state["fitted"].items() if key.endswith("_")}
     )
     return hasher
 
 
-def _pack(name: str, value: Any) -> Any:
+def pack(name: str, value: Any) -> Any:
     if isinstance(value, Encoder):
-        return {"encoder": value.layers}
+        return {"encoder": [list(layer) for layer in value.layers]}
+    if type(value) in PARTS.values():
+        packed = {field.name: pack(field.name, getattr(value, field.name)) for field in fields(value)}
+        return {"part": type(value).__name__, "fields": packed}
+    if sparse.issparse(value):
+        return {"csr": [value.data, value.indices, value.indptr, [int(n) for n in value.shape]]}
     if isinstance(value, np.random.Generator | np.random.RandomState):
         return None  # a generator's position is not kept; a later fit draws afresh
     return Foreign(name, value) if callable(value) else value
 
 
-def _unpack(value: Any) -> Any:
-    if isinstance(value, dict) and value.keys() == {"encoder"}:
-        return Encoder(value["encoder"])
+def unpack(value: Any) -> Any:
+    match value:
+        case {"encoder": layers}:
+            return Encoder(layers)
+        case {"part": name, "fields": packed}:
+            return PARTS[name](**{key: unpack(item) for key, item in packed.items()})
+        case {"csr": [values, columns, starts, shape]}:
+            matrix = sparse.csr_matrix((values, columns, starts), tuple(shape), copy=True)
+            matrix.check_format()
+            return matrix
     return value.value if isinstance(value, Foreign) else value

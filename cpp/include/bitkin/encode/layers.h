@@ -34,4 +34,32 @@ class Affine final : public Layer {
   Eigen::RowVectorXf projected_;  // centre * weights, since sparse rows cannot be centred
 };
 
+// cos(x), value by value.
+class Cosine final : public Layer {
+ public:
+  explicit Cosine(size_t width) : width_(width) {}
+  size_t n_inputs() const override { return width_; }
+  size_t n_outputs() const override { return width_; }
+  double cost() const override { return 200; }
+  void apply(const Matrix& rows, float* out, Eigen::VectorXf& scratch) const override;
+
+ private:
+  size_t width_;
+};
+
+// Output j is 1 if x[features[j]] > thresholds[j], and otherwise -1.
+class Stumps final : public Layer {
+ public:
+  Stumps(size_t n_inputs, std::vector<int32_t> features, const Eigen::RowVectorXf& thresholds);
+  size_t n_inputs() const override { return n_inputs_; }
+  size_t n_outputs() const override { return features_.size(); }
+  double cost() const override { return 50.0 * n_outputs() / n_inputs_; }
+  void apply(const Matrix& rows, float* out, Eigen::VectorXf& scratch) const override;
+
+ private:
+  size_t n_inputs_;
+  std::vector<int32_t> features_;
+  Eigen::RowVectorXf thresholds_;
+};
+
 }  // namespace bitkin

@@ -1,0 +1,58 @@
+"""How well a set of codes uses its bits."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from scipy import special
+
+from bitkin.arguments import check_count
+from bitkin.matrices import Array, row_blocks
+
+
+def as_packed(codes: Any, name: str = "codes") -> Array:
+    array = np.asarray(codes)
+    if array.dtype == bool and array.ndim == 2:
+        array = np.packbits(array, axis=1)
+    if array.dtype != np.uint8 or array.ndim != 2 or array.size == 0:
+        raise ValueError(
+            f"{name} must be rows of packed uint8, as transform and bitkin.as_codes return, "
+            f"not {array.dtype} of shape {array.shape}"
+        )
+    return array
+
+
+def _bit_blocks(codes: Array, n_bits: int | None) -> Iterator[Array]:
+    if n_bits is not None:
+        check_count("n_bits", n_bits, most=8 * codes.shape[1])
+    return (np.unpackbits(codes[block], axis=1, count=n_bits) for block in row_blocks(codes))
+
+
+def bit_balance(codes: Any, n_bits: int | None = None) -> Array:
+    """The share of ones in each bit; 0.5 is best. `n_bits` leaves out the padding."""
+    packed = as_packed(codes)
+    return np.asarray(sum(bits.sum(axis=0) for bits in _bit_blocks(packed, n_bits)) / len(packed))
+
+
+def bit_correlation(codes: Any, n_bits: int | None = None) -> Array:
+    """The matrix of Pearson correlations between bits. A constant bit has 0 with every other."""
+    packed = as_packed(codes)
+    blocks = (bits.astype(np.float32) for bits in _bit_blocks(packed, n_bits))
+    both = np.asarray(sum((bits.T @ bits).astype(np.float64) for bits in blocks)) / len(packed)
+    ones = np.diag(both)
+    deviations = np.sqrt(ones * (1 - ones))
+    deviations[deviations == 0] = np.inf
+    correlation = (both - np.outer(ones, ones)) / np.outer(deviations, deviations)
+    np.fill_diagonal(correlation, 1)
+    return np.asarray(correlation)
+
+
+def bucket_entropy(codes: Any, n_bits: int | None = None) -> float:
+    """The entropy, in bits, of the buckets that the first `n_bits` key; by default, whole codes.
+
+    It is at most the number of bits, and at most log2 of the number of rows.
+    """
+    packed = as_packed(codes)
+    keys = np.concatenate([np.packbits(bits, axis=1) for bits in _bit_blocks(packed, n_bits)])
+    _, sizes = np.unique(np.ascontiguousarray(keys).view(f"V{keys.shape[1]}"), return_counts=True)
+    return float(special.entr(sizes / len(keys)).sum() / np.log(2))

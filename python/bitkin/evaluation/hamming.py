@@ -1,0 +1,169 @@
+"""Scores of a ranking by Hamming distance. All follow from two counts at each distance."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse, special
+
+from bitkin.arguments import check_count
+from bitkin.evaluation.codes import as_packed
+from bitkin.hashers.labels import as_labels, join_labels, label_matrix
+from bitkin.hashers.similarity import Similarity, as_graph
+from bitkin.matrices import Array
+
+BLOCK_ROWS = 1 << 16  # compared with a query at a time, so that they stay in cache
+
+
+class RadiusScores(NamedTuple):
+    precision: float
+    recall: float
+    f1: float
+
+
+@dataclass(frozen=True)
+class HammingRanking:
+    """For each query, how many `rows`, and how many `relevant` ones, lie at each distance.
+
+    Rows at one distance have no order, so each score is its expectation over all their orders.
+    Scores are means over the queries that have a relevant row. `hamming_ranking` makes one.
+    """
+
+    rows: Array
+    relevant: Array
+
+    def precision_at_k(self, k: int) -> float:
+        """The share of the first k rows that are relevant; of all rows, if there are fewer."""
+        taken = self._taken(k)
+        return float(((taken * self._density).sum(axis=1) / taken.sum(axis=1)).mean())
+
+    def recall_at_k(self, k: int) -> float:
+        """The share of the relevant rows that are among the first k."""
+        found = (self._taken(k) * self._density).sum(axis=1)
+        return float((found / self.relevant.sum(axis=1)).mean())
+
+    def mean_average_precision(self, k: int | None = None) -> float:
+        """Over the whole ranking, or over its first k rows and divided by min(k, relevant rows)."""
+        taken = self.rows if k is None else self._taken(k)
+        before = self.rows.cumsum(axis=1) - self.rows
+        found_before = self.relevant.cumsum(axis=1) - self.relevant
+        # Given that the t-th row of a tie is relevant, each row ahead of it is so at this rate.
+        rate = (self.relevant - 1) / np.maximum(self.rows - 1, 1)
+        harmonic = special.digamma(before + taken + 1) - special.digamma(before + 1)
+        precisions = rate * taken + (found_before + 1 - rate * (before + 1)) * harmonic
+        most = np.minimum(self.relevant.sum(axis=1), taken.sum(axis=1))
+        return float(((self._density * precisions).sum(axis=1) / most).mean())
+
+    def precision_recall_curve(self) -> tuple[Array, Array]:
+        """Precision and recall within each radius from 0 up. Finding no row counts as 0."""
+        found = self.relevant.cumsum(axis=1)
+        precision = found / np.maximum(self.rows.cumsum(axis=1), 1)
+        return precision.mean(axis=0), (found / found[:, -1:]).mean(axis=0)
+
+    def within_radius(self, radius: int) -> RadiusScores:
+        """One point of that curve, inclusive, with the harmonic mean of its two values."""
+        at = min(check_count("radius", radius, least=0), self.rows.shape[1] - 1)
+        precision, recall = (float(curve[at]) for curve in self.precision_recall_curve())
+        return RadiusScores(precision, recall, 2 * precision * recall / (precision + recall or 1))
+
+    def mutual_information(self, normalized: bool = False) -> float:
+        """What a row's distance tells of its relevance: in nats, or as a share of all there is."""
+        joint = np.stack([self.relevant, self.rows - self.relevant]) / self.rows[0].sum()
+        of_relevance = special.entr(joint.sum(axis=2)).sum(axis=0).mean()
+        of_distance = special.entr(joint.sum(axis=0)).sum(axis=1).mean()
+        information = of_relevance + of_distance - special.entr(joint).sum(axis=(0, 2)).mean()
+        return max(0.0, float(information / ((of_relevance or 1) if normalized else 1)))
+
+    def distance_distributions(self) -> tuple[Array, Array]:
+        """The share of the relevant pairs at each distance, and that of all other pairs."""
+        relevant, others = self.relevant.sum(axis=0), (self.rows - self.relevant).sum(axis=0)
+        return relevant / relevant.sum(), others / max(others.sum(), 1)
+
+    @property
+    def _density(self) -> Array:
+        return np.asarray(self.relevant / np.maximum(self.rows, 1))
+
+    def _taken(self, k: int) -> Array:
+        before = self.rows.cumsum(axis=1) - self.rows
+        return np.asarray(np.clip(check_count("k", k) - before, 0, self.rows))
+
+
+def hamming_ranking(
+    query_codes: Any,
+    codes: Any,
+    query_labels: Any = None,
+    labels: Any = None,
+    *,
+    neighbors: Any = None,
+) -> HammingRanking:
+    """Rank packed codes for every query, in memory that grows with queries plus rows.
+
+    A row is relevant if it shares a label with the query (classes, or 0/1 label matrices), or if
+    `neighbors` names it: an array of row numbers for each query, or a sparse (queries, rows) matrix.
+    """
+    queries, rows = as_packed(query_codes, "query_codes"), as_packed(codes)
+    if queries.shape[1] != rows.shape[1]:
+        raise ValueError(f"query_codes have {queries.shape[1]} bytes, but codes {rows.shape[1]}")
+    truth = _relevance(len(queries), len(rows), query_labels, labels, neighbors)
+    n_distances = 8 * rows.shape[1] + 1
+    query_words, words = _words(queries), _words(rows)
+    distances = np.empty(len(rows), np.uint8 if n_distances <= 256 else np.uint32)
+    counts = []
+    for query in range(len(queries)):
+        relevant = truth.similar_to(query)
+        if len(relevant):
+            _write_distances(query_words[:, query], words, distances)
+            counts.append([_count(part, n_distances) for part in (distances, distances[relevant])])
+    if not counts:
+        raise ValueError("No query has a relevant row; check that the labels are of one kind")
+    return HammingRanking(*np.array(counts).swapaxes(0, 1))
+
+
+def _relevance(
+    n_queries: int, n_rows: int, query_labels: Any, labels: Any, neighbors: Any
+) -> Similarity:
+    by_labels = neighbors is None
+    if (query_labels is not None) != by_labels or (labels is not None) != by_labels:
+        raise ValueError("Say what is relevant with query_labels and labels, or with neighbors")
+    if by_labels:
+        of_queries = as_labels(query_labels, n_queries, "query_labels")
+        matrix = label_matrix(join_labels(of_queries, as_labels(labels, n_rows, "labels")))
+        return Similarity(matrix[:n_queries], matrix[n_queries:])
+    if not sparse.issparse(neighbors):
+        numbers = np.asarray(neighbors)
+        if numbers.dtype.kind not in "iu" or numbers.ndim != 2 or len(numbers) != n_queries:
+            raise ValueError(
+                f"neighbors must be integers of shape ({n_queries}, k) or a sparse matrix, "
+                f"not {numbers.dtype} of shape {numbers.shape}"
+            )
+        if ((numbers < 0) | (numbers >= n_rows)).any():
+            raise ValueError(f"neighbors must be row numbers from 0 to {n_rows - 1}")
+        entries = np.ones(numbers.size), numbers.ravel(), np.arange(n_queries + 1) * numbers.shape[1]
+        neighbors = sparse.csr_matrix(entries, (n_queries, n_rows))
+    return Similarity.from_graph(as_graph(neighbors, (n_queries, n_rows), "neighbors"))
+
+
+def _words(codes: Array) -> Array:
+    """The codes as machine words, with word j of every code side by side."""
+    size = 4 if codes.shape[1] <= 4 else 8
+    padded = np.zeros((len(codes), -(-codes.shape[1] // size) * size), np.uint8)
+    padded[:, : codes.shape[1]] = codes
+    return np.ascontiguousarray(padded.view(f"u{size}").T)
+
+
+def _write_distances(query: Array, words: Array, out: Array) -> None:
+    out[:] = 0
+    for first in range(0, len(out), BLOCK_ROWS):
+        block = slice(first, first + BLOCK_ROWS)
+        for word, others in zip(query, words, strict=True):
+            out[block] += np.bitwise_count(others[block] ^ word)
+
+
+def _count(distances: Array, n_distances: int) -> Array:
+    if distances.dtype != np.uint8 or len(distances) < BLOCK_ROWS:
+        return np.bincount(distances, minlength=n_distances)
+    # Counting the bytes two at a time halves the work, and spreads it over more counters.
+    even = len(distances) & ~1
+    twos = np.bincount(distances[:even].view(np.uint16), minlength=256 * n_distances)
+    table = twos.reshape(n_distances, 256)[:, :n_distances]
+    return np.asarray(table.sum(axis=0) + table.sum(axis=1) + _count(distances[even:], n_distances))

@@ -1,0 +1,190 @@
+"""Hashers built from boosted decision stumps."""
+
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from bitkin.arguments import check_count
+from bitkin.encoder import Encoder, Layer, affine, stumps
+from bitkin.hashers.linalg import centred_scores, column_means, principal_axes, random_directions
+from bitkin.hashers.similarity import Similarity
+from bitkin.hashers.supervision import LearnsSimilarity
+from bitkin.hashers.training import TrainingSet
+from bitkin.matrices import Array
+
+SAMPLE_ROWS = 20_000
+RAW_COLUMNS = 512  # of the data's own, those with the most variance
+COMPONENTS = 64
+N_CUTS = 15  # candidate thresholds for each column, at its quantiles
+MOST_EDGE = 0.999  # a flawless stump would get an infinite weight
+GROUP_ROWS = 100
+P={'comp':64,'mix':192,'shrink':1,'groups':1}
+
+class Candidates:
+    """The stumps to choose from: thresholds on the data's own columns, or on projections."""
+
+    def __init__(self, X: Any, raw: bool, rng: np.random.Generator) -> None:
+        mean = column_means(X)
+        self._before: list[Layer] = []
+        if raw:
+            squares = X.power(2) if sparse.issparse(X) else np.square(X - mean)
+            spread = column_means(squares) - (mean**2 if sparse.issparse(X) else 0)
+            self._columns = np.argsort(-spread, kind="stable")[:RAW_COLUMNS]
+            values = X[:, self._columns].toarray() if sparse.issparse(X) else X[:, self._columns]
+        else:
+            axes = principal_axes(X, mean, P['comp'], rng)
+            axes = np.hstack([axes, axes @ random_directions(axes.shape[1], P['mix'], rng)])
+            self._before, self._columns = [affine(axes, mean)], np.arange(axes.shape[1])
+            values = centred_scores(X, mean, axes)
+        self._n_inputs = X.shape[1] if raw else len(self._columns)
+        self._cuts = _quantile_cuts(values)
+        self.levels = sum((values > cut).view(np.uint8) for cut in self._cuts)
+
+    def counter(self, levels: Array) -> Any:
+        """A matrix that sums weights, one for each row of `levels`, by column and level."""
+        n_rows, n_columns = levels.shape
+        places = levels + (N_CUTS + 1) * np.arange(n_columns, dtype=np.int32)
+        entries = np.ones(places.size, np.float32), places.ravel(), n_columns * np.arange(n_rows + 1)
+        return sparse.csc_matrix(entries, ((N_CUTS + 1) * n_columns, n_rows))
+
+    def layers(self, chosen: Array) -> list[Layer]:
+        """The layers that give the votes of some stumps, each a (column, cut) pair."""
+        column, cut = chosen.T
+        return [*self._before, stumps(self._n_inputs, self._columns[column], self._cuts[cut, column])]
+
+
+def _quantile_cuts(values: Array) -> Array:
+    """Halfway from each quantile to the next larger value, so that no row lies on a cut."""
+    ordered = np.sort(values.T, axis=1)
+    quantiles = ordered[:, len(values) * np.arange(1, N_CUTS + 1) // (N_CUTS + 1)]
+    above = [
+        column[np.minimum(np.searchsorted(column, at, "right"), len(column) - 1)]
+        for column, at in zip(ordered, quantiles, strict=True)
+    ]
+    return np.asarray((quantiles + np.array(above)).T / 2)
+
+
+def _at_or_below(counter: Any, weights: Array) -> Array:
+    """For each (column, cut), the weight of the rows on its lower side."""
+    return np.asarray((counter @ weights).reshape(-1, N_CUTS + 1).cumsum(axis=1)[:, :-1])
+
+
+def _reweigh(weights: Array, correct: Array, edge: float) -> tuple[float, Array]:
+    """AdaBoost's step: the say of a stump with this edge, and the weights that follow."""
+    say = float(np.arctanh(np.clip(edge, -MOST_EDGE, MOST_EDGE)))
+    weights = weights * np.exp(np.where(correct, -say, say), dtype=np.float32)
+    return say, weights / weights.sum()
+
+
+class BoostedSSC(LearnsSimilarity):
+    """Boosted similarity-sensitive coding (Shakhnarovich, 2005).
+
+    Each bit is the stump that best predicts, by putting a pair on one side or on two, whether the
+    pair is similar. `project` gives plus or minus the bit's AdaBoost weight, so that quantization
+    distance is the weighted Hamming distance. The stumps cut principal components and mixes of
+    them, or with `published` the data's own columns.
+    """
+
+    def __init__(self, n_bits: int = 64, *, published: bool = False, random_state: Any = 0) -> None:
+        super().__init__(n_bits, random_state=random_state)
+        self.published = published
+
+    def _fit(self, data: TrainingSet) -> Encoder:
+        X, similarity = self._similar_rows(data, SAMPLE_ROWS)
+        candidates = Candidates(X, self.published, data.rng)
+        anchors = np.resize(np.arange(X.shape[0]), min(SAMPLE_ROWS, 20 * X.shape[0]))
+        left, right, similar = similarity.pairs(anchors, data.rng)
+        ends = candidates.levels[left], candidates.levels[right]
+        low, high = np.minimum(*ends), np.maximum(*ends)
+        # A cut splits a pair if its lower end is at or below the cut, and its upper end is not.
+        splits = candidates.counter(low) - candidates.counter(high)
+        signs = np.where(similar, np.float32(1), np.float32(-1))
+        weights = np.full(len(signs), 1 / max(len(signs), 1), np.float32)
+        chosen, says = np.empty((self.n_bits, 2), int), np.empty(self.n_bits)
+        for bit in range(self.n_bits):
+            signed = weights * signs
+            if not self.published:
+                signed = signs*weights/np.where(similar,weights[similar].sum(),weights[~similar].sum())/2
+            edges = signed.sum() - 2 * _at_or_below(splits, signed)
+            chosen[bit] = column, cut = np.unravel_index(edges.argmax(), edges.shape)
+            together = (low[:, column] > cut) | (high[:, column] <= cut)
+            says[bit], weights = _reweigh(weights, together == similar, edges.max())
+        return Encoder([*candidates.layers(chosen), affine(np.diag(np.maximum(says, 1e-6)))])
+
+
+class ForgivingHash(LearnsSimilarity):
+    """Forgiving hashing (Baluja and Covell, 2008).
+
+    Each run of `table_bits` bits is one table. It takes a few groups of similar rows, gives each a
+    target code of its own, and learns every bit of those as a vote of `n_stumps` boosted stumps.
+    The stumps cut principal components and mixes of them, or with `published` the data's columns.
+    """
+
+    def __init__(
+        self,
+        n_bits: int = 64,
+        *,
+        table_bits: int = 4,
+        n_stumps: int = 32,
+        published: bool = False,
+        random_state: Any = 0,
+    ) -> None:
+        super().__init__(n_bits, random_state=random_state)
+        self.table_bits = table_bits
+        self.n_stumps = n_stumps
+        self.published = published
+
+    def _fit(self, data: TrainingSet) -> Encoder:
+        table_bits = check_count("table_bits", self.table_bits, most=10)
+        n_stumps = check_count("n_stumps", self.n_stumps)
+        X, similarity = self._similar_rows(data, SAMPLE_ROWS)
+        candidates = Candidates(X, self.published, data.rng)
+        votes = []
+        for first in range(0, self.n_bits, table_bits):
+            n_bits = min(table_bits, self.n_bits - first)
+            groups = _draw_groups(similarity, 2**n_bits, data.rng)
+            levels = candidates.levels[np.concatenate(groups)]
+            counter = candidates.counter(levels)
+            targets = _target_codes(len(groups), n_bits, data.rng)
+            for target in np.repeat(targets, [len(group) for group in groups], axis=0).T:
+                votes.append(_boost(levels, counter, target, n_stumps))
+        chosen, says = (np.concatenate(part) for part in zip(*votes, strict=True))
+        distinct, stump = np.unique(chosen, axis=0, return_inverse=True)
+        weights = np.zeros((len(distinct), self.n_bits))
+        np.add.at(weights, (stump.ravel(), np.arange(len(says)) // n_stumps), says)
+        return Encoder([*candidates.layers(distinct), affine(weights)])
+
+
+def _draw_groups(similarity: Similarity, most: int, rng: np.random.Generator) -> list[Array]:
+    """Disjoint groups, each a random row and some of those that are similar to it."""
+    groups: list[Array] = []
+    free = np.ones(similarity.n_rows, bool)
+    related = np.diff(similarity.wants.indptr) > 0
+    while len(groups) < most and free.any():
+        seed = rng.choice(np.flatnonzero(free & related if (free & related).any() else free))
+        members = np.union1d(similarity.similar_to(seed), seed)
+        groups.append(rng.permutation(members[free[members]])[:GROUP_ROWS])
+        free[members] = False
+    return groups
+
+
+def _target_codes(n_groups: int, n_bits: int, rng: np.random.Generator) -> Array:
+    """Distinct codes in complementary pairs, so that every bit halves the groups."""
+    halves = rng.permutation(2 ** (n_bits - 1))[: (n_groups + 1) // 2]
+    codes = np.column_stack([halves, ~halves]).ravel()[:n_groups]
+    return np.asarray(codes[:, None] >> np.arange(n_bits) & 1, bool)
+
+
+def _boost(levels: Array, counter: Any, target: Array, n_stumps: int) -> tuple[Array, Array]:
+    """AdaBoost for one bit: the (column, cut) of each stump, and its signed say."""
+    signs = np.where(target, np.float32(1), np.float32(-1))
+    weights = np.full(len(signs), 1 / len(signs), np.float32)
+    chosen, says = np.empty((n_stumps, 2), int), np.empty(n_stumps)
+    for stump in range(n_stumps):
+        signed = weights * signs
+        edges = signed.sum() - 2 * _at_or_below(counter, signed)
+        chosen[stump] = column, cut = np.unravel_index(np.abs(edges).argmax(), edges.shape)
+        correct = (levels[:, column] > cut) == target
+        says[stump], weights = _reweigh(weights, correct, edges[column, cut])
+    return chosen, says

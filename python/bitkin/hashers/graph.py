@@ -1,0 +1,89 @@
+"""The one builder of nearest-neighbour graphs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from bitkin import encoder
+from bitkin.hashers.linalg import column_means, squared_lengths, unit_rows
+from bitkin.hashers.similarity import Similarity
+from bitkin.matrices import Array, as_matrix
+
+BLOCK_SCORES = 1 << 21
+GROUP = 16  # scores that share one maximum in the first round of selection
+
+
+def natural_metric(X: Any) -> str:
+    """Sparse rows are mostly counts, whose lengths say little about their content."""
+    return "cosine" if sparse.issparse(X) else "l2"
+
+
+def dot_products(X: Any) -> Callable[[Any], Array]:
+    """rows -> rows @ X.T as an array. For sparse rows the core is several times SciPy's speed."""
+    if not sparse.issparse(X):
+        return lambda rows: rows @ X.T
+    products = encoder.Encoder([encoder.kernel("polynomial", 1.0, 1, 0.0, as_matrix(X))])
+    return lambda rows: products.project(as_matrix(rows))
+
+
+def largest_columns(scores: Array, k: int) -> Array:
+    """The columns of each row's k largest scores, in no order."""
+    n_rows, n_columns = scores.shape
+    n_groups = n_columns // GROUP
+    if n_groups < 4 * k:
+        return np.argpartition(scores, -k, axis=1)[:, -k:]
+    # The k best scores lie in the k groups with the best maxima, or past the last whole group.
+    maxima = scores[:, : n_groups * GROUP].reshape(n_rows, GROUP, n_groups).max(axis=1)
+    groups = np.argpartition(maxima, -k, axis=1)[:, -k:]
+    members = (groups[:, :, None] + n_groups * np.arange(GROUP)).reshape(n_rows, -1)
+    columns = np.hstack([members, np.tile(np.arange(n_groups * GROUP, n_columns), (n_rows, 1))])
+    best = np.argpartition(np.take_along_axis(scores, columns, 1), -k, axis=1)[:, -k:]
+    return np.take_along_axis(columns, best, 1)
+
+
+def neighbor_graph(
+    X: Any, k: int, metric: str, *, first: int = 0, within: Similarity | None = None
+) -> Any:
+    """The directed graph from each row to its k nearest others, found exactly, as CSR.
+
+    Under "cosine" an edge weighs the cosine, and under "l2" exp(-d^2 / v), where v is the mean
+    squared distance of all pairs. Edges with no positive weight are left out. Rows before `first`
+    get no edges of their own, and `within` confines edges to similar rows.
+    """
+    n_rows = X.shape[0]
+    k = min(k, n_rows - 1)
+    if k == 0:
+        return sparse.csr_matrix((n_rows, n_rows), dtype=np.float32)
+    if metric == "cosine":
+        X = unit_rows(X)
+    else:
+        X = X if sparse.issparse(X) else X - column_means(X)
+        lengths = squared_lengths(X)
+        spread = 2 * (lengths.mean() - np.square(column_means(X), dtype=np.float64).sum())
+        X = X * np.float32(spread**-0.5 if spread > 0 else 1)
+        halves = (squared_lengths(X) / 2).astype(np.float32)
+    products = dot_products(X)
+    columns, weights = [], []
+    step = max(256, BLOCK_SCORES // n_rows)
+    for start in range(first, n_rows, step):
+        rows = np.arange(start, min(start + step, n_rows))
+        scores = products(X[start : start + step])
+        if metric == "l2":
+            scores -= halves
+        if within is not None:
+            scores[~within.block(rows, np.arange(n_rows))] = -np.inf
+        scores[rows - start, rows] = -np.inf
+        columns.append(largest_columns(scores, k))
+        best = np.take_along_axis(scores, columns[-1], 1)
+        if metric == "l2":  # the floor keeps the edges of outliers
+            heat = np.exp(np.clip(2 * (best - halves[rows, None]), -20, 0))
+            best = np.where(np.isfinite(best), heat, 0)
+        weights.append(np.maximum(best, 0))
+    starts = k * np.maximum(np.arange(n_rows + 1) - first, 0)
+    entries = np.concatenate(weights).ravel(), np.concatenate(columns).ravel(), starts
+    graph = sparse.csr_matrix(entries, (n_rows, n_rows))
+    graph.eliminate_zeros()
+    graph.sort_indices()
+    return graph

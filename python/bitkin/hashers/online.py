@@ -1,0 +1,245 @@
+"""What the online learners share: the stream, its reservoir, and features that follow it."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy import linalg
+
+from bitkin.arguments import check_count
+from bitkin.encoder import Encoder
+from bitkin.hashers.base import check_positive
+from bitkin.hashers.features import FeatureMap, KernelHasher
+from bitkin.hashers.labels import Labels, as_labels
+from bitkin.hashers.linalg import unit_rows
+from bitkin.hashers.reservoir import Reservoir, stack_rows
+from bitkin.hashers.similarity import Similarity
+from bitkin.hashers.supervision import LearnsSimilarity, own_neighbors
+from bitkin.hashers.training import TrainingSet
+from bitkin.matrices import (
+    Array,
+    Matrix,
+    MatrixLike,
+    as_matrix,
+    check_features,
+    check_values,
+    take_rows,
+    to_float32,
+    to_library,
+)
+
+FIT_ROWS = 100_000  # the most that `fit` streams
+FIT_ARRIVALS = 20_000  # with fewer rows than this, `fit` passes over them again
+FIT_PASSES = 20
+CHUNK_ROWS = 500  # a larger batch arrives in parts, so that the reservoir keeps up
+LEAST_TO_CARRY = 128  # hyperplanes learned on features of fewer rows are not worth keeping
+RECENCY = 4  # the average weighs step t by about t^(RECENCY - 1)
+STEP_ROWS = 32
+DRIFT = 0.25  # the length of the mean unit feature row at which the features are made anew
+
+
+def unit_columns(weights: Array) -> Array:
+    return np.asarray(unit_rows(weights.T).T)
+
+
+class OnlineHasher(KernelHasher, LearnsSimilarity):
+    """A hasher that learns from a stream of rows or of pairs, in bounded memory.
+
+    A subclass moves `weights_`, which are hyperplanes over unit feature rows, in `_step_pairs`.
+    Attributes are replaced and never changed in place, so a shallow copy is a snapshot.
+    """
+
+    batch_size: int | None
+    reservoir_size: int
+    step: float | None
+
+    feature_map_: FeatureMap
+    weights_: Array
+    average_: Array  # of the weights, with more say for later steps
+    n_steps_: int
+    n_seen_: int
+    n_mapped_: int  # n_seen_ when the features were last made
+    reservoir_: Reservoir
+    seed_: int
+
+    def _step_pairs(self, left: Array, right: Array, similar: Array) -> Array:
+        """The weights after one step on these pairs of feature rows."""
+        raise NotImplementedError
+
+    def _learn_rows(
+        self, features: Array, similarity: Similarity, arrivals: Array, rng: np.random.Generator
+    ) -> None:
+        """Learn from some of the feature rows in turn, with all of them as possible partners."""
+        left, right, similar = similarity.pairs(arrivals, rng, balanced=not self.published)
+        for batch in self._batches(len(left)):
+            given = features[left[batch]], features[right[batch]], similar[batch]
+            self._advance(self._step_pairs(*given))
+
+    def _learn_sample(self, features: Array, similarity: Similarity, rng: np.random.Generator) -> None:
+        for _ in range(np.clip(FIT_ARRIVALS // len(features), 1, FIT_PASSES)):
+            self._learn_rows(features, similarity, rng.permutation(len(features)), rng)
+
+    def _fit(self, data: TrainingSet) -> Encoder:
+        X, similarity = self._similar_rows(data, FIT_ROWS)
+        self._begin(data.rng)
+        self._make_features(self._map_sample(data), data.rng)
+        self._learn_sample(self.feature_map_.unit_transform(X), similarity, data.rng)
+        self.n_seen_ = self.n_mapped_ = data.n_rows
+        kept = data.choose(self.reservoir_size)
+        labels = None if data.y is None else as_labels(data.y, data.n_rows)[kept]
+        self.reservoir_ = Reservoir(self.reservoir_size, data.n_rows, data.rows(kept), labels)
+        return self._encoder()
+
+    def partial_fit(self, X: MatrixLike, y: Any = None) -> Self:
+        """Learn from more rows, however few. Without `y`, similar rows are near neighbours."""
+        matrix = self._arrived(X, "X")
+        labels = None if y is None else as_labels(y, matrix.shape[0])
+        with self._all_or_nothing():
+            for chunk in _chunks(matrix.shape[0]):
+                self._learn_chunk(_rows(matrix, chunk), None if y is None else labels[chunk])
+            self._finish(matrix, supervised=y is not None)
+        return self
+
+    def partial_fit_pairs(self, A: MatrixLike, B: MatrixLike, similar: Any) -> Self:
+        """Learn that B[i] is similar to A[i] where similar[i] is true or 1, and otherwise not."""
+        left, right = self._arrived(A, "A"), self._arrived(B, "B")
+        if left.shape != right.shape:
+            raise ValueError(f"A and B must have one shape, not {left.shape} and {right.shape}")
+        flags = _as_flags(similar, left.shape[0])
+        with self._all_or_nothing():
+            for chunk in _chunks(len(flags)):
+                self._learn_pairs(_rows(left, chunk), _rows(right, chunk), flags[chunk])
+            self._finish(left, supervised=True)
+        return self
+
+    def _learn_chunk(self, X: Any, labels: Labels) -> None:
+        rng = self._receive(X)
+        if labels is not None and self.reservoir_.labels is None:  # these cannot be partners
+            self._set_reservoir(Reservoir(self.reservoir_size), self._reservoir_features()[:0])
+        n_kept = len(self.reservoir_)
+        all_labels = self.reservoir_.labels_with(labels)
+        if labels is None:
+            similarity = own_neighbors(self.reservoir_.rows_with(X), first=n_kept)
+        else:
+            similarity = Similarity.from_labels(all_labels)
+        features = np.concatenate([self._reservoir_features(), self.feature_map_.unit_transform(X)])
+        self._learn_rows(features, similarity, n_kept + rng.permutation(X.shape[0]), rng)
+        reservoir, kept = self.reservoir_.added(X, labels, rng)
+        self._set_reservoir(reservoir, features[kept])
+
+    def _learn_pairs(self, A: Any, B: Any, similar: Array) -> None:
+        X = stack_rows(A, B)
+        rng = self._receive(X)
+        features = self.feature_map_.unit_transform(X)
+        left, right = np.split(features, 2)
+        for batch in self._batches(len(similar)):
+            self._advance(self._step_pairs(left[batch], right[batch], similar[batch]))
+        if self.reservoir_.labels is None:
+            features = np.concatenate([self._reservoir_features(), features])
+            reservoir, kept = self.reservoir_.added(X, None, rng)
+            self._set_reservoir(reservoir, features[kept])
+
+    def _arrived(self, X: MatrixLike, name: str) -> Matrix:
+        self._check_arguments()
+        matrix = as_matrix(X, name)
+        if matrix.shape[0] == 0:
+            raise ValueError(f"{name} has 0 rows (shape={matrix.shape}); a batch needs at least one")
+        if hasattr(self, "n_features_in_"):
+            check_features(matrix, self.n_features_in_, type(self).__name__, name)
+            if self.n_bits != self.weights_.shape[1]:
+                raise ValueError("n_bits has changed since learning began; call fit to start anew")
+        check_values(matrix, name)
+        self._check_kernel(matrix)
+        return matrix
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        check_count("reservoir_size", self.reservoir_size, 2)
+        if self.batch_size is not None:
+            check_count("batch_size", self.batch_size)
+        if self.step is not None:
+            check_positive("step", self.step)
+
+    def _step(self, usual: float) -> float:
+        return float(usual if self.step is None else self.step)
+
+    def _begin(self, rng: np.random.Generator) -> None:
+        self.seed_ = int(rng.integers(2**63))
+        self.n_seen_ = self.n_mapped_ = 0
+        self.reservoir_ = Reservoir(self.reservoir_size)
+
+    def _receive(self, X: Any) -> np.random.Generator:
+        """Count some rows in, and remake the features if the stream has outgrown them."""
+        if not hasattr(self, "seed_"):
+            self._begin(np.random.default_rng(self.random_state))
+        self.n_seen_ += X.shape[0]
+        rng = np.random.default_rng([self.seed_, self.n_seen_])
+        if self.n_seen_ >= 2 * self.n_mapped_ and (
+            self.n_mapped_ < self.reservoir_size
+            or np.linalg.norm(self._reservoir_features().mean(axis=0)) > DRIFT
+        ):
+            self._make_features(self.reservoir_.rows_with(X), rng)
+            self.n_mapped_ = self.n_seen_
+        return rng
+
+    def _make_features(self, X: Any, rng: np.random.Generator) -> None:
+        """New features for the rows X, with hyperplanes that cut them as the old ones did."""
+        old = self.feature_map_.unit_transform(X) if self.n_mapped_ >= LEAST_TO_CARRY else None
+        self.feature_map_ = self._fit_features(X, rng)
+        if old is None:
+            start = rng.standard_normal((self.feature_map_.width, self.n_bits), np.float32)
+            self.weights_ = self.average_ = unit_columns(start)
+            self.n_steps_ = 0
+            return
+        new = self.feature_map_.unit_transform(X).astype(float)
+        ridge = 1e-3 * len(new) / new.shape[1] * np.eye(new.shape[1])
+        carry = linalg.solve(new.T @ new + ridge, new.T @ old, assume_a="pos").astype(np.float32)
+        self.weights_, self.average_ = carry @ self.weights_, carry @ self.average_
+
+    def _reservoir_features(self) -> Array:
+        """Cached outside the fitted attributes, since a loaded hasher can work them out again."""
+        rows, feature_map, features = getattr(self, "_cache", (None, None, None))
+        if rows is not self.reservoir_.rows or feature_map is not self.feature_map_:
+            features = np.empty((0, self.feature_map_.width), np.float32)
+            if len(self.reservoir_):
+                features = self.feature_map_.unit_transform(self.reservoir_.rows)
+            self._set_reservoir(self.reservoir_, features)
+        return np.asarray(features)
+
+    def _set_reservoir(self, reservoir: Reservoir, features: Array) -> None:
+        self.reservoir_ = reservoir
+        self._cache = reservoir.rows, self.feature_map_, features
+
+    def _batches(self, n: int) -> list[slice]:
+        size = self.batch_size or (1 if self.published else STEP_ROWS)
+        return [slice(first, first + size) for first in range(0, n, size)]
+
+    def _advance(self, weights: Array) -> None:
+        self.n_steps_ += 1
+        self.weights_ = weights
+        share = RECENCY / (self.n_steps_ + RECENCY - 1)
+        self.average_ = self.average_ + (weights - self.average_) * share
+
+    def _finish(self, X: Matrix, supervised: bool) -> None:
+        self.supervised_ = supervised or self.ranks_by_code
+        self.n_features_in_ = X.shape[1]
+        self.encoder_ = self._encoder()
+
+    def _encoder(self) -> Encoder:
+        return Encoder(self.feature_map_.layers(self.weights_ if self.published else self.average_))
+
+
+def _chunks(n: int) -> list[slice]:
+    return [slice(first, min(first + CHUNK_ROWS, n)) for first in range(0, n, CHUNK_ROWS)]
+
+
+def _rows(X: Matrix, chunk: slice) -> Any:
+    return to_library(to_float32(take_rows(X, chunk)))
+
+
+def _as_flags(similar: Any, n_pairs: int) -> Array:
+    flags = np.asarray(similar)
+    if flags.shape not in ((), (n_pairs,)):
+        raise ValueError(f"similar must have a value for each of {n_pairs} pairs, not {flags.shape}")
+    if flags.dtype.kind not in "biuf" or not np.isin(flags, (-1, 0, 1)).all():
+        raise ValueError("similar must be true or 1 for a similar pair, and false, 0 or -1 if not")
+    return np.broadcast_to(flags > 0, n_pairs)

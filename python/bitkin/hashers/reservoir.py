@@ -1,0 +1,61 @@
+"""A uniform sample of a stream."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from bitkin.hashers.labels import Labels, join_labels
+from bitkin.matrices import Array
+
+
+def stack_rows(first: Any, second: Any) -> Any:
+    """Rows of either layout, in that of the first."""
+    if sparse.issparse(first):
+        return sparse.vstack([first, sparse.csr_matrix(second)], "csr")
+    return np.concatenate([first, second.toarray() if sparse.issparse(second) else second])
+
+
+@dataclass(frozen=True)
+class Reservoir:
+    """Up to `capacity` of the `n_seen` rows so far, each equally likely, with any labels."""
+
+    capacity: int
+    n_seen: int = 0
+    rows: Any = None
+    labels: Labels = None
+
+    def __len__(self) -> int:
+        return min(self.capacity, self.n_seen)
+
+    def labels_with(self, labels: Labels) -> Labels:
+        """The labels of the sample, followed by those of a batch."""
+        if not self.n_seen:
+            return labels
+        if (labels is None) != (self.labels is None):
+            before = "no labels" if self.labels is None else "labels"
+            raise ValueError(f"Earlier batches came with {before}; pass y with every batch or none")
+        return None if labels is None else join_labels(self.labels, labels)
+
+    def rows_with(self, X: Any) -> Any:
+        return stack_rows(self.rows, X) if self.n_seen else X
+
+    def added(self, X: Any, labels: Labels, rng: np.random.Generator) -> tuple["Reservoir", Array]:
+        """The sample after a batch, and its rows' places among the old sample and then the batch."""
+        all_labels = self.labels_with(labels)
+        n_seen = self.n_seen + X.shape[0]
+        counts = np.arange(self.n_seen, n_seen)
+        slots = np.where(counts < self.capacity, counts, rng.integers(counts + 1))
+        arrivals = np.flatnonzero(slots < self.capacity)
+        kept = np.arange(min(self.capacity, n_seen))
+        np.maximum.at(kept, slots[arrivals], len(self) + arrivals)  # the later arrival stays
+        if not len(arrivals):
+            rows = self.rows
+        elif len(self) == self.capacity and not (sparse.issparse(self.rows) or sparse.issparse(X)):
+            rows, changed = self.rows.copy(), kept >= len(self)
+            rows[changed] = X[kept[changed] - len(self)]
+        else:
+            rows = self.rows_with(X)[kept]
+        kept_labels = None if labels is None else all_labels[kept]
+        return Reservoir(self.capacity, n_seen, rows, kept_labels), kept
