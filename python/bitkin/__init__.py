@@ -11,16 +11,35 @@ from bitkin.index.loading import load
 from bitkin.storage.archive import CorruptIndexError
 
 if TYPE_CHECKING:
+    from bitkin import evaluation as evaluation
     from bitkin.hashers import *  # noqa: F403
 
 # Hashers load on first use: they import scikit-learn, which searching does not need.
-_HASHERS = ["ITQ", "Hasher", "PCAHash", "SimHash"]
+_HASHERS = [
+    "ITQ",
+    "KLSH",
+    "KSH",
+    "AdaptiveHash",
+    "BoostedSSC",
+    "ForgivingHash",
+    "Hasher",
+    "LSIHash",
+    "LaplacianCoHash",
+    "MIHash",
+    "OnlineKernelHash",
+    "PCAHash",
+    "SelfTaughtHash",
+    "SimHash",
+    "SpectralHash",
+]
 
 __all__ = ["BinaryIndex", "CorruptIndexError", "HashIndex", "as_codes", "load", "simd"]
 __all__ += _HASHERS
 
 
 def __getattr__(name: str) -> Any:
+    if name == "evaluation":
+        return import_module("bitkin.evaluation")
     if name not in _HASHERS:
         raise AttributeError(f"module 'bitkin' has no attribute {name!r}")
     globals()[name] = getattr(import_module("bitkin.hashers"), name)

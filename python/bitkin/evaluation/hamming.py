@@ -99,7 +99,7 @@ def hamming_ranking(
     """Rank packed codes for every query, in memory that grows with queries plus rows.
 
     A row is relevant if it shares a label with the query (classes, or 0/1 label matrices), or if
-    `neighbors` names it: an array of row numbers for each query, or a sparse (queries, rows) matrix.
+    `neighbors` names it: row numbers for each query, or a sparse (queries, rows) matrix.
     """
     queries, rows = as_packed(query_codes, "query_codes"), as_packed(codes)
     if queries.shape[1] != rows.shape[1]:
@@ -138,7 +138,11 @@ def _relevance(
             )
         if ((numbers < 0) | (numbers >= n_rows)).any():
             raise ValueError(f"neighbors must be row numbers from 0 to {n_rows - 1}")
-        entries = np.ones(numbers.size), numbers.ravel(), np.arange(n_queries + 1) * numbers.shape[1]
+        entries = (
+            np.ones(numbers.size),
+            numbers.ravel(),
+            np.arange(n_queries + 1) * numbers.shape[1],
+        )
         neighbors = sparse.csr_matrix(entries, (n_queries, n_rows))
     return Similarity.from_graph(as_graph(neighbors, (n_queries, n_rows), "neighbors"))
 

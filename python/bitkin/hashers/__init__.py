@@ -10,4 +10,20 @@ from bitkin.hashers.pair_learners import AdaptiveHash, OnlineKernelHash
 from bitkin.hashers.self_taught import SelfTaughtHash
 from bitkin.hashers.spectral import LaplacianCoHash, LSIHash, SpectralHash
 
-__all__ = ["ITQ", "KLSH", "KSH", "AdaptiveHash", "BoostedSSC", "ForgivingHash", "Hasher", "LSIHash", "LaplacianCoHash", "MIHash", "OnlineKernelHash", "PCAHash", "SelfTaughtHash", "SimHash", "SpectralHash"]
+__all__ = [
+    "ITQ",
+    "KLSH",
+    "KSH",
+    "AdaptiveHash",
+    "BoostedSSC",
+    "ForgivingHash",
+    "Hasher",
+    "LSIHash",
+    "LaplacianCoHash",
+    "MIHash",
+    "OnlineKernelHash",
+    "PCAHash",
+    "SelfTaughtHash",
+    "SimHash",
+    "SpectralHash",
+]

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from bitkin.arguments import check_count
 from bitkin.encoder import Encoder, Layer, affine, stumps
-from bitkin.hashers.linalg import centred_scores, column_means, principal_axes, random_directions
+from bitkin.hashers.linalg import centred_scores, column_means, principal_axes, to_dense, with_mixes
 from bitkin.hashers.similarity import Similarity
 from bitkin.hashers.supervision import LearnsSimilarity
 from bitkin.hashers.training import TrainingSet
@@ -15,11 +15,12 @@ from bitkin.matrices import Array
 
 SAMPLE_ROWS = 20_000
 RAW_COLUMNS = 512  # of the data's own, those with the most variance
-COMPONENTS = 64
+COMPONENTS = 32
+PROJECTIONS = 256  # the components, and random mixes of them
 N_CUTS = 15  # candidate thresholds for each column, at its quantiles
 MOST_EDGE = 0.999  # a flawless stump would get an infinite weight
 GROUP_ROWS = 100
-P={'comp':64,'mix':192,'shrink':1,'groups':1}
+
 
 class Candidates:
     """The stumps to choose from: thresholds on the data's own columns, or on projections."""
@@ -31,27 +32,35 @@ class Candidates:
             squares = X.power(2) if sparse.issparse(X) else np.square(X - mean)
             spread = column_means(squares) - (mean**2 if sparse.issparse(X) else 0)
             self._columns = np.argsort(-spread, kind="stable")[:RAW_COLUMNS]
-            values = X[:, self._columns].toarray() if sparse.issparse(X) else X[:, self._columns]
+            values = to_dense(X[:, self._columns])
         else:
-            axes = principal_axes(X, mean, P['comp'], rng)
-            axes = np.hstack([axes, axes @ random_directions(axes.shape[1], P['mix'], rng)])
+            axes = with_mixes(principal_axes(X, mean, COMPONENTS, rng), PROJECTIONS, rng)
             self._before, self._columns = [affine(axes, mean)], np.arange(axes.shape[1])
             values = centred_scores(X, mean, axes)
         self._n_inputs = X.shape[1] if raw else len(self._columns)
         self._cuts = _quantile_cuts(values)
-        self.levels = sum((values > cut).view(np.uint8) for cut in self._cuts)
+        self.levels = np.zeros(values.shape, np.uint8)  # the cuts below each value
+        for cut in self._cuts:
+            self.levels += values > cut
 
     def counter(self, levels: Array) -> Any:
         """A matrix that sums weights, one for each row of `levels`, by column and level."""
         n_rows, n_columns = levels.shape
         places = levels + (N_CUTS + 1) * np.arange(n_columns, dtype=np.int32)
-        entries = np.ones(places.size, np.float32), places.ravel(), n_columns * np.arange(n_rows + 1)
+        entries = (
+            np.ones(places.size, np.float32),
+            places.ravel(),
+            n_columns * np.arange(n_rows + 1),
+        )
         return sparse.csc_matrix(entries, ((N_CUTS + 1) * n_columns, n_rows))
 
     def layers(self, chosen: Array) -> list[Layer]:
         """The layers that give the votes of some stumps, each a (column, cut) pair."""
         column, cut = chosen.T
-        return [*self._before, stumps(self._n_inputs, self._columns[column], self._cuts[cut, column])]
+        return [
+            *self._before,
+            stumps(self._n_inputs, self._columns[column], self._cuts[cut, column]),
+        ]
 
 
 def _quantile_cuts(values: Array) -> Array:
@@ -104,8 +113,10 @@ class BoostedSSC(LearnsSimilarity):
         chosen, says = np.empty((self.n_bits, 2), int), np.empty(self.n_bits)
         for bit in range(self.n_bits):
             signed = weights * signs
-            if not self.published:
-                signed = signs*weights/np.where(similar,weights[similar].sum(),weights[~similar].sum())/2
+            if not self.published:  # or a stump that splits nothing soon looks best
+                signed /= (
+                    2 * np.bincount(similar, weights, 2).astype(np.float32)[similar.astype(int)]
+                )
             edges = signed.sum() - 2 * _at_or_below(splits, signed)
             chosen[bit] = column, cut = np.unravel_index(edges.argmax(), edges.shape)
             together = (low[:, column] > cut) | (high[:, column] <= cut)

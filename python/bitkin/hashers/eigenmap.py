@@ -22,9 +22,7 @@ def _scaled(graph: Any, scales: Array) -> Any:
     return (sparse.diags(scales) @ graph @ sparse.diags(scales)).tocsr()
 
 
-def eigenmap(
-    graph: Any, n: int, tolerance: float, rng: np.random.Generator
-) -> tuple[Array, Array]:
+def eigenmap(graph: Any, n: int, tolerance: float, rng: np.random.Generator) -> tuple[Array, Array]:
     """Up to n of the lowest non-constant solutions of (D - W) v = value D v, for a symmetric W.
 
     Each further component of the graph adds a solution with value 0, which iterative solvers miss.

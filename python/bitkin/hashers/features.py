@@ -17,6 +17,7 @@ from bitkin.hashers.linalg import (
     centred_scores,
     column_means,
     principal_axes,
+    to_dense,
     unit_rows,
 )
 from bitkin.hashers.training import TrainingSet
@@ -65,7 +66,7 @@ class FeatureMap:
         values = X if self.kernel_map is None else self.kernel_map.values(as_matrix(X))
         if self.basis is not None:
             return self._change_of_basis.project(as_matrix(values))
-        return np.asarray((values.toarray() if sparse.issparse(values) else values) - self.centre)
+        return np.asarray(to_dense(values) - self.centre)
 
     def unit_transform(self, X: Any) -> Array:
         """Features of length one. A hyperplane through the origin cannot tell the difference."""

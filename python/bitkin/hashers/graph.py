@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from bitkin import encoder
-from bitkin.hashers.linalg import column_means, squared_lengths, unit_rows
+from bitkin.hashers.linalg import column_means, mean_squared_distance, squared_lengths, unit_rows
 from bitkin.hashers.similarity import Similarity
 from bitkin.matrices import Array, as_matrix
 
@@ -60,8 +60,7 @@ def neighbor_graph(
         X = unit_rows(X)
     else:
         X = X if sparse.issparse(X) else X - column_means(X)
-        lengths = squared_lengths(X)
-        spread = 2 * (lengths.mean() - np.square(column_means(X), dtype=np.float64).sum())
+        spread = mean_squared_distance(X)
         X = X * np.float32(spread**-0.5 if spread > 0 else 1)
         halves = (squared_lengths(X) / 2).astype(np.float32)
     products = dot_products(X)

@@ -21,7 +21,12 @@ class Bins(NamedTuple):
 
     @classmethod
     def of(
-        cls, agreements: Array, similar: Array, n_bits: int, n_bins: int, counted: Array | None = None
+        cls,
+        agreements: Array,
+        similar: Array,
+        n_bits: int,
+        n_bins: int,
+        counted: Array | None = None,
     ) -> "Bins":
         """Each row of `agreements` holds the inner products of one anchor's relaxed code."""
         per_agreement = -n_bins / (2 * n_bits)

@@ -11,7 +11,13 @@ from bitkin import _core, encoder
 from bitkin.arguments import check_choice, check_count, check_number
 from bitkin.hashers.base import check_positive
 from bitkin.hashers.graph import dot_products
-from bitkin.hashers.linalg import column_means, squared_lengths, unit_rows
+from bitkin.hashers.linalg import (
+    column_means,
+    mean_squared_distance,
+    squared_lengths,
+    to_dense,
+    unit_rows,
+)
 from bitkin.matrices import (
     Array,
     Csr,
@@ -81,7 +87,14 @@ class KernelMap:
 
     @classmethod
     def scaled_to(
-        cls, X: Any, anchors: Any, kernel: Any, gamma: Any, degree: int, coef0: float, sharpness: float
+        cls,
+        X: Any,
+        anchors: Any,
+        kernel: Any,
+        gamma: Any,
+        degree: int,
+        coef0: float,
+        sharpness: float,
     ) -> "KernelMap":
         """A map whose gamma, unless given, makes it blind to the scale of the rows X."""
         if kernel == "linear":
@@ -126,7 +139,8 @@ class KernelMap:
             check_values(X)
             queries, rows = to_library(Q), to_library(X)
             own = self._diagonal(queries)[:, None] + self._diagonal(rows)
-            return np.sqrt(np.maximum(own - 2 * self._call(queries, rows), 0), dtype=np.float32)
+            squares = np.maximum(own - 2 * self._call(queries, rows), 0)
+            return np.asarray(np.sqrt(squares), np.float32)
         try:
             return _core.kernel_distances(*self._function, Q, X)
         except (_core.BadValue, _core.NegativeValue):
@@ -144,9 +158,9 @@ class KernelMap:
         if 0 in shape:
             return np.empty(shape)
         if sparse.issparse(A) != sparse.issparse(B):  # it gets the layout that it was fitted on
-            convert = _to_csr if sparse.issparse(self.anchors) else _to_dense
+            convert = _to_csr if sparse.issparse(self.anchors) else to_dense
             A, B = convert(A), convert(B)
-        values = np.asarray(_to_dense(self.kernel(A.astype(float), B.astype(float))), float)
+        values = np.asarray(to_dense(self.kernel(A.astype(float), B.astype(float))), float)
         if values.shape != shape:
             raise ValueError(
                 f"kernel(A, B) must return a value for every pair of rows, here of shape {shape}, "
@@ -161,19 +175,13 @@ def _to_csr(X: Any) -> Any:
     return sparse.csr_matrix(X.astype(np.float32))
 
 
-def _to_dense(X: Any) -> Any:
-    return X.toarray() if sparse.issparse(X) else X
-
-
 def _typical_sum(kernel: str, X: Any) -> float:
     """The usual size of the sum over coordinates that the kernel is a function of."""
     if kernel == "polynomial":
         return float(squared_lengths(X).mean())
-    if kernel == "rbf":  # the mean squared distance of all pairs
-        if not sparse.issparse(X):
-            return 2 * float(squared_lengths(X - column_means(X)).mean())
-        return 2 * float(squared_lengths(X).mean() - np.square(column_means(X), dtype=float).sum())
-    mass = float(X.sum(dtype=np.float64)) / X.shape[0]
+    if kernel == "rbf":
+        return mean_squared_distance(X)
+    mass = float(X.sum(dtype=np.float64) / X.shape[0])
     if kernel == "intersection" or mass < 1e-36:
         return mass
     # No chi-squared distance exceeds the two rows' masses, so this probe seldom saturates.

@@ -42,7 +42,9 @@ def relaxed_loss(plane: Array, features: Array, residual: Residual) -> tuple[flo
     return -float(relaxed @ pull), -(pull * (1 - relaxed**2) @ features).astype(np.float64)
 
 
-def greedy_planes(features: Array, similarity: Similarity, n_bits: int, n_iter: int, rng: np.random.Generator) -> Array:
+def greedy_planes(
+    features: Array, similarity: Similarity, n_bits: int, n_iter: int, rng: np.random.Generator
+) -> Array:
     """One hyperplane after another, each fitting what those before it left of the similarity."""
     residual = Residual(similarity, n_bits)
     moments, axes = linalg.eigh((features.T @ features).astype(float) / len(features), driver="evd")

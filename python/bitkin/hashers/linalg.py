@@ -80,7 +80,8 @@ def top_eigenpairs(
 def with_mixes(columns: Array, n: int, rng: np.random.Generator) -> Array:
     """The columns, then random mixes of them, up to n in all."""
     n_columns = columns.shape[1]
-    return np.hstack([columns, columns @ random_directions(n_columns, n - n_columns, rng)])
+    mixes: Array = columns @ random_directions(n_columns, n - n_columns, rng)
+    return np.hstack([columns, mixes])
 
 
 def median_cuts(values: Array) -> Array:
@@ -113,6 +114,18 @@ def squared_lengths(X: Any) -> Array:
     if sparse.issparse(X):
         return np.asarray(X.astype(np.float64).power(2).sum(axis=1)).ravel()
     return np.asarray(np.einsum("ij,ij->i", X, X), np.float64)
+
+
+def mean_squared_distance(X: Any) -> float:
+    """Over all pairs of rows."""
+    mean = column_means(X)
+    if sparse.issparse(X):
+        return max(0.0, 2 * float(squared_lengths(X).mean() - np.square(mean, dtype=float).sum()))
+    return 2 * float(squared_lengths(X - mean).mean())
+
+
+def to_dense(X: Any) -> Array:
+    return np.asarray(X.toarray() if sparse.issparse(X) else X)
 
 
 def unit_rows(X: Any) -> Any:

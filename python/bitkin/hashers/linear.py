@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from bitkin.arguments import check_choice, check_count
 from bitkin.encoder import Encoder, affine
 from bitkin.hashers.base import Hasher

@@ -15,7 +15,7 @@ N_BINS = 16
 REFERENCE_ROWS = 200  # that each arrival is compared with
 BATCH_ROWS = 256
 PAIR_MEMORY = 1000  # pairs after which the histograms of a stream of pairs have faded by 1 / e
-P={'p':.1,'s':.01}
+
 
 class MIHash(OnlineHasher):
     """Hashing by mutual information (Cakir et al., 2017 and 2019).
@@ -25,8 +25,8 @@ class MIHash(OnlineHasher):
     "batch", `fit` takes `n_iter` steps in which every row of a batch is compared with the rest.
 
     The default works on whitened RBF features, plants a similar row for each anchor, moves both
-    ends of a pair, and averages its weights. `published` has the papers' linear features, random
-    batches and plain gradient steps.
+    ends of a pair, never pushes similar rows apart, and averages its weights. `published` has the
+    papers' linear features, random batches and plain gradient steps.
     """
 
     pair_histograms_: Array
@@ -72,7 +72,7 @@ class MIHash(OnlineHasher):
         self, features: Array, similarity: Similarity, arrivals: Array, rng: np.random.Generator
     ) -> None:
         # The gradient of each bit shrinks as bits are added, so the default step grows.
-        step = self._step(1.0 if self.published else P['s'] * self.n_bits)
+        step = self._step(1.0 if self.published else 0.01 * self.n_bits)
         planted = self._planted(similarity, arrivals, rng)
         for batch in self._batches(len(arrivals)):
             others = rng.choice(len(features), min(REFERENCE_ROWS, len(features)), replace=False)
@@ -80,7 +80,9 @@ class MIHash(OnlineHasher):
             given = features, similarity, arrivals[batch], others
             self._advance(self.weights_ + step * self._gradient(*given, not self.published))
 
-    def _learn_sample(self, features: Array, similarity: Similarity, rng: np.random.Generator) -> None:
+    def _learn_sample(
+        self, features: Array, similarity: Similarity, rng: np.random.Generator
+    ) -> None:
         if self.mode == "online":
             return super()._learn_sample(features, similarity, rng)
         size = self.batch_size or BATCH_ROWS
@@ -106,26 +108,36 @@ class MIHash(OnlineHasher):
         bins = Bins.of((u * v).sum(axis=1)[None], similar[None], self.n_bits, N_BINS)
         fading = np.exp(-len(similar) / PAIR_MEMORY)
         self.pair_histograms_ = fading * self.pair_histograms_ + bins.histograms()
-        slopes = bins.slopes(self.pair_histograms_).T * float(self.pair_histograms_.sum())
+        slopes = bins.slopes(self.pair_histograms_) * float(self.pair_histograms_.sum())
+        slopes = self._monotone(slopes, similar).T
         gradient = _back(left, u, slopes * v) + _back(right, v, slopes * u)
-        return np.asarray(self.weights_ + self._step(P['p']/32 * self.n_bits) * gradient)
+        return np.asarray(self.weights_ + self._step(0.002 * self.n_bits) * gradient)
 
     def _planted(self, similarity: Similarity, rows: Array, rng: np.random.Generator) -> Array:
         """A similar row for each, or -1. Where similarity is rare, random rows would hold none."""
         return np.full(len(rows), -1) if self.published else similarity.similar_partners(rows, rng)
 
+    def _monotone(self, slopes: Array, similar: Array) -> Array:
+        """Information also rises if similar rows move far apart, which no search could use."""
+        return slopes if self.published else slopes * ((slopes > 0) == similar)
+
     def _relaxed(self, features: Array) -> Array:
         return np.asarray(np.tanh(features @ self.weights_ * STEEPNESS))
 
     def _gradient(
-        self, features: Array, similarity: Similarity, anchors: Array, others: Array, both_ends: bool
+        self,
+        features: Array,
+        similarity: Similarity,
+        anchors: Array,
+        others: Array,
+        both_ends: bool,
     ) -> Array:
         """Of the information summed over the anchors, none of which is compared with itself."""
         left, right = features[anchors], features[others]
         u, v = self._relaxed(left), self._relaxed(right)
         similar, distinct = similarity.block(anchors, others), anchors[:, None] != others
         bins = Bins.of(u @ v.T, similar, self.n_bits, N_BINS, distinct)
-        slopes = information_slopes(bins, normalized=not self.published)
+        slopes = self._monotone(information_slopes(bins, normalized=not self.published), similar)
         gradient = _back(left, u, slopes @ v)
         return gradient + _back(right, v, slopes.T @ u) if both_ends else gradient
 

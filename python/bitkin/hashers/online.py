@@ -1,5 +1,6 @@
 """What the online learners share: the stream, its reservoir, and features that follow it."""
 
+from collections.abc import Iterator
 from typing import Any, Self
 
 import numpy as np
@@ -34,7 +35,9 @@ CHUNK_ROWS = 500  # a larger batch arrives in parts, so that the reservoir keeps
 LEAST_TO_CARRY = 128  # hyperplanes learned on features of fewer rows are not worth keeping
 RECENCY = 4  # the average weighs step t by about t^(RECENCY - 1)
 STEP_ROWS = 32
-DRIFT = 0.25  # the length of the mean unit feature row at which the features are made anew
+CHECK_GROWTH = 1.25  # the stream is checked for drift each time that it grows by this factor
+DRIFT = 0.12  # the length of the mean feature row, as a share of a typical row's
+REHEARSALS = 4
 
 
 def unit_columns(weights: Array) -> Array:
@@ -74,7 +77,9 @@ class OnlineHasher(KernelHasher, LearnsSimilarity):
             given = features[left[batch]], features[right[batch]], similar[batch]
             self._advance(self._step_pairs(*given))
 
-    def _learn_sample(self, features: Array, similarity: Similarity, rng: np.random.Generator) -> None:
+    def _learn_sample(
+        self, features: Array, similarity: Similarity, rng: np.random.Generator
+    ) -> None:
         for _ in range(np.clip(FIT_ARRIVALS // len(features), 1, FIT_PASSES)):
             self._learn_rows(features, similarity, rng.permutation(len(features)), rng)
 
@@ -94,8 +99,8 @@ class OnlineHasher(KernelHasher, LearnsSimilarity):
         matrix = self._arrived(X, "X")
         labels = None if y is None else as_labels(y, matrix.shape[0])
         with self._all_or_nothing():
-            for chunk in _chunks(matrix.shape[0]):
-                self._learn_chunk(_rows(matrix, chunk), None if y is None else labels[chunk])
+            for chunk, rows in float_chunks(matrix):
+                self._learn_chunk(rows, None if labels is None else labels[chunk])
             self._finish(matrix, supervised=y is not None)
         return self
 
@@ -106,8 +111,8 @@ class OnlineHasher(KernelHasher, LearnsSimilarity):
             raise ValueError(f"A and B must have one shape, not {left.shape} and {right.shape}")
         flags = _as_flags(similar, left.shape[0])
         with self._all_or_nothing():
-            for chunk in _chunks(len(flags)):
-                self._learn_pairs(_rows(left, chunk), _rows(right, chunk), flags[chunk])
+            for (chunk, a), (_, b) in zip(float_chunks(left), float_chunks(right), strict=True):
+                self._learn_pairs(a, b, flags[chunk])
             self._finish(left, supervised=True)
         return self
 
@@ -117,12 +122,21 @@ class OnlineHasher(KernelHasher, LearnsSimilarity):
             self._set_reservoir(Reservoir(self.reservoir_size), self._reservoir_features()[:0])
         n_kept = len(self.reservoir_)
         all_labels = self.reservoir_.labels_with(labels)
+        rehearse = self.n_mapped_ == self.n_seen_ and not self.published
         if labels is None:
-            similarity = own_neighbors(self.reservoir_.rows_with(X), first=n_kept)
+            similarity = own_neighbors(self.reservoir_.rows_with(X), 0 if rehearse else n_kept)
         else:
             similarity = Similarity.from_labels(all_labels)
         features = np.concatenate([self._reservoir_features(), self.feature_map_.unit_transform(X)])
-        self._learn_rows(features, similarity, n_kept + rng.permutation(X.shape[0]), rng)
+        arrivals = np.arange(n_kept, len(features))
+        if rehearse:
+            # Bits that a narrow stream made equal would stay equal, so shake them apart first.
+            self._restart(unit_columns(self.average_) + self._random_planes(rng))
+            arrivals = np.tile(np.arange(len(features)), REHEARSALS)
+        elif n_kept and labels is not None and not self.published:
+            # Replaying some earlier rows keeps a stream in class order from undoing its past.
+            arrivals = np.append(arrivals, rng.integers(n_kept, size=(len(arrivals) + 1) // 2))
+        self._learn_rows(features, similarity, rng.permutation(arrivals), rng)
         reservoir, kept = self.reservoir_.added(X, labels, rng)
         self._set_reservoir(reservoir, features[kept])
 
@@ -142,7 +156,9 @@ class OnlineHasher(KernelHasher, LearnsSimilarity):
         self._check_arguments()
         matrix = as_matrix(X, name)
         if matrix.shape[0] == 0:
-            raise ValueError(f"{name} has 0 rows (shape={matrix.shape}); a batch needs at least one")
+            raise ValueError(
+                f"{name} has 0 rows (shape={matrix.shape}); a batch needs at least one"
+            )
         if hasattr(self, "n_features_in_"):
             check_features(matrix, self.n_features_in_, type(self).__name__, name)
             if self.n_bits != self.weights_.shape[1]:
@@ -171,29 +187,43 @@ class OnlineHasher(KernelHasher, LearnsSimilarity):
         """Count some rows in, and remake the features if the stream has outgrown them."""
         if not hasattr(self, "seed_"):
             self._begin(np.random.default_rng(self.random_state))
-        self.n_seen_ += X.shape[0]
+        before, self.n_seen_ = self.n_seen_, self.n_seen_ + X.shape[0]
         rng = np.random.default_rng([self.seed_, self.n_seen_])
-        if self.n_seen_ >= 2 * self.n_mapped_ and (
-            self.n_mapped_ < self.reservoir_size
-            or np.linalg.norm(self._reservoir_features().mean(axis=0)) > DRIFT
-        ):
+        if self.n_mapped_ < self.reservoir_.capacity:
+            outgrown = self.n_seen_ >= 2 * self.n_mapped_
+        else:
+            stages = np.log([before, self.n_seen_]) // np.log(CHECK_GROWTH)
+            outgrown = stages[0] < stages[1] and self._has_drifted()
+        if outgrown:
             self._make_features(self.reservoir_.rows_with(X), rng)
             self.n_mapped_ = self.n_seen_
         return rng
+
+    def _has_drifted(self) -> bool:
+        """Whether the reservoir is off the centre of the features by more than chance allows."""
+        if len(self.reservoir_) < self.reservoir_.capacity:
+            return False
+        features = self.feature_map_.transform(self.reservoir_.rows).astype(float)
+        offset, spread = np.square(features.mean(axis=0)).sum(), features.var(axis=0).sum()
+        return bool(offset > (DRIFT**2 + 4 / len(features)) * spread)
 
     def _make_features(self, X: Any, rng: np.random.Generator) -> None:
         """New features for the rows X, with hyperplanes that cut them as the old ones did."""
         old = self.feature_map_.unit_transform(X) if self.n_mapped_ >= LEAST_TO_CARRY else None
         self.feature_map_ = self._fit_features(X, rng)
         if old is None:
-            start = rng.standard_normal((self.feature_map_.width, self.n_bits), np.float32)
-            self.weights_ = self.average_ = unit_columns(start)
-            self.n_steps_ = 0
-            return
+            return self._restart(self._random_planes(rng))
         new = self.feature_map_.unit_transform(X).astype(float)
         ridge = 1e-3 * len(new) / new.shape[1] * np.eye(new.shape[1])
         carry = linalg.solve(new.T @ new + ridge, new.T @ old, assume_a="pos").astype(np.float32)
         self.weights_, self.average_ = carry @ self.weights_, carry @ self.average_
+
+    def _random_planes(self, rng: np.random.Generator) -> Array:
+        return unit_columns(rng.standard_normal((self.feature_map_.width, self.n_bits), np.float32))
+
+    def _restart(self, planes: Array) -> None:
+        self.weights_ = self.average_ = unit_columns(planes)
+        self.n_steps_ = 0
 
     def _reservoir_features(self) -> Array:
         """Cached outside the fitted attributes, since a loaded hasher can work them out again."""
@@ -228,18 +258,19 @@ class OnlineHasher(KernelHasher, LearnsSimilarity):
         return Encoder(self.feature_map_.layers(self.weights_ if self.published else self.average_))
 
 
-def _chunks(n: int) -> list[slice]:
-    return [slice(first, min(first + CHUNK_ROWS, n)) for first in range(0, n, CHUNK_ROWS)]
-
-
-def _rows(X: Matrix, chunk: slice) -> Any:
-    return to_library(to_float32(take_rows(X, chunk)))
+def float_chunks(X: Matrix) -> Iterator[tuple[slice, Any]]:
+    """Copies, since a reservoir may keep them while the caller refills its array."""
+    for first in range(0, X.shape[0], CHUNK_ROWS):
+        chunk = slice(first, first + CHUNK_ROWS)
+        yield chunk, to_library(to_float32(take_rows(X, chunk))).copy()
 
 
 def _as_flags(similar: Any, n_pairs: int) -> Array:
     flags = np.asarray(similar)
     if flags.shape not in ((), (n_pairs,)):
-        raise ValueError(f"similar must have a value for each of {n_pairs} pairs, not {flags.shape}")
+        raise ValueError(
+            f"similar must have a value for each of {n_pairs} pairs, not {flags.shape}"
+        )
     if flags.dtype.kind not in "biuf" or not np.isin(flags, (-1, 0, 1)).all():
         raise ValueError("similar must be true or 1 for a similar pair, and false, 0 or -1 if not")
     return np.broadcast_to(flags > 0, n_pairs)

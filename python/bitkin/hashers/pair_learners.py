@@ -8,9 +8,12 @@ from bitkin.arguments import check_number
 from bitkin.hashers.online import OnlineHasher, unit_columns
 from bitkin.matrices import Array
 
-P={'st':50,'reg':.01,'astep':.001,'C':.1,'aw':.25,'ow':.5}
+STEEPNESS = 50  # projections of unit rows are small, and the paper's sigmoid is linear over them
+MOST_PENALTY = 0.3  # a larger step toward orthogonality overshoots
+
+
 class HingeHasher(OnlineHasher):
-    """Similar pairs should differ in at most a share `near` of the bits, others in at least `far`."""
+    """Similar pairs should differ in a share `near` of the bits or less, others `far` or more."""
 
     _usual_margins: tuple[float, float]
     _published_margins: tuple[float, float]
@@ -84,7 +87,9 @@ class OnlineKernelHash(HingeHasher):
         loss = np.sqrt(excess) + 2 * (costs * flipped).sum(axis=1)
         size = np.maximum(np.square(moves).sum(axis=1), 1)  # the feature rows have length one
         rates = np.minimum(loss / size, self._step(0.1))[:, None]
-        return np.asarray(self.weights_ + left.T @ (rates * left_moves) + right.T @ (rates * right_moves))
+        return np.asarray(
+            self.weights_ + left.T @ (rates * left_moves) + right.T @ (rates * right_moves)
+        )
 
 
 def squared_loss_slopes(u: Array, v: Array, similar: Array) -> tuple[Array, Array]:
@@ -116,11 +121,11 @@ class AdaptiveHash(HingeHasher):
         n_missed = int(np.count_nonzero(excess))
         if not n_missed:
             return weights
-        steepness = 1 if self.published else P['st']
-        u_slopes, v_slopes = squared_loss_slopes(u*steepness, v*steepness, similar)
+        steepness = 1 if self.published else STEEPNESS
+        u_slopes, v_slopes = squared_loss_slopes(u * steepness, v * steepness, similar)
         gradient = left.T @ (u_slopes * worst) + right.T @ (v_slopes * worst)
         # The gradient grows with the number of bits, so the default step falls with it.
-        step = self._step(1.0 if self.published else P['astep']*32 / self.n_bits)
-        penalty = min((0.01 if self.published else P['reg']) * n_missed, P.get('cap',.3))
+        step = self._step(1.0 if self.published else 0.064 / self.n_bits)
+        penalty = min(0.01 * n_missed, MOST_PENALTY)
         crowding = weights @ (weights.T @ weights) - weights
         return unit_columns(weights - step * gradient - penalty * crowding)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from bitkin.hashers.labels import Labels, join_labels
+from bitkin.hashers.linalg import to_dense
 from bitkin.matrices import Array
 
 
@@ -14,7 +15,7 @@ def stack_rows(first: Any, second: Any) -> Any:
     """Rows of either layout, in that of the first."""
     if sparse.issparse(first):
         return sparse.vstack([first, sparse.csr_matrix(second)], "csr")
-    return np.concatenate([first, second.toarray() if sparse.issparse(second) else second])
+    return np.concatenate([first, to_dense(second)])
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class Reservoir:
         return stack_rows(self.rows, X) if self.n_seen else X
 
     def added(self, X: Any, labels: Labels, rng: np.random.Generator) -> tuple["Reservoir", Array]:
-        """The sample after a batch, and its rows' places among the old sample and then the batch."""
+        """The sample after a batch, and its rows' places in the old sample plus the batch."""
         all_labels = self.labels_with(labels)
         n_seen = self.n_seen + X.shape[0]
         counts = np.arange(self.n_seen, n_seen)

@@ -22,7 +22,7 @@ from bitkin.hashers.linalg import (
     unit_rows,
     with_mixes,
 )
-from bitkin.hashers.similarity import Similarity, as_graph
+from bitkin.hashers.similarity import as_graph
 from bitkin.hashers.supervision import given_similarity, sample_with_partners
 from bitkin.hashers.svm import fit_svms
 from bitkin.hashers.training import TrainingSet
@@ -106,7 +106,9 @@ class SelfTaughtHash(KernelHasher):
             graph = neighbor_graph(X, self.n_neighbors, metric, within=labelled)
             bits = self._graph_bits(graph, X if metric == "cosine" else None, data.rng)
 
-        self.encoder_ = Encoder(svm_input.layers(*fit_svms(svm_input.rows, bits, C, svm_input.has_bias)))
+        self.encoder_ = Encoder(
+            svm_input.layers(*fit_svms(svm_input.rows, bits, C, svm_input.has_bias))
+        )
         self.n_features_in_ = data.n_features
         codes = np.packbits(bits, axis=1)
         self.training_codes_ = codes if len(chosen) == data.n_rows else self.transform(data.matrix)

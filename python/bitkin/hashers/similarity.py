@@ -67,7 +67,7 @@ class Similarity:
         """Whether right[i] is similar to left[i]."""
         if self._classes is not None:
             return np.asarray(self._classes[left] == self._classes[right])
-        return np.diff(self.wants[left].multiply(self.has[right]).tocsr().indptr) > 0
+        return np.asarray(self.wants[left].multiply(self.has[right]).getnnz(axis=1) > 0)
 
     def similar_to(self, row: int) -> Array:
         """Every row that is similar to this one, in order."""

@@ -21,6 +21,7 @@ from bitkin.hashers.training import TrainingSet
 from bitkin.matrices import Array
 
 RANK_TOLERANCE = 1e-12  # of the top squared singular value, in double precision
+TAIL = 0.01  # of the rows, at each end of an axis
 
 
 def _gram_product(X: Any) -> Callable[[Array], Array]:
@@ -110,4 +111,3 @@ class SpectralHash(Hasher):
         frequency, axis = frequencies.ravel()[slowest], slowest % len(spans)
         waves = affine(axes[:, axis] * frequency, mean, -low[axis] * frequency)
         return Encoder([waves, cosine(self.n_bits)])
-TAIL=.01

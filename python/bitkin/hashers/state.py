@@ -48,7 +48,9 @@ def pack(name: str, value: Any) -> Any:
     if isinstance(value, Encoder):
         return {"encoder": [list(layer) for layer in value.layers]}
     if type(value) in PARTS.values():
-        packed = {field.name: pack(field.name, getattr(value, field.name)) for field in fields(value)}
+        packed = {
+            field.name: pack(field.name, getattr(value, field.name)) for field in fields(value)
+        }
         return {"part": type(value).__name__, "fields": packed}
     if sparse.issparse(value):
         return {"csr": [value.data, value.indices, value.indptr, [int(n) for n in value.shape]]}
