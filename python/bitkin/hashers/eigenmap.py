@@ -10,8 +10,8 @@ from bitkin.hashers.linalg import random_directions, top_eigenpairs, unit_rows
 from bitkin.matrices import Array
 
 HUB_DAMPING = 0.75
-DIFFUSION = 1.5
-ROUGH_TOLERANCE = 1e-2  # a diffusion map needs the leading subspace, not each vector in it
+LEAST_ROUGHNESS = 1e-3  # of the roughest column's; it bounds the distance between components
+ROUGH_TOLERANCE = 1e-2  # a commute map needs the leading subspace, not each vector in it
 
 
 def _degrees(graph: Any) -> Array:
@@ -68,8 +68,8 @@ def damp_hubs(graph: Any) -> Any:
     return graph / (_degrees(graph).mean() or 1)
 
 
-def diffusion_map(graph: Any, n: int, rng: np.random.Generator) -> Array:
-    """An eigenmap whose rougher columns are faded, as unit rows."""
+def commute_map(graph: Any, n: int, rng: np.random.Generator) -> Array:
+    """An eigenmap weighted so that distance follows a random walk's commute time, as unit rows."""
     values, vectors = eigenmap(graph, n, ROUGH_TOLERANCE, rng)
-    fading = np.exp(-DIFFUSION * np.maximum(values, 0) / max(values[-1], 1e-12))
-    return np.asarray(unit_rows(vectors * fading), np.float32)
+    roughness = np.maximum(values, 0) / max(values[-1], 1e-12)
+    return np.asarray(unit_rows(vectors / np.sqrt(roughness + LEAST_ROUGHNESS)), np.float32)

@@ -10,6 +10,7 @@ from sklearn.decomposition import PCA
 
 from bitkin.matrices import Array
 
+BLOCK_ROWS = 2048
 COVARIANCE_FEATURES = 2048  # up to here, forming the covariance matrix beats iterating
 RANK_TOLERANCE = 1e-7  # of the top variance; float32 rounding leaves less than this
 TIE_TOLERANCE = 1e-6  # of the largest magnitude
@@ -39,9 +40,12 @@ def principal_axes(X: Any, mean: Array, most: int, rng: np.random.Generator) -> 
             exact_mean = np.asarray(wide.mean(axis=0)).ravel()
             scatter = (wide.T @ wide).toarray() - n_rows * np.outer(exact_mean, exact_mean)
         else:
-            centred = X - mean
-            centred /= max(centred.max(), -centred.min()) or 1  # keeps the squares in range
-            scatter = (centred.T @ centred).astype(np.float64)
+            scale = np.float32(1 / max(X.max(), -X.min(), 1e-30))  # keeps the squares in range
+            scatter = np.zeros((n_features, n_features))
+            for block in _blocks(X):
+                centred = block - mean
+                centred *= scale
+                scatter += centred.T @ centred
         variances, axes = linalg.eigh(scatter, driver="evd")
         variances, axes = variances[::-1][:most], axes[:, ::-1][:, :most]
     elif (X.max(axis=0) - X.min(axis=0)).max() == 0:
@@ -92,20 +96,31 @@ def median_cuts(values: Array) -> Array:
     is_gap = np.diff(ordered, axis=0) > TIE_TOLERANCE * np.abs(ordered).max(axis=0)
     off_centre = np.abs(np.arange(1, len(ordered)) - len(ordered) / 2)[:, None]
     at = np.where(is_gap, off_centre, np.inf).argmin(axis=0), np.arange(values.shape[1])
-    return np.where(is_gap[at], (ordered[:-1][at] + ordered[1:][at]) / 2, ordered[-1])
+    middles = (ordered[:-1][at] + ordered[1:][at]) / 2
+    return np.asarray(np.where(is_gap[at], middles, ordered[-1]))
+
+
+def _blocks(X: Array) -> list[Array]:
+    """Small temporaries stay in cache, and cost no page faults."""
+    return [X[first : first + BLOCK_ROWS] for first in range(0, len(X), BLOCK_ROWS)]
 
 
 def centred_scores(X: Any, mean: Array, axes: Array) -> Array:
-    return np.asarray(X @ axes - mean @ axes if sparse.issparse(X) else (X - mean) @ axes)
+    if sparse.issparse(X):
+        return np.asarray(X @ axes - mean @ axes)
+    return np.concatenate([(block - mean) @ axes for block in _blocks(X)])
 
 
 def itq_rotation(scores: Array, n_bits: int, n_iter: int, rng: np.random.Generator) -> Array:
     """The (columns x n_bits) rotation that brings centred scores nearest to their own signs."""
     rotation = random_directions(n_bits, scores.shape[1], rng).T
     for _ in range(n_iter):
-        signs = scores @ rotation
-        np.copysign(1, signs, out=signs)
-        left, _, right = np.linalg.svd(scores.T @ signs, full_matrices=False)
+        agreement = np.zeros_like(rotation)
+        for block in _blocks(scores):
+            signs = (block @ rotation > 0).astype(block.dtype)
+            signs -= 0.5
+            agreement += block.T @ signs
+        left, _, right = np.linalg.svd(agreement, full_matrices=False)
         rotation = left @ right
     return rotation
 

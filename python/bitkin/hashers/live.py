@@ -17,7 +17,8 @@ from bitkin.hashers.supervision import own_neighbors
 from bitkin.matrices import Array, MatrixLike, as_matrix, check_values
 
 THRESHOLD = 0.005
-GROWTH = 1.5
+GROWTH = 1 / 3
+LEAST_GROWTH = 500
 URGENCY = 20
 CHECK_ROWS = 100
 RESERVOIR_ROWS = 1000
@@ -31,8 +32,9 @@ class LiveModel:
     stream: how much of the uncertainty about similarity does Hamming distance remove? The learner
     is published if its share is higher by more than `threshold`.
 
-    A young learner improves at every check. So until the stream has grown by half since the last
-    model, the gain must be 20 times as large, unless `eager`. The paper's rule is eager, at 0.
+    A young learner improves at every check. So until the stream has grown by a third and by 500
+    rows since the last model, the gain must be 20 times as large, unless `eager`. The paper's rule
+    is eager, with a threshold of 0.
     """
 
     def __init__(self, hasher: Any, threshold: float = THRESHOLD, *, eager: bool = False) -> None:
@@ -68,8 +70,8 @@ class LiveModel:
         n_seen += matrix.shape[0]
         publish = self._published is None
         if not publish and n_seen - n_checked >= min(CHECK_ROWS, n_checked):
-            is_early = n_seen < GROWTH * n_published and not self.eager
-            needed = self.threshold * (URGENCY if is_early else 1)
+            wait = 0 if self.eager else max(GROWTH * n_published, LEAST_GROWTH)
+            needed = self.threshold * (URGENCY if n_seen < n_published + wait else 1)
             publish, n_checked = _gain(learner, self._published, reservoir) > needed, n_seen
         result = copy.deepcopy(learner) if publish else None
         self._learner, self._reservoir = learner, reservoir

@@ -124,8 +124,10 @@ class AdaptiveHash(HingeHasher):
         steepness = 1 if self.published else STEEPNESS
         u_slopes, v_slopes = squared_loss_slopes(u * steepness, v * steepness, similar)
         gradient = left.T @ (u_slopes * worst) + right.T @ (v_slopes * worst)
-        # The gradient grows with the number of bits, so the default step falls with it.
+        # Both terms grow with the number of bits, so the default steps fall with it.
         step = self._step(1.0 if self.published else 0.064 / self.n_bits)
-        penalty = min(0.01 * n_missed, MOST_PENALTY)
+        penalty = min(0.01 * n_missed, MOST_PENALTY) * (
+            1 if self.published else min(1, 32 / self.n_bits)
+        )
         crowding = weights @ (weights.T @ weights) - weights
         return unit_columns(weights - step * gradient - penalty * crowding)

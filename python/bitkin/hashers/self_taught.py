@@ -9,7 +9,7 @@ from scipy import sparse
 from bitkin.arguments import check_choice, check_count
 from bitkin.encoder import Encoder, Layer
 from bitkin.hashers.base import check_positive
-from bitkin.hashers.eigenmap import damp_hubs, diffusion_map, eigenmap
+from bitkin.hashers.eigenmap import commute_map, damp_hubs, eigenmap
 from bitkin.hashers.features import FeatureMap, KernelHasher
 from bitkin.hashers.graph import natural_metric, neighbor_graph
 from bitkin.hashers.linalg import (
@@ -49,7 +49,7 @@ class SelfTaughtHash(KernelHasher):
     replaces the rows' own graph, with directions ignored. Stage two trains an SVM for each bit, on
     the rows or on a `kernel`. Past `max_samples` rows, both stages learn from a sample.
 
-    `published` thresholds the plain eigenmap at its medians. The default is a rotated diffusion map
+    `published` thresholds the plain eigenmap at its medians. The default is a rotated commute map
     of a graph refined by the first map's topics, or with `y` rotated label rows.
     """
 
@@ -121,10 +121,10 @@ class SelfTaughtHash(KernelHasher):
             vectors = with_mixes(vectors, self.n_bits, rng)
             return np.asarray(vectors > median_cuts(vectors))
         graph = damp_hubs(graph)
-        embedding = diffusion_map(graph, EIGENVECTORS, rng)
+        embedding = commute_map(graph, EIGENVECTORS, rng)
         if documents is not None:
             refined = graph + damp_hubs(_topic_graph(unit_rows(documents), embedding))
-            embedding = diffusion_map(refined, EIGENVECTORS, rng)
+            embedding = commute_map(refined, EIGENVECTORS, rng)
         return _rotated_signs(embedding, self.n_bits, rng)
 
     def _svm_input(self, data: TrainingSet, X: Any, metric: str) -> SvmInput:
