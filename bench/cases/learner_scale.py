@@ -36,7 +36,8 @@ def run(bench: Bench) -> None:
                 calls[f"{cls} {arguments or ''}"] = fit
                 if supervised:
                     calls[f"{cls} {arguments or ''} + labels"] = partial(fit, labels)
-        codes = map(bitkin.ITQ(32).fit(data.base).transform, (data.queries, data.base))
+        hasher = bitkin.ITQ(32).fit(data.base)
+        codes = hasher.transform(data.queries), hasher.transform(data.base)
         ranking = partial(hamming_ranking, *codes, query_labels, labels)
         calls[f"hamming_ranking, {len(data.queries):,} queries"] = ranking
         for threads in bench.each_thread_count():

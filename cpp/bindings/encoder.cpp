@@ -32,11 +32,13 @@ std::shared_ptr<Layer> cosine(size_t width) {
   return std::make_shared<Cosine>(width);
 }
 
-std::shared_ptr<Layer> stumps(size_t n_inputs, py::handle features, py::handle thresholds) {
+std::shared_ptr<Layer> stumps(size_t n_inputs, py::handle features, py::handle thresholds,
+                              py::handle votes) {
   const auto read = view<int32_t>(features, {kAny}, "features");
   require(read.size() > 0, "a layer of stumps is empty");
   return std::make_shared<Stumps>(n_inputs, std::vector(read.data(), read.data() + read.size()),
-                                  eigen_vector(thresholds, read.size(), "thresholds"));
+                                  eigen_vector(thresholds, read.size(), "thresholds"),
+                                  eigen_vector(votes, read.size(), "votes"));
 }
 
 KernelFunction kernel_function(const std::string& name, double gamma, unsigned degree,
@@ -91,7 +93,7 @@ void bind_encoder(py::module_& module) {
   py::class_<Layer, std::shared_ptr<Layer>>(module, "Layer");
   module.def("affine", affine, "weights"_a, "centre"_a, "bias"_a);
   module.def("cosine", cosine, "width"_a);
-  module.def("stumps", stumps, "n_inputs"_a, "features"_a, "thresholds"_a);
+  module.def("stumps", stumps, "n_inputs"_a, "features"_a, "thresholds"_a, "votes"_a);
   module.def("kernel", kernel, "name"_a, "gamma"_a, "degree"_a, "coef0"_a, "anchors"_a);
   module.def("kernel_distances", distances);
 

@@ -61,14 +61,15 @@ def cosine(width: int) -> Layer:
     return Layer("cosine", {"width": int(width)})
 
 
-def stumps(n_inputs: int, features: ArrayLike, thresholds: ArrayLike) -> Layer:
-    """x -> 1 where x[features] > thresholds, and -1 elsewhere"""
+def stumps(n_inputs: int, features: ArrayLike, thresholds: ArrayLike, votes: ArrayLike) -> Layer:
+    """x -> votes where x[features] > thresholds, and -votes elsewhere"""
     return Layer(
         "stumps",
         {
             "n_inputs": int(n_inputs),
             "features": np.array(features, np.int32),
             "thresholds": np.array(thresholds, np.float32),
+            "votes": np.full(np.shape(features), votes, np.float32),
         },
     )
 

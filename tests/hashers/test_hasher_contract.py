@@ -1,11 +1,15 @@
 """What every hasher promises."""
 
 import pickle
+from functools import partial
 
 import numpy as np
 import pytest
+from examples import label_map, labelled_rows
 from scipy import sparse
 from sklearn.exceptions import NotFittedError
+from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import bitkin
@@ -13,14 +17,23 @@ from bitkin import hashers
 from bitkin.hashers.state import hasher_state, restore_hasher
 
 CLASSES = [getattr(hashers, name) for name in hashers.__all__ if name != "Hasher"]
-each_class = pytest.mark.parametrize("cls", CLASSES)
-
-
-def labelled_rows(n_rows=300, n_features=20):
-    rng = np.random.default_rng(0)
-    y = rng.integers(4, size=n_rows)
-    X = 2 * rng.standard_normal((4, n_features))[y] + rng.standard_normal((n_rows, n_features))
-    return X.astype(np.float32), y
+FORMS = {cls.__name__: cls for cls in CLASSES}
+FORMS |= {
+    f"{cls.__name__} published": partial(cls, published=True)
+    for cls in CLASSES
+    if "published" in cls().get_params()
+}
+FORMS |= {
+    "KLSH polynomial": partial(bitkin.KLSH, kernel="polynomial", bias="median", n_anchors=50),
+    "SelfTaughtHash rbf": partial(bitkin.SelfTaughtHash, kernel="rbf", n_anchors=50),
+    "AdaptiveHash linear": partial(bitkin.AdaptiveHash, kernel=None),
+    "MIHash batch": partial(bitkin.MIHash, mode="batch", n_iter=40),
+}
+# A pair or a row to a step is slow, and the online tests cover that.
+for name in ("OnlineKernelHash", "AdaptiveHash", "MIHash"):
+    FORMS[f"{name} published"].keywords["batch_size"] = 64
+each_class = pytest.mark.parametrize("cls", FORMS.values(), ids=FORMS)
+with_and_without_labels = pytest.mark.parametrize("labelled", [True, False])
 
 
 def test_every_hasher_is_exported():
@@ -36,7 +49,7 @@ def test_scikit_learn_checks(estimator, check):
 @each_class
 @pytest.mark.parametrize("n_bits", [1, 12, 70])
 def test_codes_are_the_signs_of_the_projection(cls, n_bits):
-    X, y = labelled_rows()
+    X, y = labelled_rows(100)
     hasher = cls(n_bits).fit(X, y)
     values = hasher.project(X)
     assert values.shape == (len(X), n_bits)
@@ -65,11 +78,65 @@ def test_one_seed_gives_one_hasher_which_survives_saving(cls):
 
 
 @each_class
-@pytest.mark.parametrize("shape", ["one feature", "identical rows", "few rows"])
-def test_degenerate_rows_get_finite_values(cls, shape):
-    X, y = labelled_rows()
-    X = {"one feature": X[:, :1], "identical rows": X * 0 + 3, "few rows": X[:5]}[shape]
-    assert np.isfinite(cls(16).fit(X, y[: len(X)]).project(X)).all()
+@with_and_without_labels
+@pytest.mark.parametrize("shape", ["one feature", "identical", "few", "twins", "empty sparse"])
+def test_degenerate_rows_get_finite_values(cls, shape, labelled):
+    X, y = labelled_rows(60)
+    X = {
+        "one feature": X[:, :1],
+        "identical": X * 0 + 3,
+        "few": X[:5],
+        "twins": X[np.arange(60) // 30],
+        "empty sparse": sparse.csr_array((60, 300)),
+    }[shape]
+    hasher = cls(8).fit(X, y[: X.shape[0]] if labelled else None)
+    assert np.isfinite(hasher.project(X)).all()
+
+
+@each_class
+def test_one_row_is_enough(cls):
+    X, _ = labelled_rows()
+    assert np.isfinite(cls(8).fit(X[:1]).project(X)).all()
+
+
+@each_class
+@pytest.mark.parametrize(("scale", "shift"), [(1e-12, 0), (1e12, 0), (1, 1000)])
+def test_codes_follow_the_clusters_at_any_scale(cls, scale, shift):
+    X, y = labelled_rows(200)
+    X = X * scale + shift
+    assert label_map(cls(8).fit(X[:150]), X, y) > 0.4  # chance is 0.26
+
+
+@each_class
+def test_it_follows_a_vectorizer_and_is_saved_in_an_index(cls, rng, tmp_path):
+    topics = rng.integers(3, size=120)
+    texts = [" ".join(f"w{n}" for n in rng.integers(30, size=12) + 25 * t) for t in topics]
+    pipeline = make_pipeline(TfidfVectorizer(), cls(16)).fit(texts, topics)
+    X = pipeline[0].transform(texts)
+    assert label_map(pipeline[1], X, topics) > 0.38  # chance is 0.34
+
+    index = bitkin.HashIndex(pipeline[1], "cosine")
+    index.add(X)
+    index.save(tmp_path / "index")
+    loaded = bitkin.load(tmp_path / "index", mmap=True)
+    np.testing.assert_array_equal(loaded.hasher.transform(X), pipeline.transform(texts))
+    np.testing.assert_array_equal(loaded.search(X[:9]), index.search(X[:9]))
+    assert loaded.hasher.get_params() == pipeline[1].get_params()
+    assert loaded.hasher.ranks_by_code == pipeline[1].ranks_by_code
+
+
+def test_loaded_indexes_search_without_the_learning_libraries(tmp_path, run_python):
+    X, _ = labelled_rows(60)
+    for number, cls in enumerate(CLASSES):
+        index = bitkin.HashIndex(cls(8).fit(sparse.csr_array(X) if number % 2 else X))
+        index.add(X)
+        index.save(tmp_path / f"{number}.bitkin")
+    script = """
+        import glob, sys, bitkin
+        found = [bitkin.load(path).search([1.0] * 20).ids for path in glob.glob("*.bitkin")]
+        print(len(found), {"sklearn", "scipy"} & set(sys.modules))
+    """
+    assert run_python(script) == f"{len(CLASSES)} set()"
 
 
 @each_class

@@ -58,8 +58,9 @@ void Cosine::apply(const Matrix& rows, float* out, Eigen::VectorXf&) const {
        [&](size_t i, size_t j) { return std::cos(value_at(rows, i, int32_t(j))); });
 }
 
-Stumps::Stumps(size_t n_inputs, std::vector<int32_t> features, const Eigen::RowVectorXf& thresholds)
-    : n_inputs_(n_inputs), features_(std::move(features)), thresholds_(thresholds) {
+Stumps::Stumps(size_t n_inputs, std::vector<int32_t> features, const Eigen::RowVectorXf& thresholds,
+               const Eigen::RowVectorXf& votes)
+    : n_inputs_(n_inputs), features_(std::move(features)), thresholds_(thresholds), votes_(votes) {
   for (int32_t feature : features_)
     if (feature < 0 || size_t(feature) >= n_inputs_)
       throw std::invalid_argument("a stump reads a feature that the rows lack");
@@ -67,7 +68,7 @@ Stumps::Stumps(size_t n_inputs, std::vector<int32_t> features, const Eigen::RowV
 
 void Stumps::apply(const Matrix& rows, float* out, Eigen::VectorXf&) const {
   fill(rows.n_rows, n_outputs(), out, [&](size_t i, size_t j) {
-    return float(2 * int(value_at(rows, i, features_[j]) > thresholds_[j]) - 1);
+    return votes_[j] * float(2 * int(value_at(rows, i, features_[j]) > thresholds_[j]) - 1);
   });
 }
 

@@ -119,6 +119,13 @@ def hamming_ranking(
     return HammingRanking(*np.array(counts).swapaxes(0, 1))
 
 
+def mean_average_precision(
+    query_codes: Any, codes: Any, query_labels: Any, labels: Any, k: int | None = None
+) -> float:
+    """Tie-aware label mAP in one call. For several scores, rank once with `hamming_ranking`."""
+    return hamming_ranking(query_codes, codes, query_labels, labels).mean_average_precision(k)
+
+
 def _relevance(
     n_queries: int, n_rows: int, query_labels: Any, labels: Any, neighbors: Any
 ) -> Similarity:

@@ -54,13 +54,13 @@ class Candidates:
         )
         return sparse.csc_matrix(entries, ((N_CUTS + 1) * n_columns, n_rows))
 
-    def layers(self, chosen: Array) -> list[Layer]:
+    def layers(self, chosen: Array, votes: Array | float = 1.0) -> list[Layer]:
         """The layers that give the votes of some stumps, each a (column, cut) pair."""
         column, cut = chosen.T
-        return [
-            *self._before,
-            stumps(self._n_inputs, self._columns[column], self._cuts[cut, column]),
-        ]
+        chosen_stumps = stumps(
+            self._n_inputs, self._columns[column], self._cuts[cut, column], votes
+        )
+        return [*self._before, chosen_stumps]
 
 
 def _quantile_cuts(values: Array) -> Array:
@@ -121,7 +121,7 @@ class BoostedSSC(LearnsSimilarity):
             chosen[bit] = column, cut = np.unravel_index(edges.argmax(), edges.shape)
             together = (low[:, column] > cut) | (high[:, column] <= cut)
             says[bit], weights = _reweigh(weights, together == similar, edges.max())
-        return Encoder([*candidates.layers(chosen), affine(np.diag(np.maximum(says, 1e-6)))])
+        return Encoder(candidates.layers(chosen, np.maximum(says, 1e-6)))
 
 
 class ForgivingHash(LearnsSimilarity):

@@ -142,17 +142,17 @@ class KernelHasher(Hasher):
         return data.sample(max(MAP_ROWS, 4 * self.n_anchors))
 
     def _fit_kernel_map(
-        self, X: Any, anchors: str, sharpness: float, rng: np.random.Generator
+        self, X: Any, rng: np.random.Generator, anchors: str | None = None
     ) -> KernelMap | None:
         self.kernel_map_ = None
         if self._kernel is not None:
-            chosen = choose_anchors(X, self.n_anchors, anchors, rng)
+            # A user's kernel may have no meaning for the mean of some rows.
+            usual = "uniform" if self.published or callable(self.kernel) else "kmeans"
+            chosen = choose_anchors(X, self.n_anchors, anchors or usual, rng)
             function = self._kernel, self.gamma, self.degree, self.coef0
+            sharpness = PUBLISHED_SHARPNESS if self.published else SHARPNESS
             self.kernel_map_ = KernelMap.scaled_to(X, chosen, *function, sharpness)
         return self.kernel_map_
 
-    def _fit_features(self, X: Any, rng: np.random.Generator, whiten: bool = False) -> FeatureMap:
-        """Centred values at random anchors as published, or whitened ones at k-means centres."""
-        setting = ("uniform", PUBLISHED_SHARPNESS) if self.published else ("kmeans", SHARPNESS)
-        kernel_map = self._fit_kernel_map(X, *setting, rng)
-        return FeatureMap.fit(X, kernel_map, whiten or not self.published, rng)
+    def _fit_features(self, X: Any, rng: np.random.Generator) -> FeatureMap:
+        return FeatureMap.fit(X, self._fit_kernel_map(X, rng), not self.published, rng)

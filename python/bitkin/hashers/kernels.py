@@ -157,10 +157,8 @@ class KernelMap:
         shape = A.shape[0], B.shape[0]
         if 0 in shape:
             return np.empty(shape)
-        if sparse.issparse(A) != sparse.issparse(B):  # it gets the layout that it was fitted on
-            convert = _to_csr if sparse.issparse(self.anchors) else to_dense
-            A, B = convert(A), convert(B)
-        values = np.asarray(to_dense(self.kernel(A.astype(float), B.astype(float))), float)
+        convert = _to_csr if sparse.issparse(self.anchors) else to_dense  # as it was fitted
+        values = np.asarray(to_dense(self.kernel(*(convert(M).astype(float) for M in (A, B)))), float)
         if values.shape != shape:
             raise ValueError(
                 f"kernel(A, B) must return a value for every pair of rows, here of shape {shape}, "

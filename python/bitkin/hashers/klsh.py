@@ -7,7 +7,7 @@ from scipy import linalg
 
 from bitkin.arguments import check_choice
 from bitkin.encoder import Encoder, affine
-from bitkin.hashers.features import PUBLISHED_SHARPNESS, SHARPNESS, KernelHasher
+from bitkin.hashers.features import KernelHasher
 from bitkin.hashers.linalg import column_means, fix_signs, median_cuts, random_directions
 from bitkin.hashers.training import TrainingSet
 from bitkin.matrices import Array, as_matrix
@@ -52,9 +52,7 @@ class KLSH(KernelHasher):
         check_choice("anchors", self.anchors, (None, "kmeans", "uniform"))
         check_choice("bias", self.bias, ("mean", "median"))
         X = self._map_sample(data)
-        anchors = self.anchors or ("uniform" if self.published else "kmeans")
-        sharpness = PUBLISHED_SHARPNESS if self.published else SHARPNESS
-        kernel_map = self._fit_kernel_map(X, anchors, sharpness, data.rng)
+        kernel_map = self._fit_kernel_map(X, data.rng, self.anchors)
         if kernel_map is None:
             raise ValueError("KLSH needs a kernel; SimHash is its linear form")
         gram = kernel_map.values(as_matrix(kernel_map.anchors))

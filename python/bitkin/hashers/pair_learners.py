@@ -129,5 +129,5 @@ class AdaptiveHash(HingeHasher):
         penalty = min(0.01 * n_missed, MOST_PENALTY) * (
             1 if self.published else min(1, 32 / self.n_bits)
         )
-        crowding = weights @ (weights.T @ weights) - weights
+        crowding = np.linalg.multi_dot([weights, weights.T, weights]) - weights
         return unit_columns(weights - step * gradient - penalty * crowding)

@@ -18,6 +18,7 @@ from bitkin.hashers.linalg import (
     itq_rotation,
     median_cuts,
     principal_axes,
+    random_directions,
     squared_lengths,
     unit_rows,
     with_mixes,
@@ -98,7 +99,7 @@ class SelfTaughtHash(KernelHasher):
 
         labelled = given.subset(chosen) if given is not None and data.graph is None else None
         if labelled is not None and not self.published:
-            bits = _rotated_signs(unit_rows(labelled.has), self.n_bits, data.rng)
+            bits = _label_bits(labelled.has, self.n_bits, data.rng)
         elif data.graph is not None:
             graph = as_graph(data.graph, (data.n_rows, data.n_rows))[chosen][:, chosen]
             bits = self._graph_bits(graph, None, data.rng)
@@ -131,7 +132,9 @@ class SelfTaughtHash(KernelHasher):
         """Rows of length about one, so that C means the same at any scale."""
         if self.kernel is not None:
             sample = self._map_sample(data)
-            feature_map = self._fit_features(sample, data.rng, whiten=True)
+            feature_map = FeatureMap.fit(
+                sample, self._fit_kernel_map(sample, data.rng), True, data.rng
+            )
         else:
             self.kernel_map_ = None
             origin = np.zeros(data.n_features, np.float32)
@@ -149,9 +152,17 @@ def _topic_graph(documents: Any, embedding: Array) -> Any:
 
     Each term sums the embeddings of its documents, and each document those of its terms.
     """
+    if sparse.issparse(documents):
+        documents = documents[:, np.unique(documents.indices)]
     topics = documents @ (documents.T @ (embedding - column_means(embedding)))
     k = max(round(TOPIC_SHARE * len(topics)), 1)
     return neighbor_graph(topics - column_means(topics), k, "cosine")
+
+
+def _label_bits(labels: Any, n_bits: int, rng: np.random.Generator) -> Array:
+    """With more labels than bits, principal components would merge the rare ones; so go random."""
+    directions = random_directions(labels.shape[1], min(labels.shape[1], n_bits), rng)
+    return _rotated_signs(unit_rows(labels @ directions), n_bits, rng)
 
 
 def _rotated_signs(embedding: Any, n_bits: int, rng: np.random.Generator) -> Array:

@@ -19,9 +19,18 @@ def fit_svms(
     This is LIBLINEAR's default problem, with the bias as one more weight. It runs nonlinear
     conjugate gradients until each gradient falls to `tolerance` of where it began.
     """
+    used = np.unique(X.indices) if sparse.issparse(X) else np.arange(X.shape[1])
+    rows = X[:, used] if sparse.issparse(X) else X  # hashed features leave most columns empty
     if intercept:
         ones = np.ones((X.shape[0], 1), np.float32)
-        X = sparse.hstack([X, ones], "csr") if sparse.issparse(X) else np.hstack([X, ones])
+        rows = sparse.hstack([rows, ones], "csr") if sparse.issparse(X) else np.hstack([X, ones])
+    solution = _minimise(rows, bits, C, tolerance)
+    weights = np.zeros((X.shape[1], bits.shape[1]), np.float32)
+    weights[used] = solution[: len(used)]
+    return weights, solution[-1] if intercept else np.zeros_like(weights[0])
+
+
+def _minimise(X: Any, bits: Array, C: float, tolerance: float) -> Array:
     transposed = X.T.tocsr() if sparse.issparse(X) else X.T
     signs = np.where(bits, np.float32(1), np.float32(-1))
     weights = np.zeros((X.shape[1], bits.shape[1]), np.float32)
@@ -41,7 +50,7 @@ def fit_svms(
         previous_size, size = size, _dots(gradient, gradient)
         direction *= _ratio(np.maximum(size - _dots(gradient, previous), 0), previous_size)
         direction -= gradient
-    return (weights[:-1], weights[-1]) if intercept else (weights, np.zeros_like(weights[0]))
+    return weights
 
 
 def _line_minimum(slack: Array, gain: Array, slope: Array, curvature: Array, C: float) -> Array:

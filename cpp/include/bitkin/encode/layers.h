@@ -47,10 +47,11 @@ class Cosine final : public Layer {
   size_t width_;
 };
 
-// Output j is 1 if x[features[j]] > thresholds[j], and otherwise -1.
+// Output j is votes[j] if x[features[j]] > thresholds[j], and otherwise -votes[j].
 class Stumps final : public Layer {
  public:
-  Stumps(size_t n_inputs, std::vector<int32_t> features, const Eigen::RowVectorXf& thresholds);
+  Stumps(size_t n_inputs, std::vector<int32_t> features, const Eigen::RowVectorXf& thresholds,
+         const Eigen::RowVectorXf& votes);
   size_t n_inputs() const override { return n_inputs_; }
   size_t n_outputs() const override { return features_.size(); }
   double cost() const override { return 50.0 * n_outputs() / n_inputs_; }
@@ -59,7 +60,7 @@ class Stumps final : public Layer {
  private:
   size_t n_inputs_;
   std::vector<int32_t> features_;
-  Eigen::RowVectorXf thresholds_;
+  Eigen::RowVectorXf thresholds_, votes_;
 };
 
 }  // namespace bitkin
