@@ -76,6 +76,14 @@ def test_the_default_gamma_follows_the_scale(name):
     np.testing.assert_allclose(small, large, rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_stray_row_does_not_set_the_bandwidth(layout):
+    X = histograms(300)
+    clean, strayed = (KLSH(8).fit(layout(rows)) for rows in (X, np.vstack([X, X[1] * 1e4])))
+    assert clean.kernel_map_.gamma == pytest.approx(1 / X.var(axis=0).sum())
+    assert strayed.kernel_map_.gamma == pytest.approx(clean.kernel_map_.gamma)
+
+
 def test_a_median_bias_halves_every_bit():
     codes = KLSH(16, bias="median", n_anchors=30).fit_transform(histograms(400) ** 4)
     np.testing.assert_array_equal(np.unpackbits(codes, axis=1).sum(axis=0), 200)

@@ -34,9 +34,13 @@ class Candidates:
             self._columns = np.argsort(-spread, kind="stable")[:RAW_COLUMNS]
             values = to_dense(X[:, self._columns])
         else:
-            axes = with_mixes(principal_axes(X, mean, COMPONENTS, rng), PROJECTIONS, rng)
-            self._before, self._columns = [affine(axes, mean)], np.arange(axes.shape[1])
-            values = centred_scores(X, mean, axes)
+            axes = principal_axes(X, mean, COMPONENTS, rng)
+            mixes = with_mixes(np.eye(axes.shape[1], dtype=np.float32), PROJECTIONS, rng)
+            self._before, self._columns = (
+                [affine(axes, mean), affine(mixes)],
+                np.arange(PROJECTIONS),
+            )
+            values = centred_scores(X, mean, axes) @ mixes
         self._n_inputs = X.shape[1] if raw else len(self._columns)
         self._cuts = _quantile_cuts(values)
         self.levels = np.zeros(values.shape, np.uint8)  # the cuts below each value

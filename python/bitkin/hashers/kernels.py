@@ -158,7 +158,9 @@ class KernelMap:
         if 0 in shape:
             return np.empty(shape)
         convert = _to_csr if sparse.issparse(self.anchors) else to_dense  # as it was fitted
-        values = np.asarray(to_dense(self.kernel(*(convert(M).astype(float) for M in (A, B)))), float)
+        values = np.asarray(
+            to_dense(self.kernel(*(convert(M).astype(float) for M in (A, B)))), float
+        )
         if values.shape != shape:
             raise ValueError(
                 f"kernel(A, B) must return a value for every pair of rows, here of shape {shape}, "

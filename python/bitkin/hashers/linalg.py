@@ -13,6 +13,7 @@ from bitkin.matrices import Array
 BLOCK_ROWS = 2048
 COVARIANCE_FEATURES = 2048  # up to here, forming the covariance matrix beats iterating
 RANK_TOLERANCE = 1e-7  # of the top variance; float32 rounding leaves less than this
+OUTLYING = 25  # times the squared offset that 99% of the rows are within
 TIE_TOLERANCE = 1e-6  # of the largest magnitude
 DENSE_EIGENPROBLEM = 200  # up to this size, finding every eigenvector beats iterating
 
@@ -132,11 +133,34 @@ def squared_lengths(X: Any) -> Array:
 
 
 def mean_squared_distance(X: Any) -> float:
-    """Over all pairs of rows."""
+    """Over all pairs of rows, but for a few so far out that they alone would set the scale."""
+    squares = _squared_offsets(X)
+    usual = squares <= OUTLYING * np.quantile(squares, 0.99, method="lower")
+    return 2 * float((squares if usual.all() else _squared_offsets(X[usual])).mean())
+
+
+def _squared_offsets(X: Any) -> Array:
+    """Each row's squared distance from the mean."""
     mean = column_means(X)
-    if sparse.issparse(X):
-        return max(0.0, 2 * float(squared_lengths(X).mean() - np.square(mean, dtype=float).sum()))
-    return 2 * float(squared_lengths(X - mean).mean())
+    if not sparse.issparse(X):
+        return squared_lengths(X - mean)
+    wide = mean.astype(np.float64)
+    return np.asarray(np.maximum(squared_lengths(X) - 2 * (X @ wide) + wide @ wide, 0))
+
+
+def used_columns(X: Any) -> tuple[Any, Callable[[Array], Array]]:
+    """X without the empty columns that hashed features leave, and a way to put zeros in their place
+    in an array with a row for each column."""
+    if not (sparse.issparse(X) and X.nnz):
+        return X, np.asarray
+    used = np.unique(X.indices)
+
+    def widened(narrow: Array) -> Array:
+        wide = np.zeros((X.shape[1], *narrow.shape[1:]), np.float32)
+        wide[used] = narrow
+        return wide
+
+    return X[:, used], widened
 
 
 def to_dense(X: Any) -> Array:

@@ -21,6 +21,7 @@ from bitkin.hashers.linalg import (
     random_directions,
     squared_lengths,
     unit_rows,
+    used_columns,
     with_mixes,
 )
 from bitkin.hashers.similarity import as_graph
@@ -152,8 +153,7 @@ def _topic_graph(documents: Any, embedding: Array) -> Any:
 
     Each term sums the embeddings of its documents, and each document those of its terms.
     """
-    if sparse.issparse(documents):
-        documents = documents[:, np.unique(documents.indices)]
+    documents, _ = used_columns(documents)
     topics = documents @ (documents.T @ (embedding - column_means(embedding)))
     k = max(round(TOPIC_SHARE * len(topics)), 1)
     return neighbor_graph(topics - column_means(topics), k, "cosine")

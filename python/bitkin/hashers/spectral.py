@@ -14,6 +14,7 @@ from bitkin.hashers.linalg import (
     median_cuts,
     principal_axes,
     top_eigenpairs,
+    used_columns,
     with_mixes,
 )
 from bitkin.hashers.linear import SAMPLE_ROWS
@@ -46,10 +47,11 @@ class LSIHash(Hasher):
     """Binarised latent semantic indexing: the uncentred SVD, cut at each column's median."""
 
     def _fit(self, data: TrainingSet) -> Encoder:
-        X = data.sample(SAMPLE_ROWS).astype(np.float64)
+        X, widened = used_columns(data.sample(SAMPLE_ROWS).astype(np.float64))
         axes = _right_vectors(_gram_product(X), X, self.n_bits, data.rng)
         weights, mean = with_mixes(axes, self.n_bits, data.rng), column_means(X)
-        return Encoder([affine(weights, mean, -median_cuts(centred_scores(X, mean, weights)))])
+        cuts = median_cuts(centred_scores(X, mean, weights))
+        return Encoder([affine(widened(weights), widened(mean), -cuts)])
 
 
 class LaplacianCoHash(Hasher):
@@ -59,7 +61,7 @@ class LaplacianCoHash(Hasher):
     """
 
     def _fit(self, data: TrainingSet) -> Encoder:
-        X = data.sample(SAMPLE_ROWS).astype(np.float64)
+        X, widened = used_columns(data.sample(SAMPLE_ROWS).astype(np.float64))
         lowest = X.min(axis=0).toarray().ravel() if sparse.issparse(X) else X.min(axis=0)
         floor = np.minimum(lowest, 0)
         row_sums = np.asarray(X.sum(axis=1)).ravel() - floor.sum()
@@ -81,7 +83,7 @@ class LaplacianCoHash(Hasher):
         axes = with_mixes(axes, self.n_bits, data.rng)
         cuts = median_cuts(centred_scores(X, floor, axes) * row_scales[:, None] ** 2)
         # x . axis / sum(x) > cut is the same as x . (axis - cut) > 0.
-        return Encoder([affine(axes - cuts, floor)])
+        return Encoder([affine(widened(axes) - cuts, widened(floor))])
 
 
 def _inverse_root(sums: Array) -> Array:

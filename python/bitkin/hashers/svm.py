@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from bitkin.hashers.linalg import used_columns
 from bitkin.matrices import Array
 
 MAX_STEPS = 300
@@ -19,15 +20,13 @@ def fit_svms(
     This is LIBLINEAR's default problem, with the bias as one more weight. It runs nonlinear
     conjugate gradients until each gradient falls to `tolerance` of where it began.
     """
-    used = np.unique(X.indices) if sparse.issparse(X) else np.arange(X.shape[1])
-    rows = X[:, used] if sparse.issparse(X) else X  # hashed features leave most columns empty
-    if intercept:
-        ones = np.ones((X.shape[0], 1), np.float32)
-        rows = sparse.hstack([rows, ones], "csr") if sparse.issparse(X) else np.hstack([X, ones])
+    rows, widened = used_columns(X)
+    if not intercept:
+        return widened(_minimise(rows, bits, C, tolerance)), np.zeros(bits.shape[1], np.float32)
+    ones = np.ones((X.shape[0], 1), np.float32)
+    rows = sparse.hstack([rows, ones], "csr") if sparse.issparse(X) else np.hstack([rows, ones])
     solution = _minimise(rows, bits, C, tolerance)
-    weights = np.zeros((X.shape[1], bits.shape[1]), np.float32)
-    weights[used] = solution[: len(used)]
-    return weights, solution[-1] if intercept else np.zeros_like(weights[0])
+    return widened(solution[:-1]), solution[-1]
 
 
 def _minimise(X: Any, bits: Array, C: float, tolerance: float) -> Array:
