@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from bitkin.hashers.linalg import random_directions, top_eigenpairs, unit_rows
+from bitkin.hashers.linalg import precision_for, random_directions, top_eigenpairs, unit_rows
 from bitkin.matrices import Array
 
 HUB_DAMPING = 0.75
@@ -19,7 +19,9 @@ def _degrees(graph: Any) -> Array:
 
 
 def _scaled(graph: Any, scales: Array) -> Any:
-    return (sparse.diags(scales) @ graph @ sparse.diags(scales)).tocsr()
+    graph = graph.tocsr()
+    weights = graph.data * np.repeat(scales, np.diff(graph.indptr)) * scales[graph.indices]
+    return sparse.csr_matrix((weights, graph.indices, graph.indptr), graph.shape)
 
 
 def eigenmap(graph: Any, n: int, tolerance: float, rng: np.random.Generator) -> tuple[Array, Array]:
@@ -47,13 +49,14 @@ def eigenmap(graph: Any, n: int, tolerance: float, rng: np.random.Generator) -> 
     n_smooth = min(n - n_flat, n_rows - n_parts)
     if n_smooth == 0:
         return np.zeros(n_flat), flat
-    affinity = _scaled(graph, degrees**-0.5).astype(np.float32 if tolerance > 1e-4 else float)
-    null = sparse.csr_matrix((np.sqrt(degrees / volumes[part]), part, np.arange(n_rows + 1)))
+    dtype = precision_for(tolerance)
+    affinity = _scaled(graph, degrees**-0.5).astype(dtype)
+    entries = np.sqrt(degrees / volumes[part]), part, np.arange(n_rows + 1)
+    null = sparse.csr_matrix(entries, dtype=dtype)
     null_rows = null.T.tocsr()
 
     def deflated(vectors: Array) -> Array:
-        product = affinity @ vectors.astype(affinity.dtype) - 3 * (null @ (null_rows @ vectors))
-        return np.asarray(product)
+        return np.asarray(affinity @ vectors - 3 * (null @ (null_rows @ vectors)))
 
     values, vectors = top_eigenpairs(deflated, n_rows, n_smooth, tolerance, rng)
     smooth = vectors / np.sqrt(degrees)[:, None]

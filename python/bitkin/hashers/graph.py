@@ -39,7 +39,8 @@ def largest_columns(scores: Array, k: int) -> Array:
     groups = np.argpartition(maxima, -k, axis=1)[:, -k:]
     members = (groups[:, :, None] + n_groups * np.arange(GROUP)).reshape(n_rows, -1)
     columns = np.hstack([members, np.tile(np.arange(n_groups * GROUP, n_columns), (n_rows, 1))])
-    best = np.argpartition(np.take_along_axis(scores, columns, 1), -k, axis=1)[:, -k:]
+    candidates = scores.ravel().take(columns + n_columns * np.arange(n_rows)[:, None])
+    best = np.argpartition(candidates, -k, axis=1)[:, -k:]
     return np.take_along_axis(columns, best, 1)
 
 

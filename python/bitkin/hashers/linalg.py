@@ -67,6 +67,10 @@ def fix_signs(axes: Array) -> Array:
     return np.asarray(axes * np.sign(axes[np.abs(axes).argmax(axis=0), np.arange(axes.shape[1])]))
 
 
+def precision_for(tolerance: float) -> type[np.floating[Any]]:
+    return np.float32 if tolerance > 1e-4 else np.float64
+
+
 def top_eigenpairs(
     product: Callable[[Array], Array], size: int, n: int, tolerance: float, rng: np.random.Generator
 ) -> tuple[Array, Array]:
@@ -74,8 +78,9 @@ def top_eigenpairs(
     if size <= max(DENSE_EIGENPROBLEM, 4 * n):
         values, vectors = linalg.eigh(product(np.eye(size)), driver="evd")
     else:
-        operator = LinearOperator((size, size), lambda v: product(v.reshape(-1, 1)), dtype=float)
-        start = rng.standard_normal(size)
+        dtype = precision_for(tolerance)
+        operator = LinearOperator((size, size), lambda v: product(v.reshape(-1, 1)), dtype=dtype)
+        start = rng.standard_normal(size).astype(dtype)
         if not product(start[:, None]).any():
             return np.zeros(n), np.eye(size, n)
         values, vectors = eigsh(operator, n, which="LA", v0=start, tol=tolerance)
@@ -153,7 +158,7 @@ def used_columns(X: Any) -> tuple[Any, Callable[[Array], Array]]:
     in an array with a row for each column."""
     if not (sparse.issparse(X) and X.nnz):
         return X, np.asarray
-    used = np.unique(X.indices)
+    used = np.flatnonzero(np.bincount(X.indices))
 
     def widened(narrow: Array) -> Array:
         wide = np.zeros((X.shape[1], *narrow.shape[1:]), np.float32)

@@ -32,6 +32,7 @@ from bitkin.matrices import Array
 
 EIGENVECTORS = 64
 TOPIC_SHARE = 0.01  # of the rows: each one's neighbours in the second graph
+TOPIC_NEIGHBORS = 100  # and at most this many
 ITQ_ROUNDS = 30
 
 
@@ -155,7 +156,7 @@ def _topic_graph(documents: Any, embedding: Array) -> Any:
     """
     documents, _ = used_columns(documents)
     topics = documents @ (documents.T @ (embedding - column_means(embedding)))
-    k = max(round(TOPIC_SHARE * len(topics)), 1)
+    k = min(max(round(TOPIC_SHARE * len(topics)), 1), TOPIC_NEIGHBORS)
     return neighbor_graph(topics - column_means(topics), k, "cosine")
 
 
