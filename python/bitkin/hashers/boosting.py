@@ -122,6 +122,7 @@ class BoostedSSC(LearnsSimilarity):
                     2 * np.bincount(similar, weights, 2).astype(np.float32)[similar.astype(int)]
                 )
             edges = signed.sum() - 2 * _at_or_below(splits, signed)
+            edges[tuple(chosen[:bit][-edges.size // 2 :].T)] = -np.inf  # no bit twice, if it can be
             chosen[bit] = column, cut = np.unravel_index(edges.argmax(), edges.shape)
             together = (low[:, column] > cut) | (high[:, column] <= cut)
             says[bit], weights = _reweigh(weights, together == similar, edges.max())
