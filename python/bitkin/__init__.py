@@ -8,6 +8,7 @@ from bitkin.codes import as_codes
 from bitkin.index.binary import BinaryIndex
 from bitkin.index.hashed import HashIndex
 from bitkin.index.loading import load
+from bitkin.index.lsh import LSHIndex
 from bitkin.storage.archive import CorruptIndexError
 
 if TYPE_CHECKING:
@@ -33,7 +34,7 @@ _HASHERS = [
     "SpectralHash",
 ]
 
-__all__ = ["BinaryIndex", "CorruptIndexError", "HashIndex", "as_codes", "load", "simd"]
+__all__ = ["BinaryIndex", "CorruptIndexError", "HashIndex", "LSHIndex", "as_codes", "load", "simd"]
 __all__ += _HASHERS
 
 
