@@ -2,8 +2,6 @@
 
 from typing import Any
 
-import numpy as np
-
 from bitkin.arguments import check_choice, check_count
 from bitkin.encoder import Encoder, affine
 from bitkin.hashers.base import Hasher
@@ -13,6 +11,7 @@ from bitkin.hashers.linalg import (
     itq_rotation,
     principal_axes,
     random_directions,
+    with_mixes,
 )
 from bitkin.hashers.training import TrainingSet
 
@@ -44,8 +43,7 @@ class PCAHash(Hasher):
         X = data.sample(SAMPLE_ROWS)
         mean = column_means(X)
         axes = principal_axes(X, mean, self.n_bits, data.rng)
-        mixes = random_directions(axes.shape[1], self.n_bits - axes.shape[1], data.rng)
-        return Encoder([affine(np.hstack([axes, axes @ mixes]), mean)])
+        return Encoder([affine(with_mixes(axes, self.n_bits, data.rng), mean)])
 
 
 class ITQ(Hasher):
