@@ -3,9 +3,11 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+from bitkin.cli.demo import patches
 from bitkin.matrices import Array
 
 HOME = Path(os.environ.get("BITKIN_DATA", Path.home() / ".cache" / "bitkin-data"))
@@ -32,6 +34,9 @@ def load(name: str, n_queries: int = 2000) -> Dataset:
 
     Cosine sets come with rows of length 1, so that peers can search them by L2.
     """
+    if name == "patches":  # the demo's
+        queries = np.random.default_rng(0).permutation(patches(first=1, step=6))[:n_queries]
+        return Dataset(name, patches(first=0, step=2), queries, "l2")
     path = path_of(name)
     if path.suffix == ".npz":
         with np.load(path) as arrays:
@@ -69,10 +74,14 @@ class Truth:
         self.kth = np.sort(self._distances(ids), axis=1)[:, k - 1, None]
 
     def _distances(self, ids: Array) -> Array:
-        rows, queries = self.data.base[ids].astype(np.float64), self.data.queries[: len(ids), None]
-        if self.data.metric == "ip":
-            return np.asarray(-(rows * queries).sum(axis=2))
-        return np.asarray(np.linalg.norm(rows - queries, self.p, axis=2))
+        def block(first: int) -> Any:
+            rows = self.data.base[ids[first : first + 32]]
+            queries = self.data.queries[first : first + len(rows), None]
+            if self.data.metric == "ip":
+                return -(rows * queries).sum(axis=2)
+            return np.linalg.norm(rows - queries, self.p, axis=2)
+
+        return np.concatenate([block(first) for first in range(0, len(ids), 32)])
 
     def recall(self, ids: Array) -> float:
         """Of the first len(ids) queries. Padding of -1 counts as a miss."""

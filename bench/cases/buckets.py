@@ -43,7 +43,7 @@ def faiss_peers(data: datasets.Dataset, truth: datasets.Truth) -> dict[str, Any]
                 index.nflip = flips
                 index.add(hasher.transform(data.base))
                 label = f"Faiss multi-hash {n_tables}x{key_bits}, {flips} flips, on {name}"
-                searches[label] = partial(multi_hash_search, hasher, index, data.base)  # type: ignore[assignment]
+                searches[label] = partial(multi_hash_search, hasher, index, data.base)
 
     def reaches(search: Any, n: int) -> bool:
         return truth.recall(search(n, data.queries[:200])) >= RECALL

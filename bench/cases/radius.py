@@ -8,6 +8,7 @@ from typing import Any
 
 import faiss
 import numpy as np
+import pynear
 
 import bitkin
 from bench import datasets
@@ -71,6 +72,17 @@ def compare_radius(
     bench.race(f"{label}, lone", one_by_one(ours, queries[:100]), lone, 100)
 
 
+def compare_pynear(bench: Bench, codes: Array, queries: Array, radius: int, n_tables: int) -> None:
+    """pynear has no radius search, only the nearest k within a radius: a smaller task."""
+    index, peer = bitkin.BinaryIndex(8 * codes.shape[1]), pynear.MIHBinaryIndex(n_tables)
+    index.add(codes)
+    index.range_search(codes[:100_000], radius)
+    peer.set(codes)
+    peers = {"pynear, nearest 10": partial(peer.searchKNN_arrays, queries, 10, radius)}
+    label = f"{index.n_bits} bits, radius {radius}, batch"
+    bench.race(label, partial(index.range_search, queries, radius), peers, len(queries))
+
+
 def fresh_search(index: bitkin.BinaryIndex, queries: Array, radius: int) -> Any:
     """The scan that serves an index until tables have become worth building."""
     return bitkin._core.search_codes(index._state[0].snapshot(), queries, float(radius), 0)
@@ -102,6 +114,9 @@ def run(bench: Bench) -> None:
         data = datasets.load(name, 500)
         compare_radius(bench, data.base, data.queries, 31, [8, 11, 16])
         compare_radius(bench, data.base[:, :8].copy(), data.queries[:, :8].copy(), 6, [2, 3, 4])
+        if bench.wants("radius"):
+            compare_pynear(bench, data.base, data.queries[:100], 31, 16)
+            compare_pynear(bench, data.base[:, :8].copy(), data.queries[:, :8].copy(), 6, 4)
         if bench.wants("pairs"):
             compare_pairs(bench, data.base, 16)
     for method in ("keep", "components") if bench.wants("groups") else ():

@@ -10,7 +10,7 @@ import numpy as np
 
 import bitkin
 from bench import datasets
-from bench.harness import Bench, best_seconds, least_setting, one_by_one
+from bench.harness import Bench, Call, best_seconds, least_setting, one_by_one
 from bench.vector_peers import PEERS, Config, Search
 
 RECALLS = (0.9, 0.95, 0.99)
@@ -97,14 +97,14 @@ def compare(bench: Bench, data: datasets.Dataset) -> None:
                     f"{name}/{n}": s
                     for n, s in enumerate(contenders(configs, data, truth, target, threads))
                 }
-            modes = {
+            modes: dict[str, tuple[dict[str, Call], int]] = {
                 "batch": ({name: partial(s, queries) for name, s in searches.items()}, len(queries))
             }
             if threads == 1:
                 modes["lone"] = (
                     {name: one_by_one(s, queries[:N_LONE]) for name, s in searches.items()},
                     N_LONE,
-                )  # type: ignore[assignment]
+                )
             for mode, (calls, count) in modes.items():
                 rates = dict.fromkeys(["bitkin", *peers], 0.0)
                 for name, seconds in best_seconds(calls, rounds=4, keep_all=True).items():
@@ -145,11 +145,12 @@ def plot(name: str, curves: dict[str, list[tuple[float, float]]], thread_counts:
         panel.set(title=f"{name}, {count} thread{'s' * (count > 1)}", xlabel="recall@10")
         panel.grid(alpha=0.3, which="both")
     panels[0].set_ylabel("queries a second")
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside right", fontsize="small")
+    handles, labels = panels[0].get_legend_handles_labels()
+    figure.legend(handles, labels, loc="outside right center", fontsize="small")
     Path("build").mkdir(exist_ok=True)
     figure.savefig(f"build/{name}.png", dpi=90)
 
 
 def run(bench: Bench) -> None:
-    for name in bench.data("fashion", "wordnet", "sift"):
+    for name in bench.data("fashion", "wordnet", "sift", "patches"):
         compare(bench, datasets.load(name))

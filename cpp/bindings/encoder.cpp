@@ -5,21 +5,10 @@
 
 #include "bitkin/encode/kernel.h"
 #include "bitkin/simd/kernels.h"
-#include "support.h"
+#include "matrices.h"
 
 namespace bitkin::bindings {
 namespace {
-
-Eigen::Map<const RowMajorMatrix> eigen_matrix(py::handle object, const char* name) {
-  const auto array = view<float>(object, {kAny, kAny}, name);
-  require(array.size() > 0, "a layer's matrix is empty");
-  return {array.data(), array.shape(0), array.shape(1)};
-}
-
-Eigen::Map<const Eigen::RowVectorXf> eigen_vector(py::handle object, size_t size,
-                                                  const char* name) {
-  return {view<float>(object, {size}, name).data(), Eigen::Index(size)};
-}
 
 std::shared_ptr<Layer> affine(py::handle weights, py::handle centre, py::handle bias) {
   const auto matrix = eigen_matrix(weights, "weights");

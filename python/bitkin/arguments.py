@@ -27,6 +27,13 @@ def check_number(name: str, value: object) -> float:
     return float(value)
 
 
+def check_positive(name: str, value: object) -> float:
+    number = check_number(name, value)
+    if not 0 < number < 1e38:
+        raise ValueError(f"{name} must be positive and finite, not {value}")
+    return number
+
+
 def check_choice(name: str, value: T, choices: Sequence[object]) -> T:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")

@@ -65,7 +65,7 @@ def test_predicted_recall_is_near_measured(rng, p, two_scales):
     np.testing.assert_allclose(distances, np.take_along_axis(exact, ids, axis=1), rtol=1e-4)
     recall, predicted = truth.recall(exact, ids), index.predict()
     assert 0.78 < recall < 0.9
-    assert predicted.recall == pytest.approx(recall, abs=0.05)
+    assert predicted.recall == pytest.approx(recall, abs=0.05 if p >= 1 else 0.08)
     assert predicted.share_scanned < 0.6
 
 

@@ -38,13 +38,16 @@ CellCoder::CellCoder(Metric metric, const Eigen::Ref<const RowMajorMatrix>& axes
   std::vector<uint32_t> depths(spreads.size());
   for (const Bit& bit : bits_)
     if (bit.place != kUnused) depths[bit.axis] = std::max(depths[bit.axis], bit.place + 1);
-  inverse_spreads_ = steps_ = half_counts_ = Eigen::RowVectorXf::Zero(spreads.size());
+  inverse_spreads_ = steps_ = half_counts_ = per_step_ = Eigen::RowVectorXf::Zero(spreads.size());
   for (size_t axis = 0; axis < depths.size(); ++axis) {
     if (depths[axis] == 0) continue;
     inverse_spreads_[axis] = 1 / spreads[axis];
     steps_[axis] = kSteps[depths[axis]] * spreads[axis];
+    per_step_[axis] = 1 / kSteps[depths[axis]];
     half_counts_[axis] = float(1 << depths[axis]) / 2;
   }
+  coded_ = per_step_.cwiseSign();
+  n_coded_ = std::max(1.0f, coded_.sum());
   // Relative to the largest, so that terms stay in range at any scale of data.
   steps_ /= std::max(steps_.maxCoeff(), 1e-30f);
   for (size_t i = 0; i < bits_.size(); ++i)
@@ -71,16 +74,36 @@ void CellCoder::project(const Matrix& rows, bool subtract_mean, float* centred,
     std::memmove(points + i * width, points + i * axes_.stride(), width * sizeof(float));
 }
 
+void CellCoder::quantize(const float* point, size_t cell, Offset& offset) const {
+  const size_t width = axes_.columns();
+  auto& [values, decoded, numbers, whole_square, coded_square, factor] = offset;
+  values = Row(point, width) - centres_.values().row(cell);
+  whole_square = dot(values.data(), values.data(), width);
+  values = values.cwiseProduct(coded_);
+  coded_square = dot(values.data(), values.data(), width);
+
+  // Steps scale with each offset's own size.
+  decoded = values.cwiseProduct(inverse_spreads_);
+  const float size = std::sqrt(dot(decoded.data(), decoded.data(), width) / n_coded_);
+  const auto halves = half_counts_.array();
+  const auto levels =
+      decoded.array() * per_step_.array() * (1 / std::clamp(size, 1e-30f, 1e30f)) + halves;
+  decoded = levels.min(2 * halves - 1).max(0.0f);
+  for (size_t axis = 0; axis < width; ++axis) numbers[axis] = int(decoded[axis]);
+  for (size_t axis = 0; axis < width; ++axis) decoded[axis] = float(numbers[axis]);
+  decoded = (decoded.array() + 0.5f - halves) * steps_.array();
+
+  // This factor makes the estimate exact along the offset itself, where neighbours lie.
+  const float along = dot(values.data(), decoded.data(), width);
+  factor = along > 0 ? 2 * coded_square / along : 0;
+}
+
 void CellCoder::encode(const Matrix& rows, uint8_t* codes, Job& job) const {
   const size_t width = axes_.columns();
-  const Eigen::RowVectorXf coded = inverse_spreads_.cwiseSign();
-  const Eigen::RowVectorXf per_step = half_counts_.unaryExpr(
-      [](float half) { return half > 0 ? 1 / kSteps[std::bit_width(uint32_t(half))] : 0; });
-  const float n_coded = std::max(1.0f, coded.sum());
   job.for_blocks(rows.n_rows, 1000 + 0.02 * double(dim() * width), [&](size_t begin, size_t end) {
-    Eigen::VectorXf centred(kRowsAtOnce * dim()), points(kRowsAtOnce * axes_.stride());
-    Eigen::RowVectorXf offset(width), levels(width), decoded(width);
-    Eigen::RowVectorXi numbers(width);
+    const size_t most = std::min(kRowsAtOnce, end - begin);
+    Eigen::VectorXf centred(most * dim()), points(most * axes_.stride());
+    Offset offset(width);
     Job alone(1);
     for (size_t first = begin; first < end; first += kRowsAtOnce) {
       const size_t n = std::min(kRowsAtOnce, end - first);
@@ -89,26 +112,16 @@ void CellCoder::encode(const Matrix& rows, uint8_t* codes, Job& job) const {
       centres_.nearest({n, width, points.data()}, cells, alone);
       for (size_t i = 0; i < n; ++i) {
         const float *point = &points[i * width], *row = &centred[i * dim()];
-        const float* centre = centres_.values().row(cells[i]).data();
-        offset = Row(point, width) - Row(centre, width);
-        levels = offset.cwiseProduct(inverse_spreads_);
-        const float size = std::sqrt(dot(levels.data(), levels.data(), width) / n_coded);
-        levels = levels.cwiseProduct(per_step) / std::clamp(size, 1e-30f, 1e30f) + half_counts_;
-        numbers =
-            levels.cwiseMin((2 * half_counts_.array() - 1).matrix()).cwiseMax(0.0f).cast<int>();
-        decoded = (numbers.cast<float>().array() + 0.5f - half_counts_.array()) * steps_.array();
-
-        // This factor makes the estimate exact along the offset itself, where neighbours lie.
-        const float whole = dot(offset.data(), offset.data(), width);
-        offset = offset.cwiseProduct(coded);
-        const float square = dot(offset.data(), offset.data(), width),
-                    along = dot(offset.data(), decoded.data(), width);
-        CellHeader header{cells[i], 0, along > 0 ? 2 * square / along : 0};
+        quantize(point, cells[i], offset);
+        CellHeader header{cells[i], 0, offset.factor};
         if (metric_ != Metric::kInnerProduct) {
-          const float outside =
-              width == dim() ? 0 : std::max(0.0f, dot(row, row, dim()) - dot(point, point, width));
-          header.constant = square + kOutsideShare * (whole - square + outside) +
-                            header.factor * dot(centre, decoded.data(), width);
+          float uncoded = offset.whole_square - offset.coded_square;
+          if (width < dim())
+            uncoded += std::max(0.0f, dot(row, row, dim()) - dot(point, point, width));
+          const float along_centre =
+              dot(centres_.values().row(cells[i]).data(), offset.decoded.data(), width);
+          header.constant =
+              offset.coded_square + kOutsideShare * uncoded + offset.factor * along_centre;
         }
         uint8_t* out = codes + (first + i) * row_bytes();
         std::memcpy(out, &header, sizeof header);
@@ -116,7 +129,7 @@ void CellCoder::encode(const Matrix& rows, uint8_t* codes, Job& job) const {
           unsigned value = 0;
           for (size_t j = 0; j < 8; ++j) {
             const Bit bit = bits_[8 * byte + j];
-            value |= (numbers[bit.axis] >> bit.place % 32 & 1) << j;
+            value |= (offset.numbers[bit.axis] >> bit.place % 32 & 1) << j;
           }
           out[sizeof header + byte] = uint8_t(value);
         }
@@ -130,7 +143,13 @@ CellCoder::Queries::Queries(const CellCoder& coder, size_t most)
       centred_(most * coder.dim()),
       points_(most * coder.axes_.stride()),
       scores_(most * coder.centres_.stride()),
-      terms_(coder.n_bits()) {}
+      terms_(coder.n_bits()),
+      offset_(coder.axes_.columns()) {}
+
+float CellCoder::Queries::own_factor(size_t i, size_t cell) {
+  coder_.quantize(&points_[i * coder_.axes_.columns()], cell, offset_);
+  return offset_.factor;
+}
 
 void CellCoder::Queries::load(const Matrix& rows) {
   check_values(rows);

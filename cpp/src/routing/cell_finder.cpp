@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "bitkin/rescore/exact.h"
+#include "bitkin/routing/selection.h"
 
 namespace bitkin {
 namespace {
@@ -41,52 +42,6 @@ T* at_least(Buffer<T>& buffer, size_t size) {
   return buffer.data();
 }
 
-// Cuts a query's hits to the best `least` or more, and to at most `most` unless they tie. Counting
-// against a halved interval runs in SIMD, and beats any partition at these sizes.
-void keep_within(CellQuery& query, size_t least, size_t most) {
-  const Kernels& kernel = kernels();
-  const Eigen::Map<const Eigen::VectorXf> estimates(query.estimates, query.size);
-  float low = estimates.minCoeff(), high = estimates.maxCoeff();
-  if (kernel.count_at_most(query.estimates, query.size, low) >= least) high = low;
-  for (float middle; middle = low / 2 + high / 2, low < middle && middle < high;) {
-    const size_t count = kernel.count_at_most(query.estimates, query.size, middle);
-    low = count < least ? middle : low;
-    high = count < least ? high : middle;
-    if (count - least <= most - least) break;
-  }
-  query.limit = high;
-  query.size = uint32_t(kernel.keep_at_most(query.estimates, query.slots, query.size, high,
-                                            query.estimates, query.slots));
-}
-
-// Likewise, with ties cut by slot.
-void keep_best(CellQuery& query, size_t least, size_t most) {
-  if (query.size > most) keep_within(query, least, most);
-  if (query.size <= most) return;
-  std::vector<Hit> ties(query.size);
-  for (size_t i = 0; i < ties.size(); ++i)
-    ties[i] = {query.estimates[i], query.slots[i], query.slots[i]};
-  std::nth_element(ties.begin(), ties.begin() + least, ties.end());
-  query.size = uint32_t(least);
-  for (size_t i = 0; i < least; ++i) {
-    query.estimates[i] = ties[i].distance;
-    query.slots[i] = ties[i].position;
-  }
-}
-
-// The largest lag, to about 3%, at which the lag times the count of scores within it is in budget.
-float widest_lag(const float* scores, size_t n, float best, float budget, float most) {
-  float low = budget / float(n), high = std::min(budget, most);
-  if (high <= low) return high;
-  while (high > 1.03f * low) {
-    const float middle = std::sqrt(low) * std::sqrt(high);
-    const bool fits = middle * float(kernels().count_at_most(scores, n, best + middle)) <= budget;
-    low = fits ? middle : low;
-    high = fits ? high : middle;
-  }
-  return high;
-}
-
 }  // namespace
 
 class CellFinder::Search {
@@ -108,6 +63,7 @@ class CellFinder::Search {
         nearest_(space.nearest),
         others_(space.others) {
     queries_.resize(n_queries_);
+    homes_.resize(n_queries_);
     nearest_.clear();
     others_.clear();
     first_slots_.push_back(0);
@@ -126,6 +82,12 @@ class CellFinder::Search {
   }
 
  private:
+  // Where a query would be as a row.
+  struct Home {
+    uint32_t cell;
+    float factor;
+  };
+
   void route() {
     const size_t most = std::min(n_queries_, CellCoder::Queries::kMost),
                  stride = finder_.coder_.centres().stride();
@@ -167,6 +129,7 @@ class CellFinder::Search {
         first = near_scores[j] == best ? out + j : first;
       }
       if (n == 0) continue;
+      homes_[q] = {first->cell, points.own_factor(i, first->cell)};
       nearest_.push_back(*first);
       *first = others_.back();
       others_.pop_back();
@@ -253,19 +216,45 @@ class CellFinder::Search {
     return {part.segment->cells.rows + (slot - first_slots_[p]), &part};
   }
 
+  // Estimates are noisy, but a stored row as the query must find itself.
+  void add_twins(CellQuery& query, Home home, size_t most) const {
+    for (size_t p = 0; p < task_.snapshot.parts().size(); ++p) {
+      const Part& part = task_.snapshot.parts()[p];
+      const CellSlots& slots = part.segment->cells;
+      const size_t begin = slots.starts[home.cell], end = slots.starts[home.cell + 1];
+      int n_equal = 0;
+      for (size_t slot = begin; slot < end; ++slot) n_equal += slots.factors[slot] == home.factor;
+      for (size_t slot = begin; n_equal > 0 && slot < end && most > 0; ++slot) {
+        if (slots.factors[slot] != home.factor || slots.constants[slot] == kInfinity ||
+            !part.eligible(slots.rows[slot]))
+          continue;
+        --most;
+        uint32_t* last = query.slots + query.size;
+        *last = uint32_t(first_slots_[p] + slot);
+        query.size += std::find(query.slots, last, *last) == last;
+      }
+    }
+  }
+
   // Each step runs over many queries, so that the cache misses of one hide behind the next.
   void finish_queries(size_t begin, size_t end, std::vector<size_t>& unanswered) {
     const size_t k = task_.collectors[0].k();
     for (size_t q = begin; q < end; ++q) {
       CellQuery& query = queries_[q];
+      const CellSlots& largest = task_.snapshot.parts()[0].segment->cells;
+      for (size_t slot = largest.starts[homes_[q].cell]; slot < largest.starts[homes_[q].cell + 1];
+           slot += 16)
+        __builtin_prefetch(largest.factors + slot);
       keep_best(query, candidates_, candidates_);
       if (finder_.rescores_ && query.size < (k == kEveryHit ? 1 : k)) {
         unanswered.push_back(q);
         query.size = 0;
+      } else if (finder_.rescores_) {
+        add_twins(query, homes_[q], std::min(k, kOverflow));
       }
       for (size_t i = 0; i < query.size; ++i) __builtin_prefetch(locate(query.slots[i]).first);
     }
-    std::vector<Hit> hits((end - begin) * candidates_);
+    std::vector<Hit> hits((end - begin) * (candidates_ + std::min(k, kOverflow)));
     size_t ends[kFinishedAtOnce], n_hits = 0;
     for (size_t q = begin; q < end; ends[q++ - begin] = n_hits) {
       for (size_t i = 0; i < queries_[q].size; ++i) {
@@ -315,6 +304,7 @@ class CellFinder::Search {
   Buffer<uint64_t>& sorted_;
   std::vector<CellQuery>& queries_;
   std::vector<Visit>&nearest_, &others_;
+  std::vector<Home> homes_;
   std::vector<size_t> first_slots_;  // slots are numbered through all the parts
 };
 
@@ -324,8 +314,7 @@ double CellFinder::nanoseconds() const {
 }
 
 size_t CellFinder::block() const {
-  static const size_t B = getenv("BLK") ? atoi(getenv("BLK")) : 1024;
-  return std::clamp<size_t>((size_t{1} << 18) / effort_.candidates, 1, B);
+  return std::clamp<size_t>((size_t{1} << 18) / effort_.candidates, 1, 1024);
 }
 
 void CellFinder::find(Task& task) const {

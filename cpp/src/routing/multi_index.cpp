@@ -123,9 +123,6 @@ bool MultiIndex::candidates(const uint8_t* code, size_t radius, double nanosecon
     rows.insert(rows.end(), found, found + n_found);
     if (rows.size() > most) return false;
   }
-  for (uint32_t row : rows) __builtin_prefetch(this->code(row));
-  std::sort(rows.begin(), rows.end());
-  rows.erase(std::unique(rows.begin(), rows.end()), rows.end());
   return true;
 }
 
@@ -141,6 +138,7 @@ void MultiIndexFinder::find(Task& task) const {
   const Goal goal{task.collectors.front().k(), radius_};
   MultiIndex::Scratch scratch;
   std::vector<uint32_t> differing;
+  std::vector<std::pair<uint32_t, float>> near;
   std::vector<size_t> unanswered;
 
   for (size_t p = 0; p < tables_.size(); ++p) {
@@ -161,10 +159,17 @@ void MultiIndexFinder::find(Task& task) const {
         unanswered.push_back(q);
         continue;
       }
-      std::erase_if(scratch.rows, [&](uint32_t row) { return !part.eligible(row); });
+      size_t n_rows = 0;
+      for (uint32_t row : scratch.rows) {
+        scratch.rows[n_rows] = row;
+        n_rows += part.eligible(row);
+      }
+      scratch.rows.resize(n_rows);
+      for (uint32_t row : scratch.rows) __builtin_prefetch(tables_[p]->code(row));
       differing.resize(scratch.rows.size());
       kernels().hamming_rows(code, tables_[p]->code(0), code_bytes, scratch.rows.data(),
                              scratch.rows.size(), differing.data());
+      near.clear();
       for (size_t i = 0; i < differing.size(); ++i) {
         double distance = differing[i];
         if (tanimoto) {
@@ -172,8 +177,11 @@ void MultiIndexFinder::find(Task& task) const {
           kernels().count_ones(tables_[p]->code(scratch.rows[i]), 1, code_bytes, &row_ones);
           distance = tanimoto_distance(differing[i], ones + row_ones);
         }
-        if (distance <= reach) part.offer(task.collectors[q], float(distance), scratch.rows[i]);
+        if (distance <= reach) near.emplace_back(scratch.rows[i], float(distance));
       }
+      std::sort(near.begin(), near.end());
+      near.erase(std::unique(near.begin(), near.end()), near.end());
+      for (const auto& [row, distance] : near) part.offer(task.collectors[q], distance, row);
     }
     scan(task, part, unanswered);
     task.checkpoint();

@@ -9,17 +9,10 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
 from bitkin import _core
-from bitkin.arguments import check_choice, check_count, check_number
+from bitkin.arguments import check_choice, check_count
 from bitkin.encoder import Encoder
 from bitkin.hashers.training import TrainingSet
 from bitkin.matrices import Array, Matrix, MatrixLike, as_matrix, check_features, check_values
-
-
-def check_positive(name: str, value: object) -> float:
-    number = check_number(name, value)
-    if not 0 < number < 1e38:
-        raise ValueError(f"{name} must be positive and finite, not {value}")
-    return number
 
 
 # scikit-learn's DataFrame wrapper is left off: it would cost more than encoding one row.

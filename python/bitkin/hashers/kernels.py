@@ -8,8 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from bitkin import _core, encoder
-from bitkin.arguments import check_choice, check_count, check_number
-from bitkin.hashers.base import check_positive
+from bitkin.arguments import check_choice, check_count, check_number, check_positive
 from bitkin.hashers.graph import dot_products
 from bitkin.hashers.linalg import (
     column_means,

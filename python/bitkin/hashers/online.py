@@ -6,9 +6,8 @@ from typing import Any, Self
 import numpy as np
 from scipy import linalg
 
-from bitkin.arguments import check_count
+from bitkin.arguments import check_count, check_positive
 from bitkin.encoder import Encoder
-from bitkin.hashers.base import check_positive
 from bitkin.hashers.features import FeatureMap, KernelHasher
 from bitkin.hashers.labels import Labels, as_labels
 from bitkin.hashers.linalg import unit_rows

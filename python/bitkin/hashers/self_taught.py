@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from bitkin.arguments import check_choice, check_count
+from bitkin.arguments import check_choice, check_count, check_positive
 from bitkin.encoder import Encoder, Layer
-from bitkin.hashers.base import check_positive
 from bitkin.hashers.eigenmap import commute_map, damp_hubs, eigenmap
 from bitkin.hashers.features import FeatureMap, KernelHasher
 from bitkin.hashers.graph import natural_metric, neighbor_graph

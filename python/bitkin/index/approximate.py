@@ -72,6 +72,7 @@ class ApproximateIndex(Index[Model]):
                 f"{name} has {matrix.shape[1]} features, and this {self.kind} takes at most "
                 f"{most}; HashIndex takes more, and keeps sparse rows sparse"
             )
+        state[1].router.check_rows(matrix, name)
         return matrix
 
     def _accept(self, state: Indexed, X: MatrixLike) -> tuple[Indexed, Matrix]:

@@ -85,8 +85,9 @@ class Probe:
         distances, ids = search(take_rows(self.queries, block), n + self.n_own)
         if self.own_ids is None or ids.shape[1] == 1:
             return distances, ids
-        others = ids != self.own_ids[block, None]
-        others[others.all(axis=1), -1] = False
+        own = ids == self.own_ids[block, None]
+        own[:, -1] = True  # without its own row, a query gives up its last
+        others = np.arange(ids.shape[1]) != own.argmax(axis=1)[:, None]
         return distances[others].reshape(len(ids), -1), ids[others].reshape(len(ids), -1)
 
     def positions(self, snapshot: _core.Snapshot) -> Array:

@@ -1,7 +1,6 @@
 """Learning VectorIndex's axes, cells and bits. Sizes follow from the rows' measured spread."""
 
 import math
-import os
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from bitkin.matrices import Array
 
 MOST_AXES, MOST_CLUSTERED_AXES, MOST_CELLS, MOST_BITS = 512, 192, 8192, 768
 AXIS_UNIT, BIT_UNIT = 16, 32  # what the kernels work in
-PCA_ROWS, ROWS_PER_CELL, N_ROUNDS = 20_000, 40, int(os.environ.get("NR", 8))
+PCA_ROWS, ROWS_PER_CELL, N_ROUNDS = 20_000, 40, 8
 # The share of a Gaussian's variance that is lost at 0 to 4 bits.
 LOSS = np.array([1, 0.363, 0.119, 0.0374, 0.0115])
 # An axis's error counts by the query's variance there too, though less than in full.
@@ -21,9 +20,7 @@ IMPORTANCE = 1.25
 
 def cell_count(n_rows: int) -> int:
     """More cells mean fewer rows to scan, but every query scores every centre."""
-    return max(
-        1, min(MOST_CELLS, n_rows // 64, round(float(os.environ.get("CF", 3)) * math.sqrt(n_rows)))
-    )
+    return max(1, min(MOST_CELLS, n_rows // 64, round(3.5 * math.sqrt(n_rows))))
 
 
 def suits_eight_bits(points: Array, centres: Array) -> bool:
@@ -72,14 +69,14 @@ def allot_bits(variances: Array, n_bits: int) -> Array:
 
 def choose_depths(variances: Array, n_rows: int, dim: int) -> Array:
     """Bits are added while the rescoring that they spare outweighs the scanning that they cost."""
-    if "NB" in os.environ:
-        return allot_bits(variances, int(os.environ["NB"]))
-    scanned, options = 10 * math.sqrt(n_rows), []
+    scanned, options = 15 * math.sqrt(n_rows), []
     weights = (variances / variances.max()) ** 1.5
     for n_bits in range(BIT_UNIT, MOST_BITS + 1, BIT_UNIT):
         depths = allot_bits(variances, n_bits)
-        candidates = 12 + 300 * (weights @ LOSS[depths]) / weights.sum()
-        cost = n_bits * (0.0015 * scanned + 0.012 * dim) + candidates * (70 + 0.13 * dim)
+        error = (weights @ LOSS[depths]) / weights.sum()
+        # Rough nanoseconds at k=10 and a recall of 0.95.
+        candidates = 13 + 220 * error**1.6 * max(0.7, n_rows / 1e5) ** 0.6
+        cost = n_bits * (4 + 0.0018 * scanned + 0.008 * dim) + candidates * (80 + 0.12 * dim)
         options.append((cost, n_bits))
     return allot_bits(variances, min(options)[1])
 

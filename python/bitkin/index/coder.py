@@ -26,6 +26,7 @@ class Coder:
         self.n_features: int | None = saved["n_features"]
         self.ranks_by_code: bool = saved["ranks_by_code"]
         self.needs_labels: bool = saved["needs_labels"]
+        self.needs_histograms: bool = saved["needs_histograms"]
         self.encoder = saved["encoder"] and Encoder(saved["encoder"])
         self.query_encoder = self.encoder
         if saved["query_encoder"] != "same":
@@ -63,6 +64,7 @@ class Coder:
                 "n_features": n_features if fitted else None,
                 "ranks_by_code": bool(getattr(hasher, "ranks_by_code", False)),
                 "needs_labels": bool(getattr(hasher, "needs_labels", False)),
+                "needs_histograms": getattr(hasher, "kernel", None) in ("chi2", "intersection"),
                 "encoder": encoder and encoder.layers,
                 "query_encoder": "same"
                 if query_encoder is encoder

@@ -10,6 +10,7 @@ import numpy as np
 from bitkin import _core
 from bitkin._core import Budget, Shortlist
 from bitkin.arguments import check_choice, check_count
+from bitkin.encoder import check_not_negative
 from bitkin.index import by_kernel
 from bitkin.index.calibration import Effort, Probe, least_rank
 from bitkin.index.coder import Coder
@@ -76,6 +77,11 @@ class ScanRouter(Router):
         if self.coder.needs_labels:
             name = type(self.coder.hasher).__name__
             raise ValueError(f"{name} learns from labels; call index.fit(X, y) before add")
+
+    def check_rows(self, rows: Matrix, name: str) -> None:
+        # Checked even before the hasher is fitted, or one such row would fail every later fit.
+        if self.coder.needs_histograms:
+            check_not_negative(rows, name)
 
     def learn(self, rows: Matrix, y: Any, n_rows: int, recall: float, k: int) -> Self:
         unit = self.metric == "cosine"

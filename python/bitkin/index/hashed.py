@@ -49,7 +49,9 @@ class HashIndex(CandidateIndex):
         check_choice("store", store, [*STORES, None])
         coder = Coder.of(copy.deepcopy(hasher))
         router = LOOKUPS[lookup](coder, metric, order, rescore, n_tables, store == "float32")
-        if metric == "kernel" and not hasattr(hasher, "kernel_distances"):
+        if metric == "kernel" and not (
+            hasattr(hasher, "kernel_distances") and getattr(hasher, "kernel", True)
+        ):
             raise ValueError(f"metric='kernel' needs a kernel hasher such as KLSH, not {hasher!r}")
         if store is None:
             if rescore is True:

@@ -5,7 +5,7 @@ Identical codes collapse into one class first, so a million blank images cost no
 
 from collections.abc import Iterator
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -45,7 +45,7 @@ class SelfJoin:
         self.ids, codes = table.codes()
         self.classes = _core.number_distinct(codes)
         self.distance_type = np.int32 if self.layout.metric == "hamming" else np.float32
-        blank = ~codes.any(axis=1) if self.layout.metric == "tanimoto" else np.zeros(0, bool)
+        blank: Any = ~codes.any(axis=1) if self.layout.metric == "tanimoto" else np.zeros(0, bool)
         is_first = np.ones(len(codes), bool)
         is_first[1:] = self.classes[1:] > np.maximum.accumulate(self.classes)[:-1]
         if blank.any():  # a code of zeros is at 1 even from its twins

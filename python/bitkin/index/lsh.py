@@ -9,7 +9,7 @@ import numpy as np
 
 from bitkin import _core
 from bitkin._core import Budget, Shortlist
-from bitkin.arguments import check_count, check_number
+from bitkin.arguments import check_count, check_number, check_positive
 from bitkin.encoder import Encoder, affine
 from bitkin.index import stable
 from bitkin.index.approximate import CandidateIndex
@@ -50,8 +50,8 @@ class StableRouter(Router):
             check_count("n_tables", n_tables, most=MAX_TABLES)
         if n_hashes is not None:
             check_count("n_hashes", n_hashes, most=MAX_HASHES)
-        if width is not None and not 0 < check_number("width", width) < math.inf:
-            raise ValueError(f"width must be above 0 and finite, not {width}")
+        if width is not None:
+            check_positive("width", width)
         if self.random_state is not None:
             check_count("random_state", self.random_state, least=0)
 

@@ -32,6 +32,7 @@ class Shape(NamedTuple):
     n_tables: int
     key_bits: int
 
+    @lru_cache(maxsize=1024)  # noqa: B019
     def query_nanoseconds(self, n_rows: int, n_bits: int, radius: int) -> float:
         flips, n_wider = divmod(radius + 1, self.n_tables)
         if flips + (n_wider > 0) > MultiIndex.MAX_FLIPS + 1:
@@ -113,7 +114,7 @@ class Demand(NamedTuple):
     @classmethod
     def of(cls, layout: Layout, queries: Array) -> "Demand":
         sample = queries[:: len(queries) // 16 + 1]
-        return cls(layout, len(queries), int(np.bitwise_count(sample).sum()) / len(sample))
+        return cls(layout, len(queries), int.from_bytes(sample.tobytes()).bit_count() / len(sample))
 
     def bits(self, radius: float) -> int:
         """The Hamming radius that covers this one."""

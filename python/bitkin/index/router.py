@@ -55,6 +55,9 @@ class Router(ABC):
     def check_can_learn_alone(self) -> None:  # noqa: B027
         """Raise if the index cannot fit this router from its own rows."""
 
+    def check_rows(self, rows: Matrix, name: str) -> None:  # noqa: B027
+        """Raise for finite rows that this router cannot code."""
+
     def sample_size(self, n_rows: int) -> int:
         """How many of an index's rows to learn from."""
         return 100_000

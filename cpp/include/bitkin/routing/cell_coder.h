@@ -38,6 +38,15 @@ class CellCoder {
 
   void encode(const Matrix& rows, uint8_t* codes, Job& job) const;
 
+  // A point's offset from a centre, cut into steps.
+  struct Offset {
+    explicit Offset(size_t n_axes) : values(n_axes), decoded(n_axes), numbers(n_axes) {}
+
+    Eigen::RowVectorXf values, decoded;
+    Eigen::RowVectorXi numbers;
+    float whole_square = 0, coded_square = 0, factor = 0;
+  };
+
   // A few queries at a time, as points on the axes and with their scores for every cell.
   class Queries {
    public:
@@ -51,10 +60,13 @@ class CellCoder {
     float scale(size_t i, float best) const;
     // Fills n_bits * 4 bytes of tables, and the query's `step` and `start`.
     void fill(size_t i, uint8_t* tables, CellQuery& query);
+    // The factor that the query would have as a row of this cell. Its twins have exactly that.
+    float own_factor(size_t i, size_t cell);
 
    private:
     const CellCoder& coder_;
     Eigen::VectorXf centred_, points_, scores_, terms_;
+    Offset offset_;
     Centres::Scratch scratch_;
     float constants_[kMost];
   };
@@ -63,12 +75,14 @@ class CellCoder {
   // Leaves `points` with n_axes values a row, and `centred` with the rows before projection.
   void project(const Matrix& rows, bool subtract_mean, float* centred, float* points) const;
 
+  void quantize(const float* point, size_t cell, Offset& offset) const;
+
   Metric metric_;
   Panels axes_;
   Eigen::RowVectorXf mean_;
   Centres centres_;
-  Eigen::RowVectorXf inverse_spreads_, steps_, half_counts_;
-  float outside_, offset_square_;
+  Eigen::RowVectorXf inverse_spreads_, steps_, half_counts_, per_step_, coded_;
+  float outside_, offset_square_, n_coded_;
   std::vector<Bit> bits_;
   Eigen::VectorXf bit_weights_;
 };

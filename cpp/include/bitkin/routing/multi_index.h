@@ -35,7 +35,7 @@ class MultiIndex {
     std::vector<uint32_t> rows;
   };
 
-  // Leaves in scratch.rows, once each, a superset of the rows within `radius`. Returns false
+  // Leaves in scratch.rows, with repeats, a superset of the rows within `radius`. Returns false
   // instead if that would take longer than `nanoseconds`.
   bool candidates(const uint8_t* code, size_t radius, double nanoseconds, Scratch& scratch) const;
 
