@@ -2,14 +2,12 @@
 
 import argparse
 from collections.abc import Sequence
-from importlib.metadata import version
 
 from bitkin.cli import demo
 
 
 def main(argv: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="bitkin", description="Similarity search by hashing.")
-    parser.add_argument("--version", action="version", version=version("bitkin"))
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     commands.add_parser("demo", help=demo.__doc__, description=demo.__doc__).set_defaults(
         run=demo.run

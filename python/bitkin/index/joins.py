@@ -55,7 +55,7 @@ class SelfJoin:
             self.classes = (is_first.cumsum() - 1)[twins]
         self.first_ids, self.codes = self.ids[is_first], codes[is_first]
         self.n_classes = len(self.codes)
-        self.joins = self.codes.any(axis=1) if blank.any() and radius < 1 else None
+        self.joins: Any = self.codes.any(axis=1) if blank.any() and radius < 1 else None
 
     @cached_property
     def sizes(self) -> Array:

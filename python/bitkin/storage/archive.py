@@ -126,6 +126,8 @@ def read(file: io.BufferedReader, mapped: bool, foreign: Mapping[str, Any]) -> A
         name: _read_member(file, mapping, info, manifest["xxh3"][name])
         for name, info in members.items()
     }
+    if mapping is not None:  # verifying touched every page, and searches need only a few
+        mapping.madvise(mmap.MADV_DONTNEED)
     unused = set(foreign)
 
     def unpack(value: Any) -> Any:

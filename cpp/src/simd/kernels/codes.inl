@@ -55,10 +55,10 @@ BITKIN_INLINE Bits ones_in_lanes(Bits bits) {
 size_t filter_sketches(SketchRange* ranges, size_t n_ranges, uint32_t* out, size_t& n_out) {
   constexpr size_t kAhead = 8;
   size_t n_found = 0, r = 0;
-  for (; r < n_ranges; ++r) {
-    if (r + kAhead < n_ranges)
-      for (size_t at = 0; at < ranges[r + kAhead].size + 15 && at < 128; at += 16)
-        __builtin_prefetch(ranges[r + kAhead].sketches + at);
+  for (size_t fetched = 0; r < n_ranges; ++r) {
+    for (; fetched < n_ranges && fetched <= r + kAhead; ++fetched)
+      for (size_t at = 0; at < ranges[fetched].size + 15 && at < 256; at += 16)
+        __builtin_prefetch(ranges[fetched].sketches + at, 0, 2);
     SketchRange& range = ranges[r];
     for (size_t first = 0; first < range.size; first += kLanes) {
       const Bits differing = ones_in_lanes(load<Bits>(range.sketches + first) ^ range.sketch);
