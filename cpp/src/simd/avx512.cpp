@@ -42,7 +42,7 @@ BITKIN_INLINE uint32_t lanes_at_most(Floats values, float limit) {
   return _mm512_cmp_ps_mask(values, splat(limit), _CMP_LE_OQ);
 }
 BITKIN_INLINE void store_lanes(void* to, Bits values, uint32_t chosen) {
-  store(to, _mm512_maskz_compress_epi32(__mmask16(chosen), __m512i(values)));
+  store(to, _mm512_maskz_compress_epi32(uint16_t(chosen), __m512i(values)));
 }
 
 // Adds to each lane the product of its 4 bytes in `small`, below 128, and in `signed_bytes`.
