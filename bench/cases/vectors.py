@@ -1,5 +1,6 @@
 """VectorIndex against every peer at its own best, queries a second at recall@10"""
 
+import copy
 import json
 import time
 from collections.abc import Iterator
@@ -12,6 +13,7 @@ import bitkin
 from bench import datasets
 from bench.harness import Bench, Call, best_seconds, least_setting, one_by_one
 from bench.vector_peers import PEERS, Config, Search
+from bitkin.matrices import Array
 
 RECALLS = (0.9, 0.95, 0.99)
 N_LONE = 300
@@ -58,6 +60,27 @@ def contenders(
     return (searches[int(n)] for n in sorted(times, key=times.__getitem__)[:2])
 
 
+def tuned_to(
+    index: bitkin.VectorIndex, queries: Array, truth: datasets.Truth, target: float
+) -> tuple[bitkin.VectorIndex, float]:
+    """Like a peer, the index is set to just reach the recall on these queries, with no margin."""
+    asked, reached = target, []
+    while len(reached) < 3:
+        tuned = copy.copy(index)
+        tuned.tune(asked)
+        recall = truth.recall(tuned.search(queries).ids)
+        if recall >= target:
+            reached.append((tuned, recall))
+        if 0 <= recall - target < 0.04 * (1 - target):
+            break
+        asked = 1 - (1 - asked) * 0.98 * (1 - target) / max(1 - recall, 0.2 * (1 - target))
+    return min(reached, key=lambda pair: pair[1])
+
+
+def ids_from(index: bitkin.VectorIndex, queries: Array) -> Array:
+    return index.search(queries).ids
+
+
 def compare(bench: Bench, data: datasets.Dataset) -> None:
     truth, queries = datasets.Truth(data), data.queries
     peers = {name: list(build(data)) for name, build in PEERS.items() if bench.wants(name)}
@@ -87,11 +110,9 @@ def compare(bench: Bench, data: datasets.Dataset) -> None:
 
     curves: dict[str, list[tuple[float, float]]] = {}
     for target in RECALLS:
-        # The index aims a little above its target, for safety; a peer is spared that margin.
-        index.tune(target)
-        recall = truth.recall(index.search(queries).ids)
+        tuned, recall = tuned_to(index, queries, truth, target)
         for threads in bench.each_thread_count():
-            searches: dict[str, Search] = {"bitkin": lambda rows: index.search(rows).ids}
+            searches: dict[str, Search] = {"bitkin": partial(ids_from, tuned)}
             for name, configs in peers.items():
                 searches |= {
                     f"{name}/{n}": s
