@@ -11,7 +11,7 @@ from bitkin.matrices import Array
 
 MOST_AXES, MOST_CLUSTERED_AXES, MOST_CELLS, MOST_BITS = 512, 192, 8192, 768
 AXIS_UNIT, BIT_UNIT = 16, 32  # what the kernels work in
-PCA_ROWS, ROWS_PER_CELL, N_ROUNDS = 20_000, 40, 8
+PCA_ROWS, ROWS_PER_CELL, N_ROUNDS = 20_000, 64, 12
 # The share of a Gaussian's variance that is lost at 0 to 4 bits.
 LOSS = np.array([1, 0.363, 0.119, 0.0374, 0.0115])
 # An axis's error counts by the query's variance there too, though less than in full.
