@@ -54,9 +54,9 @@ def best_seconds(
 ) -> dict[str, float]:
     """Each call's best time. They take turns, so that a noisy moment costs all alike."""
     best = {name: seconds(call) for name, call in calls.items()}
-    for _ in range(rounds - 1):
-        # What is far behind the second best cannot become the fastest peer.
-        cut = np.inf if keep_all else 2 * sorted(best.values())[:2][-1]
+    for done in range(1, rounds):
+        # After two turns, what is far behind the second best cannot become the fastest peer.
+        cut = np.inf if keep_all or done < 2 else 2 * sorted(best.values())[:2][-1]
         best |= {n: min(best[n], seconds(call)) for n, call in calls.items() if best[n] <= cut}
     return best
 

@@ -83,15 +83,21 @@ void Task::checkpoint() {
 }
 
 void Task::for_each_run(const std::function<void(const Part&, size_t, size_t)>& scan) {
+  // A lone query waits on memory. Every other one goes backwards, and so starts on the rows that
+  // the last one left in the cache. Results do not depend on the order.
+  thread_local bool backwards = false;
+  const bool reversed = collectors.size() == 1 && tile_step == 1 && (backwards = !backwards);
   size_t turn = 0;
   for (const Part& part : snapshot.parts()) {
     const size_t n_rows = part.segment->n_rows;
-    const size_t n_runs = round_up(ceil_div(n_rows, kRunRows), n_shares);
-    const size_t run = tile_step > 1 ? kTileRows : round_up(ceil_div(n_rows, n_runs), kTileRows);
-    for (size_t begin = tile_step / 2 * run; begin < n_rows; begin += tile_step * run) {
-      if (turn++ % n_shares != share) continue;
-      if (turn > 1) checkpoint();
-      scan(part, begin, std::min(n_rows, begin + run));
+    const size_t n_even = round_up(ceil_div(n_rows, kRunRows), n_shares);
+    const size_t run = tile_step > 1 ? kTileRows : round_up(ceil_div(n_rows, n_even), kTileRows);
+    const size_t n_runs = ceil_div(n_rows, run);
+    for (size_t i = tile_step / 2; i < n_runs; i += tile_step) {
+      const size_t number = reversed ? n_runs - 1 - i : i;
+      if (number / tile_step % n_shares != share) continue;
+      if (turn++ > 0) checkpoint();
+      scan(part, number * run, std::min(n_rows, (number + 1) * run));
     }
   }
 }

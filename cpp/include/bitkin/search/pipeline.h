@@ -33,7 +33,7 @@ struct Task {
   // Finders call this every few milliseconds.
   void checkpoint();
 
-  // Calls scan(part, begin, end) on this task's rows, in order. Runs begin on a tile.
+  // Calls scan(part, begin, end) on this task's rows. Runs begin on a tile.
   void for_each_run(const std::function<void(const Part&, size_t, size_t)>& scan);
 
   // Hands some queries over to another search: find(their rows side by side, a task of just them).
