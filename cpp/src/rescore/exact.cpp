@@ -11,7 +11,7 @@
 namespace bitkin {
 namespace {
 
-constexpr double kValuesAhead = 2048;  // being fetched while a row is measured
+constexpr double kValuesAhead = 4096;  // being fetched while a row is measured
 constexpr size_t kLeastForPanels = 6;  // queries; fewer would waste most of a panel's lanes
 constexpr size_t kRowsPerProduct = 48;
 constexpr size_t kRowsPerCheckpoint = 1024;
@@ -106,7 +106,7 @@ void ExactDistances::rescore(size_t query, std::span<Hit> hits) const {
 
 void ExactDistances::rescore(size_t query, std::span<const size_t> ends,
                              std::span<Hit> hits) const {
-  const size_t ahead = size_t(std::clamp(kValuesAhead / row_values_, 3.0, 24.0));
+  const size_t ahead = size_t(std::clamp(kValuesAhead / row_values_, 3.0, 48.0));
   size_t next = 0, fetched = 0;
   const auto measure = [&](size_t end, auto distance) {
     for (; next < end; ++next) {

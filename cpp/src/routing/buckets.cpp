@@ -8,7 +8,7 @@ namespace bitkin {
 namespace {
 
 constexpr size_t kProbesAtOnce = 16;  // so that their cache misses overlap
-constexpr size_t kFirstBatch = 32, kLargestBatch = 2048;
+constexpr size_t kFirstBatch = 128, kLargestBatch = 2048;
 
 // Quantization distance through one table for each byte of a row-major code.
 class ByteCosts {

@@ -25,7 +25,7 @@ VISITING_NANOSECONDS = 8  # for each row of a bucket, its share of the probing i
 KERNEL_COST = 20  # of a kernel distance, relative to a Euclidean one
 ROWS_PER_BUCKET = 10
 MAX_TABLES = 64
-FILTER_LOSS = 0.2  # the share of the allowed misses that is left to the whole code's ranking
+FILTER_LOSS = 0.4  # the share of the allowed misses that is left to the whole code's ranking
 
 
 @dataclass(frozen=True)
