@@ -76,12 +76,10 @@ def run(bench: Bench) -> None:
         truth, queries = datasets.Truth(data), data.queries
         if bench.wants("order"):
             compare_orders(bench, data, truth)
-        index = bitkin.HashIndex(
-            bitkin.ITQ(128), data.metric, lookup="buckets", n_tables=2, recall=RECALL
-        )
+        index = bitkin.HashIndex(bitkin.PCAHash(96), data.metric, lookup="buckets", recall=RECALL)
         index.add(data.base)
         settings, recall = index.tune(RECALL).settings, truth.recall(index.search(queries).ids)
-        bench.row({"set": data.name, "ITQ(128), 2 tables": settings, "recall": f"{recall:.3f}"})
+        bench.row({"set": data.name, "PCAHash(96)": settings, "recall": f"{recall:.3f}"})
         peers = faiss_peers(data, truth)
         batch = {name: partial(search, queries) for name, search in peers.items()}
         bench.race(f"{data.name}, batch", partial(index.search, queries), batch, len(queries))

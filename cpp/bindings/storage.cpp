@@ -117,7 +117,8 @@ Segment segment_view(const Schema& schema, const py::dict& columns) {
                                    {ceil_div(n, kBlockRows), schema.code_bytes(), kBlockRows});
   segment.tables = tables_view(schema, columns, n);
   segment.table_codes =
-      column<uint8_t>(columns, "table_codes", {schema.n_tables, n, schema.code_bytes()});
+      column<uint8_t>(columns, "table_codes",
+                      {schema.n_tables, ceil_div(n, kBlockRows), schema.code_bytes(), kBlockRows});
   segment.cells = cells_view(schema, columns, n);
   segment.vectors = vectors_view(schema, columns, n);
   return segment;

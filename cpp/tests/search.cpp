@@ -44,12 +44,12 @@ TEST(a_failing_task_stops_its_job) {
 }
 
 TEST(collectors_keep_the_best_in_order) {
-  for (size_t k : {1, 2, 24, 25, 100, 3000, 9000}) {
-    for (int pattern = 0; pattern < 4; ++pattern) {
+  for (size_t k : {1, 2, 24, 25, 100, 400, 3000, 9000}) {
+    for (int pattern = 0; pattern < 5; ++pattern) {
       std::vector<Hit> hits;
       Collector collector({k});
       for (int i = 0; i < 5000; ++i) {
-        const int distances[] = {int(random() % 50), i, -i, 7};
+        const int distances[] = {int(random() % 50), i, -i, 7, int(random() % 99999)};
         hits.push_back({float(distances[pattern]), 0, int64_t(random())});
         collector.offer(hits.back());
       }

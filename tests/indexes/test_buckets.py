@@ -69,7 +69,7 @@ def test_the_early_stop_is_exact_where_it_bites(rng):
 
 
 @pytest.mark.parametrize("order", ["qd", "hamming"])
-@pytest.mark.parametrize("n_bits", [6, 45])
+@pytest.mark.parametrize("n_bits", [6, 45, 200])
 def test_codes_alone_rank_as_a_scan_does(rng, order, n_bits):
     X, Q = truth.clustered_rows(rng, 6000, 24), truth.clustered_rows(rng, 200, 24)
     hasher = ITQ(n_bits).fit(X)

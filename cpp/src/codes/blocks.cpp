@@ -14,45 +14,6 @@ constexpr float kShortSumAtBound = 254, kGroupSumAtBound = 160;
 constexpr float kLargestEntry = 127;  // the kernel adds a byte's two entries unsaturated
 constexpr float kRequantizeBelow = 0.9f;
 
-// The kernel sums 8-bit costs that are rounded down, so it misses no row within the bound. They
-// are scaled to the bound, and scaled again as it falls.
-class QuantizedQuery {
- public:
-  QuantizedQuery(const float* projection, size_t n_bits)
-      : exact(projection, n_bits), tables_(exact.costs().size()) {
-    float total = 0, heaviest = 0;
-    for (size_t first = 0; first < n_bits; first += 8 * kTableGroup) {
-      float group = 0;
-      for (size_t bit = first; bit < std::min(n_bits, first + 8 * kTableGroup); ++bit)
-        group += std::abs(projection[bit]);
-      total += group;
-      heaviest = std::max(heaviest, group);
-    }
-    sum_at_bound_ = heaviest > 0 ? std::min(60000.0f, kGroupSumAtBound * total / heaviest) : 1;
-    if (n_bits <= 8 * kShortCodeBytes) sum_at_bound_ = kShortSumAtBound;
-  }
-
-  TableQuery within(float bound) {
-    bound = std::max(bound, 1e-30f);
-    if (bound < kRequantizeBelow * scaled_to_) {
-      scaled_to_ = bound;
-      const float scale = scale_ = sum_at_bound_ / bound;
-      const float* costs = exact.costs().data();
-      uint8_t* tables = tables_.data();
-      for (size_t i = 0, n = tables_.size(); i < n; ++i)
-        tables[i] = uint8_t(int32_t(std::min(costs[i] * scale, kLargestEntry)));
-    }
-    // The margin covers the rounding of the float sum.
-    return {tables_.data(), uint16_t(scale_ > 0 ? bound * scale_ * 1.001f : 0)};
-  }
-
-  const QuantizationDistance exact;
-
- private:
-  std::vector<uint8_t> tables_;
-  float sum_at_bound_, scale_ = 0, scaled_to_ = kInfinity;
-};
-
 class BlockSearch {
  public:
   BlockSearch(Task& task, const float* projections)
@@ -91,7 +52,7 @@ class BlockSearch {
     const float old_bound = collector.bound().distance;
     for (uint64_t rows = report.passed & part.mask[first / 64] >> lane; rows; rows &= rows - 1) {
       const size_t i = std::countr_zero(rows);
-      part.offer(collector, queries_[q].exact(codes + i, kBlockRows), first + i);
+      part.offer(collector, queries_[q].exact(codes + i), first + i);
     }
     if (collector.bound().distance < old_bound)
       kernel_queries_[q] = queries_[q].within(collector.bound().distance);
@@ -120,6 +81,34 @@ QuantizationDistance::QuantizationDistance(const float* projection, size_t n_bit
       }
     }
   }
+}
+
+QuantizedQuery::QuantizedQuery(const float* projection, size_t n_bits)
+    : exact_(projection, n_bits), tables_(exact_.costs().size()) {
+  float total = 0, heaviest = 0;
+  for (size_t first = 0; first < n_bits; first += 8 * kTableGroup) {
+    float group = 0;
+    for (size_t bit = first; bit < std::min(n_bits, first + 8 * kTableGroup); ++bit)
+      group += std::abs(projection[bit]);
+    total += group;
+    heaviest = std::max(heaviest, group);
+  }
+  sum_at_bound_ = heaviest > 0 ? std::min(60000.0f, kGroupSumAtBound * total / heaviest) : 1;
+  if (n_bits <= 8 * kShortCodeBytes) sum_at_bound_ = kShortSumAtBound;
+}
+
+TableQuery QuantizedQuery::within(float bound) {
+  bound = std::max(bound, 1e-30f);
+  if (bound < kRequantizeBelow * scaled_to_) {
+    scaled_to_ = bound;
+    const float scale = scale_ = sum_at_bound_ / bound;
+    const float* costs = exact_.costs().data();
+    uint8_t* tables = tables_.data();
+    for (size_t i = 0, n = tables_.size(); i < n; ++i)
+      tables[i] = uint8_t(int32_t(std::min(costs[i] * scale, kLargestEntry)));
+  }
+  // The margin covers the rounding of the float sum.
+  return {tables_.data(), uint16_t(scale_ > 0 ? bound * scale_ * 1.001f : 0)};
 }
 
 double BlockFinder::nanoseconds() const {

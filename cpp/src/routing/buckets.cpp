@@ -10,32 +10,18 @@ namespace {
 constexpr size_t kProbesAtOnce = 16;  // so that their cache misses overlap
 constexpr size_t kFirstBatch = 128, kLargestBatch = 2048;
 
-// Quantization distance through one table for each byte of a row-major code.
-class ByteCosts {
- public:
-  void reset(const float* projection, size_t n_bits) {
-    const QuantizationDistance nibbles(projection, n_bits);
-    costs_.resize(nibbles.costs().size() * 8);
-    for (size_t high = 0; high < costs_.size() / 16; ++high) {
-      const float* table = &nibbles.costs()[high / 16 * 32];
-      const float high_cost = table[16 + high % 16];
-      for (size_t low = 0; low < 16; ++low) costs_[high * 16 + low] = table[low] + high_cost;
-    }
-  }
-
-  float operator()(const uint8_t* code) const {
-    const float *table = costs_.data(), *end = table + costs_.size();
-    float sum = 0;
-    for (; end - table >= 1024; table += 1024, code += 4)
-      sum +=
-          (table[code[0]] + table[256 + code[1]]) + (table[512 + code[2]] + table[768 + code[3]]);
-    for (; table != end; table += 256) sum += table[*code++];
-    return sum;
-  }
-
- private:
-  std::vector<float> costs_;
+// Up to 64 adjacent slots of a table: bit i of `met` stands for row rows[i].
+struct Slots {
+  const Part& part;
+  const uint32_t* rows;
+  const uint8_t* codes;  // their byte block, if the table has codes
+  uint64_t met;
 };
+
+template <class Visit>
+void for_each_lane(uint64_t lanes, Visit visit) {
+  for (; lanes; lanes &= lanes - 1) visit(size_t(std::countr_zero(lanes)));
+}
 
 }  // namespace
 
@@ -55,7 +41,7 @@ class BucketFinder::Walk {
 
   size_t n_rows = 0, n_probes = 0, rows_before_bucket = 0;
 
-  // Calls meet(part, row, code) for each new eligible row, until the budget is spent or
+  // Calls meet(Slots) with the new eligible rows, until the budget is spent or
   // done(the next bucket's cost). `least` rows are met whatever the budget.
   template <class Meet, class Done>
   void run(size_t query, size_t least, Meet meet, Done done) {
@@ -81,16 +67,27 @@ class BucketFinder::Walk {
         if (++n_probes % 4096 == 0) job_.checkpoint();
         for (const Part& part : finder_.snapshot_.parts()) {
           const auto [slots, rows, codes] = *lookup++;
-          for (size_t slot = slots.begin; slot < slots.end && n_rows < most; ++slot)
-            if (is_new(part, rows[slot]))
-              meet(part, rows[slot], codes ? codes + slot * code_bytes_ : codes);
+          for (size_t slot = slots.begin, end; slot < slots.end && n_rows < most; slot = end) {
+            const size_t first = slot / kBlockRows * kBlockRows;
+            end = std::min<size_t>(slots.end, first + kBlockRows);
+            uint64_t met = 0;
+            if (!filtered_ && seen_.empty() && n_rows + kBlockRows <= most) {
+              met = ~uint64_t{0} >> (kBlockRows - (end - slot)) << (slot - first);
+              n_rows += end - slot;
+            } else {
+              for (; slot < end && n_rows < most; ++slot)
+                met |= uint64_t{is_new(part, rows[slot])} << (slot - first);
+            }
+            if (met)
+              meet(Slots{part, rows + first, codes ? codes + first * code_bytes_ : codes, met});
+          }
         }
       }
     }
     if (finder_.keying_.power == 0 || (budget.whole_buckets && n_rows >= least)) return;
     for (const Part& part : finder_.snapshot_.parts())
-      for (size_t row = 0; row < part.segment->n_rows && n_rows < most; ++row)
-        if (is_new(part, row)) meet(part, row, nullptr);
+      for (uint32_t row = 0; row < part.segment->n_rows && n_rows < most; ++row)
+        if (is_new(part, row)) meet(Slots{part, &row, nullptr, 1});
   }
 
  private:
@@ -120,13 +117,16 @@ class BucketFinder::Walk {
         const Segment& segment = *part.segment;
         const BucketTable& table = segment.tables[probe.table];
         const SlotRange slots = table.find(probe.key);
-        const uint8_t* codes = segment.table_codes;
-        __builtin_prefetch(table.rows + slots.begin);
+        const uint8_t* codes = finder_.rescorer_ ? nullptr : segment.table_codes;
+        for (size_t slot = slots.begin; slot < std::min(slots.end, slots.begin + 128); slot += 16)
+          __builtin_prefetch(table.rows + slot, 0, 2);
         if (codes) {
-          codes += probe.table * segment.n_rows * code_bytes_;
-          const size_t first = slots.begin * code_bytes_;
-          for (size_t at = first; at < std::min(slots.end * code_bytes_, first + 512); at += 64)
-            __builtin_prefetch(codes + at);
+          codes += probe.table * round_up(segment.n_rows, kBlockRows) * code_bytes_;
+          const size_t first = slots.begin / kBlockRows * kBlockRows * code_bytes_;
+          for (size_t at = 0;
+               at < std::min<size_t>(kBlockRows * code_bytes_, 1024) && slots.end > slots.begin;
+               at += 64)
+            __builtin_prefetch(codes + first + at, 0, 2);
         }
         lookups_.push_back({slots, table.rows, codes});
       }
@@ -166,7 +166,6 @@ double BucketFinder::nanoseconds() const {
 
 void BucketFinder::find(Task& task) const {
   Walk walk(*this, task.job);
-  ByteCosts costs;
   std::vector<Hit> batch;
   for (size_t q = 0; q < task.collectors.size(); ++q) {
     const size_t query = task.first_query + q;
@@ -177,13 +176,20 @@ void BucketFinder::find(Task& task) const {
       return stop_factor_ > 0 && cost > 1.001f * stop_factor_ * collector.bound().distance;
     };
     if (!rescorer_) {
-      costs.reset(projections_ + query * stride_, snapshot_.schema().n_bits);
-      walk.run(
-          query, least,
-          [&](const Part& part, size_t row, const uint8_t* code) {
-            part.offer(collector, costs(code), row);
-          },
-          out_of_reach);
+      QuantizedQuery costs(projections_ + query * stride_, snapshot_.schema().n_bits);
+      const auto meet = [&](const Slots& slots) {
+        const TableQuery bound = costs.within(collector.bound().distance);
+        TableReport reports[kBlockRows / kLeastReportRows + 1];
+        const TableReport* end = kernels().scan_tables(
+            {slots.codes, 1, snapshot_.schema().code_bytes()}, &bound, 1, reports);
+        uint64_t passed = 0;
+        for (const TableReport* report = reports; report != end; ++report)
+          passed |= report->passed << report->first_row;
+        for_each_lane(passed & slots.met, [&](size_t i) {
+          slots.part.offer(collector, costs.exact(slots.codes + i), slots.rows[i]);
+        });
+      };
+      walk.run(query, least, meet, out_of_reach);
     } else {
       size_t batch_size = kFirstBatch;
       const auto rescore = [&] {
@@ -195,13 +201,13 @@ void BucketFinder::find(Task& task) const {
         batch.clear();
         batch_size = std::min(2 * batch_size, kLargestBatch);
       };
-      walk.run(
-          query, least,
-          [&](const Part& part, size_t row, const uint8_t*) {
-            batch.push_back({0, uint32_t(part.first + row), 0});
-            if (batch.size() == batch_size) rescore();
-          },
-          out_of_reach);
+      const auto meet = [&](const Slots& slots) {
+        for_each_lane(slots.met, [&](size_t i) {
+          batch.push_back({0, uint32_t(slots.part.first + slots.rows[i]), 0});
+        });
+        if (batch.size() >= batch_size) rescore();
+      };
+      walk.run(query, least, meet, out_of_reach);
       rescore();
     }
     task.checkpoint();
@@ -217,14 +223,17 @@ void BucketFinder::ranks(size_t n_queries, const int64_t* targets, size_t n_targ
       std::bitset<1 << 16> may_be_target;
       for (size_t i = 0; i < n_targets; ++i) may_be_target.set(uint16_t(targets[first + i]));
       size_t n_missing = n_targets;
-      const auto meet = [&](const Part& part, size_t row, const uint8_t*) {
-        if (!may_be_target[uint16_t(part.first + row)]) return;
+      const auto check = [&](size_t position) {
+        if (!may_be_target[uint16_t(position)]) return;
         for (size_t i = first; i < first + n_targets; ++i) {
-          if (targets[i] != int64_t(part.first + row)) continue;
+          if (targets[i] != int64_t(position)) continue;
           rows[i] = float(walk.rows_before_bucket + 1);
           probes[i] = float(walk.n_probes);
           --n_missing;
         }
+      };
+      const auto meet = [&](const Slots& slots) {
+        for_each_lane(slots.met, [&](size_t i) { check(slots.part.first + slots.rows[i]); });
       };
       walk.run(query, 0, meet, [&](float) { return n_missing == 0; });
     }

@@ -66,6 +66,27 @@ Collector::Collector(Goal goal, std::vector<Hit> hits)
   std::erase_if(hits_, [&](const Hit& hit) { return !(hit < bound_); });
 }
 
+// Any bound that keeps k hits will do until the end, and a sample finds one for a third of the
+// work.
+void Collector::thin() {
+  constexpr size_t kSample = 32, kRank = 24;  // of 1.5 k hits, this keeps about 1.14 k
+  if (k_ < 8 * kSample) return shrink();
+  Hit sample[kSample];
+  for (size_t i = 0; i < kSample; ++i) sample[i] = hits_[i * hits_.size() / kSample];
+  arrange(sample, sample + kSample, sample + kRank, sample + kRank + 1, kSample);
+  const Hit pivot = sample[kRank];
+  size_t n_kept = 0;
+  for (const Hit& hit : hits_) n_kept += hit.distance < pivot.distance;
+  if (n_kept < k_ || n_kept > k_ + k_ / 3) return shrink();
+  n_kept = 0;
+  for (const Hit hit : hits_) {
+    hits_[n_kept] = hit;
+    n_kept += hit.distance < pivot.distance;
+  }
+  hits_.resize(n_kept);
+  bound_ = {pivot.distance, 0, std::numeric_limits<int64_t>::min()};
+}
+
 void Collector::shrink() {
   arrange(hits_, k_ - 1, k_);
   if (widen(hits_[k_ - 1])) return;

@@ -24,8 +24,10 @@ KEEPING_NANOSECONDS = 100  # for each candidate that a scan keeps
 VISITING_NANOSECONDS = 8  # for each row of a bucket, its share of the probing included
 KERNEL_COST = 20  # of a kernel distance, relative to a Euclidean one
 ROWS_PER_BUCKET = 10
+ROWS_PER_FILTERED_BUCKET = 120  # a long code is scored 64 rows at a time, so fuller buckets pay
+LONG_CODE_BITS = 64
 MAX_TABLES = 64
-FILTER_LOSS = 0.4  # the share of the allowed misses that is left to the whole code's ranking
+FILTER_LOSS = 0.3  # the share of the allowed misses that is left to the whole code's ranking
 
 
 @dataclass(frozen=True)
@@ -196,7 +198,8 @@ class BucketRouter(ScanRouter):
     lookup = "buckets"
 
     def _arranged(self, layout: Layout, n_rows: int) -> Layout:
-        wanted = round(math.log2(max(2, n_rows / ROWS_PER_BUCKET)))
+        size = ROWS_PER_FILTERED_BUCKET if layout.n_bits >= LONG_CODE_BITS else ROWS_PER_BUCKET
+        wanted = round(math.log2(max(2, n_rows / size)))
         key_bits = min(wanted, layout.n_bits // self.n_tables)
         return replace(layout, arrangement="buckets", n_tables=self.n_tables, key_bits=key_bits)
 

@@ -70,12 +70,20 @@ def _codes_from_blocks(layout: Layout, arranged: Columns, segment: _core.Segment
 def _buckets_from_codes(layout: Layout, codes: Array) -> Columns:
     """Each table has the whole codes in its own order, so that a bucket is read in one run."""
     tables = _core.tables_from_codes(layout.schema, codes)
-    return tables | {"table_codes": codes.take(tables["table_rows"], axis=0)}
+    rows = tables["table_rows"]
+    blocks = empty(
+        (len(rows), -(-len(codes) // _core.BLOCK_ROWS), codes.shape[1], _core.BLOCK_ROWS), np.uint8
+    )
+    for table, order in enumerate(rows):
+        blocks[table] = _blocks_from_codes(layout, codes.take(order, axis=0))["blocks"]
+    return tables | {"table_codes": blocks}
 
 
 def _codes_from_buckets(layout: Layout, arranged: Columns, segment: _core.Segment) -> Array:
-    codes: Array = np.zeros_like(arranged["table_codes"][0])
-    codes[arranged["table_rows"][0]] = arranged["table_codes"][0]
+    rows = arranged["table_rows"][0]
+    by_slot = _codes_from_blocks(layout, {"blocks": arranged["table_codes"][0]}, segment)
+    codes: Array = np.zeros_like(by_slot)
+    codes[rows] = by_slot[: len(rows)]
     return codes
 
 

@@ -17,19 +17,34 @@ class QuantizationDistance {
   // For each code byte, the 16 costs of its low nibble and the 16 of its high one.
   const std::vector<float>& costs() const { return costs_; }
 
-  // `step` is the distance in memory from one byte of the code to the next.
-  float operator()(const uint8_t* code, size_t step) const {
+  // Of a code inside a byte block.
+  float operator()(const uint8_t* code) const {
     float low = 0, high = 0;
     for (const float* table = costs_.data(); table != costs_.data() + costs_.size(); table += 32) {
       low += table[*code & 15];
       high += table[16 + (*code >> 4)];
-      code += step;
+      code += kBlockRows;
     }
     return low + high;
   }
 
  private:
   std::vector<float> costs_;
+};
+
+// The kernel sums 8-bit costs that are rounded down, so it misses no row within the bound. They
+// are scaled to the bound, and scaled again as it falls.
+class QuantizedQuery {
+ public:
+  QuantizedQuery(const float* projection, size_t n_bits);
+
+  TableQuery within(float bound);
+  float exact(const uint8_t* code) const { return exact_(code); }
+
+ private:
+  QuantizationDistance exact_;
+  std::vector<uint8_t> tables_;
+  float sum_at_bound_, scale_ = 0, scaled_to_ = kInfinity;
 };
 
 // The exact scan of byte blocks by quantization distance.

@@ -47,7 +47,7 @@ class Collector {
     if (k_ <= kMostKeptSorted)
       insert_last();
     else if (hits_.size() >= shrink_at_)
-      shrink();
+      thin();
   }
 
   // The best k, in no order or in order.
@@ -75,6 +75,7 @@ class Collector {
 
   Collector(Goal goal, std::vector<Hit> hits);
 
+  void thin();
   void shrink();
 
   size_t k_, most_at_zero_, shrink_at_;

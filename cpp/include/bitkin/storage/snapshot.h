@@ -34,7 +34,7 @@ struct Segment {
   const uint32_t* slot_rows = nullptr;  // set when the planes are in another order than the rows
   const uint8_t* blocks = nullptr;      // the codes as byte blocks
   std::vector<BucketTable> tables;
-  const uint8_t* table_codes = nullptr;  // row-major, for each table in the order of its slots
+  const uint8_t* table_codes = nullptr;  // for each table, byte blocks in the order of its slots
   CellSlots cells;
   Vectors vectors;
   bool consecutive_ids = false;  // then a hit need not wait for its id to come from memory
