@@ -9,7 +9,7 @@ BITKIN_INLINE void add_costs(const uint8_t* const (&rows)[V], const TableQuery* 
     Bytes low[V], high[V];
     BITKIN_UNROLL
     for (size_t v = 0; v < V; ++v) {
-      if constexpr (Q == 1 && V > 1) __builtin_prefetch(rows[v] + (byte + 16) * kBlockRows);
+      if constexpr (Q == 1) __builtin_prefetch(rows[v] + (byte + 16) * kBlockRows);
       const Bytes codes = load<Bytes>(rows[v] + byte * kBlockRows);
       low[v] = codes & 15;
       high[v] = Bytes(Shorts(codes) >> 4) & 15;
