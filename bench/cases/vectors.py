@@ -64,7 +64,8 @@ def tuned_to(
     index: bitkin.VectorIndex, queries: Array, truth: datasets.Truth, target: float
 ) -> tuple[bitkin.VectorIndex, float]:
     """Like a peer, the index is set to just reach the recall on these queries, with no margin."""
-    asked, reached = target, []
+    asked = target
+    reached: list[tuple[bitkin.VectorIndex, float]] = []
     while len(reached) < 3:
         tuned = copy.copy(index)
         tuned.tune(asked)

@@ -14,7 +14,7 @@ constexpr size_t kReadPast = 16;  // the selection kernels read and write whole 
 constexpr size_t kOverflow = 64;  // hits that one step of the scan can add
 constexpr size_t kFinishedAtOnce = 32;
 constexpr size_t kSampledCells = 4, kSampledSlots = 32;
-constexpr double kLeastFairShare = 0.25;  // of the filter's share of all rows, near a query
+constexpr double kLeastFairShare = 0.5;  // of the filter's share of all rows, near a query
 
 template <class T>
 using Buffer = Eigen::Matrix<T, Eigen::Dynamic, 1>;  // aligned, and not cleared
