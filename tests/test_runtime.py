@@ -57,9 +57,11 @@ def test_ctrl_c_stops_a_long_search_while_other_threads_run(run_python, n_thread
     script = f"""
         for _ in range(20):
             index.add(codes)
-        threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+        queries = np.tile(~codes, (5, 1))  # near no row, so tables cannot help
+        signal.signal(signal.SIGINT, signal.default_int_handler)  # background jobs ignore it
+        threading.Timer(0.5, os.kill, (os.getpid(), signal.SIGINT)).start()
         try:
-            index.search(np.tile(codes, (5, 1)), 1, n_threads={n_threads})
+            index.search(queries, 1, n_threads={n_threads})
         except KeyboardInterrupt:
             print(index.search(codes[7], 1).ids[0])
     """
