@@ -1,7 +1,7 @@
 """Routing by a hasher's codes: scanning them all, or probing tables keyed on their first bits."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -182,8 +182,7 @@ class ScanRouter(Router):
 
     def state(self) -> dict[str, Any]:
         live = self.live.state() if hasattr(self.live, "state") else self.live
-        settings = {field.name: getattr(self, field.name) for field in fields(self)}
-        return settings | {"lookup": self.lookup, "coder": self.coder.state, "live": live}
+        return super().state() | {"lookup": self.lookup, "coder": self.coder.state, "live": live}
 
     @classmethod
     def from_state(cls, saved: dict[str, Any]) -> "ScanRouter":

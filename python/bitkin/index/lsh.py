@@ -1,7 +1,7 @@
 """p-stable locality-sensitive hashing, for any l_p distance."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
 
@@ -194,9 +194,6 @@ class StableRouter(Router):
             f"predicted_{name}": v for name, v in self.predict(effort[0], k)._asdict().items()
         }
         return self.settings._asdict() | {"probes": effort[0]} | predicted
-
-    def state(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @classmethod
     def from_state(cls, saved: dict[str, Any]) -> "StableRouter":

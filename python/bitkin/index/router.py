@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from dataclasses import dataclass, fields
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -29,6 +30,7 @@ class Scope(NamedTuple):
         return cls(table, table.snapshot())
 
 
+@dataclass(frozen=True)
 class Router(ABC):
     """Immutable: learning returns a new router."""
 
@@ -112,8 +114,8 @@ class Router(ABC):
     def describe(self, effort: Effort, k: int, layout: Layout) -> dict[str, Any]:
         """The settings that `tune` reports."""
 
-    @abstractmethod
-    def state(self) -> dict[str, Any]: ...
+    def state(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @classmethod
     @abstractmethod

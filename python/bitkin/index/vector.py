@@ -1,7 +1,7 @@
 """The default index for embeddings: learned cells, binary codes of the offsets, and rescoring."""
 
 import math
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -150,9 +150,6 @@ class CellRouter(Router):
             "bits": len(self.learned["bits"]),
         }
         return shape | {"rows_scanned": effort[1], "candidates": effort[2]}
-
-    def state(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in fields(self)}
 
     @classmethod
     def from_state(cls, saved: dict[str, Any]) -> Self:
