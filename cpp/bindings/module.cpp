@@ -23,4 +23,5 @@ PYBIND11_MODULE(_core, module) {
   bind_tables(module);
   bind_cells(module);
   bind_joins(module);
+  bind_hex(module);
 }

@@ -63,5 +63,6 @@ void bind_search(py::module_& module);
 void bind_tables(py::module_& module);
 void bind_cells(py::module_& module);
 void bind_joins(py::module_& module);
+void bind_hex(py::module_& module);
 
 }  // namespace bitkin::bindings

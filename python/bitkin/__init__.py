@@ -13,8 +13,13 @@ from bitkin.index.vector import VectorIndex
 from bitkin.storage.archive import CorruptIndexError
 
 if TYPE_CHECKING:
+    from bitkin import distributed as distributed
     from bitkin import evaluation as evaluation
     from bitkin.hashers import *  # noqa: F403
+    from bitkin.io.faiss import from_faiss, to_faiss
+    from bitkin.io.reading import read
+    from bitkin.matching import match
+    from bitkin.neighbors import NeighborsTransformer
 
 # Hashers load on first use: they import scikit-learn, which searching does not need.
 _HASHERS = [
@@ -35,25 +40,38 @@ _HASHERS = [
     "SpectralHash",
 ]
 
+_MODULES = dict.fromkeys(_HASHERS, "hashers") | {
+    "NeighborsTransformer": "neighbors",
+    "from_faiss": "io.faiss",
+    "match": "matching",
+    "read": "io.reading",
+    "to_faiss": "io.faiss",
+}
+
 __all__ = [
     "BinaryIndex",
     "CorruptIndexError",
     "HashIndex",
     "LSHIndex",
+    "NeighborsTransformer",
     "VectorIndex",
     "as_codes",
+    "from_faiss",
     "load",
+    "match",
+    "read",
     "simd",
+    "to_faiss",
 ]
 __all__ += _HASHERS
 
 
 def __getattr__(name: str) -> Any:
-    if name == "evaluation":
-        return import_module("bitkin.evaluation")
-    if name not in _HASHERS:
+    if name in ("distributed", "evaluation"):
+        return import_module(f"bitkin.{name}")
+    if name not in _MODULES:
         raise AttributeError(f"module 'bitkin' has no attribute {name!r}")
-    globals()[name] = getattr(import_module("bitkin.hashers"), name)
+    globals()[name] = getattr(import_module(f"bitkin.{_MODULES[name]}"), name)
     return globals()[name]
 
 

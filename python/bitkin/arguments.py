@@ -34,6 +34,12 @@ def check_positive(name: str, value: object) -> float:
     return number
 
 
+def check_radius(radius: float) -> float:
+    if radius < 0:
+        raise ValueError(f"radius must be at least 0, not {radius}")
+    return radius
+
+
 def check_choice(name: str, value: T, choices: Sequence[object]) -> T:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")

@@ -1,18 +1,16 @@
 """Binary codes as users hold them, brought to one form: uint8 rows in np.packbits order."""
 
-import re
 from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from bitkin import _core
+from bitkin import _core, hexadecimal
 from bitkin.arguments import check_choice, check_count
 from bitkin.matrices import Array
 
 ENCODINGS = (None, "bytes", "ubinary", "binary", "bits", "hex")
-_HEX = re.compile(r"[0-9a-fA-F]+")
 
 
 def as_codes(data: Any, encoding: str | None = None, *, n_bits: int | None = None) -> Array:
@@ -127,27 +125,7 @@ def _join(rows: Sequence[bytes]) -> Array:
 
 
 def _from_hex(texts: Sequence[str], n_bits: int | None) -> Array:
-    digits = [text.strip().lower().removeprefix("0x") for text in texts]
-    for row, text in enumerate(digits):
-        if not _HEX.fullmatch(text):
-            raise ValueError(f"row {row} is not hex: {texts[row]!r}")
-    longest = max(map(len, digits))
-    if n_bits is None:
-        row = next((row for row, text in enumerate(digits) if len(text) != longest), 0)
-        if len(digits[row]) != longest or longest % 2:
-            raise ValueError(
-                f"row {row} has {len(digits[row])} hex digits where "
-                f"{longest + longest % 2} were expected; if leading zeros were lost, pass n_bits"
-            )
-        n_bits = 4 * longest
-    width = 2 * -(-n_bits // 8)
-    if longest > width:
-        row = next(row for row, text in enumerate(digits) if len(text) > width)
-        raise ValueError(f"row {row} has {len(digits[row])} hex digits, too many for {n_bits} bits")
-    # A code that ends halfway through a byte is usually written without its padding digit.
-    padding = "0" if n_bits % 8 == 4 and longest < width else ""
-    joined = "".join((text + padding).zfill(width) for text in digits)
-    return np.frombuffer(bytearray.fromhex(joined), np.uint8).reshape(len(digits), -1)
+    return hexadecimal.decode([hexadecimal.Texts.of(texts)], n_bits)[0]
 
 
 def _from_integers(values: Sequence[int], n_bits: int) -> Array:

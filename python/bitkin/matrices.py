@@ -126,7 +126,7 @@ def to_library(X: Matrix) -> Any:
     return X.to_scipy() if isinstance(X, Csr) else X
 
 
-def dense_sample(X: Matrix, most: int, rng: np.random.Generator) -> Array:
+def dense_sample(X: Matrix, most: int, rng: "np.random.Generator") -> Array:
     """Up to `most` random rows, in order, as dense float32."""
     if X.shape[0] > most:
         X = take_rows(X, np.sort(rng.choice(X.shape[0], most, replace=False)))

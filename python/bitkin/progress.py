@@ -7,8 +7,10 @@ LEAST_ROWS = 100_000
 DELAY_SECONDS = 0.5
 
 
-def with_progress(blocks: Iterable[slice], n_rows: int, label: str) -> Iterator[slice]:
-    if n_rows < LEAST_ROWS or sys.stderr is None or not sys.stderr.isatty():
+def with_progress(
+    blocks: Iterable[slice], n_rows: int, label: str, least_rows: int = LEAST_ROWS
+) -> Iterator[slice]:
+    if n_rows < least_rows or sys.stderr is None or not sys.stderr.isatty():
         yield from blocks
         return
     from tqdm import tqdm

@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import bitkin
 import truth
 from bitkin import BinaryIndex
 
@@ -94,3 +95,29 @@ def test_fingerprints_from_chebi(samples):
     truth.assert_same(
         filled(hexes, 168, "tanimoto").range_search(hexes[:50], 0.3), truth.within(exact, 0.3)
     )
+
+
+@pytest.mark.parametrize("n_bits", [12, 64, 385])
+def test_float_queries_rank_sign_codes_by_dot_product(rng, n_bits):
+    bits, Q = rng.random((3000, n_bits)) < 0.5, rng.integers(-9, 10, (7, n_bits)) / 4
+    index = bitkin.BinaryIndex(n_bits)
+    index.add(bits[:2990])
+    index.search(Q)
+    index.add(bits[2990:])
+    index.remove(np.arange(0, 3000, 9))
+    allow = np.setdiff1d(np.arange(0, 3000, 2), np.arange(0, 3000, 9))
+    true = (np.abs(Q).sum(axis=1, keepdims=True) - Q @ (2.0 * bits[allow] - 1).T) / 2
+    distances, ids = index.search(Q, 20, allow=np.arange(0, 3000, 2))
+    np.testing.assert_array_equal(ids, allow[true.argsort(kind="stable")[:, :20]])
+    np.testing.assert_array_equal(distances, np.sort(true)[:, :20])
+    within = index.range_search(Q[0].tolist(), distances[0, -1], allow=allow)
+    assert len(within.ids) == (true[0] <= distances[0, -1]).sum()
+
+
+def test_floats_that_may_be_codes_are_refused():
+    index = bitkin.BinaryIndex(16)
+    for Q, message in (np.ones(2), "each of its 16 bits"), (np.eye(16), "zeros and ones"):
+        with pytest.raises(TypeError, match=message):
+            index.search(Q)
+    with pytest.raises(TypeError, match="X > 0"):
+        index.add(np.full((1, 16), 0.5))

@@ -257,3 +257,23 @@ def test_bad_arguments_are_named(kind, rng):
     ]:
         with pytest.raises(error, match=message):
             call()
+
+
+@every_kind
+def test_rows_come_back_by_id_and_ids_by_name(kind, rng, tmp_path):
+    X, index = kind.rows(rng, 200), kind.make()
+    names = [f"row {n % 150}" for n in range(199)] + [""]
+    index.add(X[100:], np.arange(100, 200), names=names[100:])
+    index.add(X[:100], np.arange(100), names=names[:100])
+    index.remove([3])
+    index.metadata["$array"] = ["a note"]
+    index.save(tmp_path / "x")
+    index = bitkin.load(tmp_path / "x")
+    assert abs(index.rows([150, 7, 150]) - X[[150, 7, 150]]).max() == 0
+    assert index.rows([]).shape == (0, X.shape[1])
+    assert index.ids_of(["row 4", "row 3", "", "row 120"]).tolist() == [4, 153, 199, 120]
+    assert index.ids_of("row 4") == 4
+    assert index.metadata == {"$array": ["a note"]}
+    for missing in lambda: index.rows([3]), lambda: index.ids_of("row"):
+        with pytest.raises(KeyError):
+            missing()

@@ -1,12 +1,14 @@
 """Index and search patches of two photographs, and compare with brute force."""
 
 import time
+from argparse import ArgumentParser, Namespace
 
 import numpy as np
 
 import bitkin
 from bitkin.matrices import Array
 
+EXAMPLE = "  bitkin demo"
 PATCH, K, N_QUERIES = 8, 10, 1000
 
 
@@ -29,7 +31,11 @@ def brute_force(rows: Array, queries: Array) -> Array:
     )
 
 
-def run() -> None:
+def add_arguments(parser: ArgumentParser) -> None:
+    """It takes none."""
+
+
+def run(arguments: Namespace) -> None:
     rows = patches(first=0, step=2)
     queries = np.random.default_rng(0).permutation(patches(first=1, step=6))[:N_QUERIES]
     print(f"data     {len(rows):,} photograph patches of {rows.shape[1]} values", flush=True)

@@ -1,19 +1,80 @@
-"""Parses the command line and runs one subcommand."""
+"""Parses the command line, runs one subcommand, and turns its failure into one line."""
 
 import argparse
+import os
+import re
+import signal
+import sys
 from collections.abc import Sequence
+from importlib import import_module
+from typing import NoReturn
 
-from bitkin.cli import demo
+COMMANDS = {
+    "build": "Index the rows of some files",
+    "add": "Add the rows of some files to an index",
+    "search": "Find the nearest rows for each query",
+    "dedup": "List near-duplicate hashes or fingerprints",
+    "eval": "Compare indexes and hashers on your own file",
+    "info": "Describe an index or a data file",
+    "demo": "Index and search patches of two photographs",
+}
+# The library's messages name arguments as Python spells them.
+FLAGS = {
+    r"\b(names|header)=False": r"--no-\1",
+    r"\bheader=True": "--header",
+    r"\b(names|labels|columns|key|format|decimal|encoding|store)=": r"--\1 ",
+    r"\bpass n_bits": "pass --bits",
+    r"\buse upsert": "pass --replace; to give the rows new ids, pass --renumber",
+}
+
+
+class Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"{self.prog}: {message} (see {self.prog} --help)\n")
+
+
+def _parser(words: Sequence[str]) -> Parser:
+    parser = Parser(
+        prog="bitkin",
+        description="Similarity search built on hashing.",
+        epilog="example:\n  bitkin build vectors.npy -o vectors.bitkin\n"
+        "  bitkin search vectors.bitkin queries.npy -k 5",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        command = commands.add_parser(
+            name, help=summary, formatter_class=parser.formatter_class, allow_abbrev=False
+        )
+        if name in words[:1]:  # the others would only slow the start
+            module = import_module(f"bitkin.cli.{name}")
+            command.description, command.epilog = module.__doc__, f"example:\n{module.EXAMPLE}"
+            module.add_arguments(command)
+            command.set_defaults(run=module.run)
+    return parser
+
+
+def _one_line(error: BaseException) -> str:
+    if isinstance(error, OSError) and error.filename:
+        return f"{error.filename}: {error.strerror}"
+    message = str(error.args[0] if isinstance(error, KeyError) else error) or "out of memory"
+    for argument, flag in FLAGS.items():
+        message = re.sub(argument, flag, message)
+    return " ".join(message.splitlines())
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="bitkin", description="Similarity search by hashing.")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    commands.add_parser("demo", help=demo.__doc__, description=demo.__doc__).set_defaults(
-        run=demo.run
-    )
+    words = sys.argv[1:] if argv is None else argv
+    arguments = _parser(words).parse_args(words)
     try:
-        parser.parse_args(argv).run()
+        arguments.run(arguments)
+        sys.stdout.flush()
     except KeyboardInterrupt:
-        return 130
+        return 128 + signal.SIGINT
+    except BrokenPipeError:  # as with `| head`; the exit would flush into the pipe again
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 128 + signal.SIGPIPE
+    except (ValueError, TypeError, KeyError, OSError, MemoryError, ImportError) as error:
+        print(f"bitkin: {_one_line(error)}", file=sys.stderr)
+        return 1
     return 0

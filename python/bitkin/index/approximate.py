@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 
 from bitkin import _core
-from bitkin.arguments import check_count
+from bitkin.arguments import check_count, check_radius
 from bitkin.index.base import Index
 from bitkin.index.calibration import N_QUERIES, Effort, Probe
 from bitkin.index.model import (
@@ -22,6 +22,7 @@ from bitkin.index.model import (
 from bitkin.index.results import Found, Neighbors, join_results, no_results, take_ranges
 from bitkin.index.router import Router, Scope
 from bitkin.matrices import (
+    Array,
     Csr,
     Matrix,
     MatrixLike,
@@ -32,10 +33,11 @@ from bitkin.matrices import (
     row_blocks,
     take_rows,
     to_float32,
+    to_library,
 )
 from bitkin.storage.columns import Columns
 from bitkin.storage.table import MAX_ROWS, Table
-from bitkin.storage.vectors import check_fits, store_rows
+from bitkin.storage.vectors import check_fits, read_rows, store_rows
 
 
 class TuneReport(NamedTuple):
@@ -61,7 +63,25 @@ class ApproximateIndex(Index[Model]):
     def store(self) -> str | None:
         return self._state[1].store
 
+    @property
+    def n_features(self) -> int | None:
+        """None until the first rows, or a fitted hasher, settle it."""
+        return self._state[0].layout.dim or None
+
+    @property
+    def is_trained(self) -> bool:
+        """Until then, the index searches exactly."""
+        return self._state[1].router.fitted
+
     # Rows
+
+    def _rows(self, state: Indexed, ids: Array) -> Any:
+        table, model = state
+        if model.store is None:
+            raise ValueError("with store=None the index keeps codes, and no rows")
+        if len(ids) == 0:
+            return to_library(_like_store(model, np.empty((0, table.layout.dim), np.float32)))
+        return to_library(read_rows(table.take(ids), table.layout.dim))
 
     def _conform(self, state: Indexed, X: MatrixLike, name: str, any_width: bool = False) -> Matrix:
         matrix, most = as_matrix(X, name), state[1].router.most_features
@@ -163,7 +183,8 @@ class ApproximateIndex(Index[Model]):
                 queries = to_float32(_like_store(model, take_rows(rows, chosen)))
             new_target = (recall, k) != (model.recall, model.tuned_k)
             model = model._replace(recall=recall, tuned_k=k, tuned_queries=queries)
-            if new_target and router.follows_recall and table.n_rows >= router.least_rows:
+            stale = (new_target and router.follows_recall) or not router.fitted
+            if stale and model.can_learn(table.n_rows):
                 table, model = relearned(table, model)
             probe = probe_of(table, model)
             state = planned(table, model, probe)
@@ -192,8 +213,8 @@ class ApproximateIndex(Index[Model]):
     ) -> Found:
         table, model = state
         n_queries, n_eligible = queries.shape[0], len(snapshot)
-        if goal < 0 and (table.layout.metric != "ip" or not model.router.rescores):
-            raise ValueError(f"radius must be at least 0, not {goal}")
+        if table.layout.metric != "ip" or not model.router.rescores:
+            check_radius(goal)
         if n_eligible == 0 or n_queries == 0:
             check_values(queries, "Q")
             return no_results(n_queries, min(goal, n_eligible) if isinstance(goal, int) else None)

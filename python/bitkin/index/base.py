@@ -1,5 +1,6 @@
 """The verbs that every index shares."""
 
+import json
 import os
 import threading
 import weakref
@@ -32,12 +33,13 @@ class Index(ABC, Generic[Model]):
     pair once, so it needs no lock and never mixes two models.
     """
 
-    __slots__ = ("__weakref__", "_lock", "_state")
+    __slots__ = ("__weakref__", "_lock", "_state", "metadata")
     kind: ClassVar[str]  # names the class in saved files
 
     def _start(self, table: Table, model: Model) -> None:
         self._state = table, model
         self._lock = threading.Lock()
+        self.metadata: dict[str, Any] = {}  # the user's own notes, saved as JSON
         _indexes.add(self)
 
     # What each kind of index supplies
@@ -49,6 +51,9 @@ class Index(ABC, Generic[Model]):
     @abstractmethod
     def _columns(self, state: State[Model], rows: Matrix) -> Columns:
         """Accepted rows as the table stores them."""
+
+    @abstractmethod
+    def _rows(self, state: State[Model], ids: Array) -> Any: ...
 
     @abstractmethod
     def _queries(self, state: State[Model], Q: MatrixLike) -> tuple[Matrix, bool]:
@@ -72,6 +77,10 @@ class Index(ABC, Generic[Model]):
     @classmethod
     @abstractmethod
     def _restore_model(cls, table: Table, saved: dict[str, Any]) -> Model: ...
+
+    def _searched(self, state: State[Model], queries: Matrix) -> Table:
+        """The rows, arranged for these queries."""
+        return state[0]
 
     def _changed(self, state: State[Model], n_added: int, n_removed: int) -> State[Model]:
         """Bring the model up to date with changed rows."""
@@ -167,6 +176,21 @@ class Index(ABC, Generic[Model]):
         return names[0] if isinstance(ids, Integral) else names.reshape(array.shape).tolist()
 
     @property
+    def has_names(self) -> bool:
+        return self._state[0].has_names
+
+    def ids_of(self, names: Any) -> Any:
+        """The id that has each name, or the lowest of several. An unknown name raises KeyError."""
+        wanted = [names] if isinstance(names, str) else list(names)
+        ids = self._state[0].ids_of(check_names(wanted, len(wanted)).tolist())
+        return int(ids[0]) if isinstance(names, str) else ids
+
+    def rows(self, ids: Any) -> Any:
+        """The codes or vectors with these ids, as they are stored. One id gives a 1-D dense row."""
+        rows = self._rows(self._state, as_ids(ids).reshape(-1))
+        return rows[0] if isinstance(ids, Integral) else rows
+
+    @property
     def nbytes(self) -> int:
         """The size of the rows, codes, ids and names, whether in memory or mapped."""
         return self._state[0].nbytes
@@ -202,7 +226,7 @@ class Index(ABC, Generic[Model]):
         state = self._state
         threads = check_threads(n_threads)
         queries, lone = self._queries(state, Q)
-        snapshot = state[0].snapshot()
+        snapshot = self._searched(state, queries).snapshot()
         if allow is not None:
             snapshot = snapshot.restrict(as_ids(allow, "allow").reshape(-1))
         if queries.shape[0] > 1 and isinstance(goal, int):
@@ -218,11 +242,17 @@ class Index(ABC, Generic[Model]):
 
     def _saved_state(self) -> dict[str, Any]:
         table, model = self._state
-        return {"kind": self.kind, "model": self._model_state(model), "table": table.state()}
+        return {
+            "kind": self.kind,
+            "metadata": json.dumps(self.metadata),  # as text, so that no key can pass for an array
+            "model": self._model_state(model),
+            "table": table.state(),
+        }
 
     def _restore(self, saved: dict[str, Any]) -> Self:
         table = Table.from_state(saved["table"])
         self._start(table, self._restore_model(table, saved["model"]))
+        self.metadata = dict(json.loads(saved.get("metadata", "{}")))
         return self
 
     def __getstate__(self) -> dict[str, Any]:

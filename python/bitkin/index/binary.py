@@ -8,13 +8,13 @@ from typing import Any, Self
 import numpy as np
 
 from bitkin import _core
-from bitkin.arguments import check_choice, check_count, check_number
+from bitkin.arguments import check_choice, check_count, check_number, check_radius
 from bitkin.codes import convert_codes
-from bitkin.index import multi_index
+from bitkin.index import multi_index, signs
 from bitkin.index.base import Index, State, check_threads
 from bitkin.index.joins import Groups, Pairs, SelfJoin
 from bitkin.index.results import Found
-from bitkin.matrices import Matrix, MatrixLike
+from bitkin.matrices import Array, Matrix, MatrixLike
 from bitkin.storage.columns import Columns
 from bitkin.storage.layout import Layout
 from bitkin.storage.table import Table
@@ -27,6 +27,9 @@ class BinaryIndex(Index[None]):
 
     Codes and queries are anything that `as_codes` accepts. Hamming distances count differing bits.
     Tanimoto distance is 1 - similarity, and a code of zeros is at 1 from everything.
+
+    If the codes are the signs of embeddings, a query may be the embedding itself. Its distance is
+    the sum of |value| over the bits that differ from its signs, which ranks like a dot product.
     """
 
     __slots__ = ()
@@ -50,13 +53,14 @@ class BinaryIndex(Index[None]):
 
     def fit(self, X: MatrixLike, y: Any = None) -> Self:
         """Check the codes. An exact index has nothing to learn."""
-        self._queries(self._state, X)
+        self._accept(self._state, X)
         return self
 
     @property
     def nbytes(self) -> int:
         """The size of the codes, ids and names, and of any tables that searches have built."""
-        return super().nbytes + multi_index.cached_bytes(self._state[0])
+        table = self._state[0]
+        return table.nbytes + multi_index.cached_bytes(table) + signs.cached_bytes(table)
 
     def pairs(self, radius: float, *, n_threads: int | None = None) -> Pairs:
         """Every pair of rows at `radius` or nearer, ordered by (left, right).
@@ -91,11 +95,20 @@ class BinaryIndex(Index[None]):
         return SelfJoin(table, radius, check_threads(n_threads))
 
     def _queries(self, state: State[None], Q: MatrixLike) -> tuple[Matrix, bool]:
+        if signs.are_floats(Q):
+            return signs.float_queries(state[0].layout, Q)
         codes = convert_codes(Q, None, state[0].layout.n_bits)
         return (codes[None], True) if codes.ndim == 1 else (codes, False)
 
+    def _searched(self, state: State[None], queries: Any) -> Table:
+        return state[0] if queries.itemsize == 1 else signs.in_blocks(state[0])
+
     def _accept(self, state: State[None], X: MatrixLike) -> tuple[State[None], Matrix]:
-        return state, self._queries(state, X)[0]
+        codes = convert_codes(X, None, state[0].layout.n_bits)
+        return state, codes[None] if codes.ndim == 1 else codes
+
+    def _rows(self, state: State[None], ids: Array) -> Array:
+        return state[0].take_codes(ids)
 
     def _columns(self, state: State[None], rows: Any) -> Columns:
         return {"codes": rows}
@@ -109,6 +122,8 @@ class BinaryIndex(Index[None]):
         n_threads: int,
         candidates: int | None,
     ) -> Found:
+        if queries.itemsize > 1:
+            return signs.search(snapshot, queries, check_radius(goal), n_threads)
         if type(goal) is float:
             goal = exact_radius(state[0].layout, goal)
         return multi_index.search(state[0], snapshot, queries, goal, n_threads)
@@ -125,8 +140,7 @@ class BinaryIndex(Index[None]):
 
 def exact_radius(layout: Layout, radius: float) -> float:
     """The radius that the user means: whole bits, or the fraction that a float stands for."""
-    if radius < 0:
-        raise ValueError(f"radius must be at least 0, not {radius}")
+    check_radius(radius)
     if layout.metric != "tanimoto":
         return float(math.floor(min(radius, layout.n_bits)))
     if radius >= 1:

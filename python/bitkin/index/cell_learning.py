@@ -30,7 +30,7 @@ def suits_eight_bits(points: Array, centres: Array) -> bool:
     return bool(np.median(np.sqrt(gaps) / (np.abs(points).max(axis=1) + 1e-30)) > 0.04)
 
 
-def cluster(points: Array, n_cells: int, rng: np.random.Generator) -> tuple[Array, Array]:
+def cluster(points: Array, n_cells: int, rng: "np.random.Generator") -> tuple[Array, Array]:
     """k-means: the centres, and each point's cell."""
     from scipy.sparse import csr_array
 
@@ -91,7 +91,7 @@ def deal_bits(depths: Array, spreads: Array) -> Array:
     )
 
 
-def learn_cells(rows: Array, n_rows: int, rng: np.random.Generator) -> dict[str, Any]:
+def learn_cells(rows: Array, n_rows: int, rng: "np.random.Generator") -> dict[str, Any]:
     """The arguments of a CellCoder, from sample rows, for an index of `n_rows`."""
     from bitkin.hashers.linalg import column_means, principal_axes, random_directions
 

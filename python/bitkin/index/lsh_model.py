@@ -29,7 +29,7 @@ class Settings(NamedTuple):
 class Sample:
     """Two or more rows, of which some are set aside as queries against the rest."""
 
-    def __init__(self, layout: Layout, rows: Array, rng: np.random.Generator) -> None:
+    def __init__(self, layout: Layout, rows: Array, rng: "np.random.Generator") -> None:
         rows, n_queries = rng.permutation(rows), min(N_QUERIES, max(1, len(rows) // 4))
         self.p, self.queries, self.base = layout.p, rows[:n_queries], rows[n_queries:]
         batch = {"ids": np.arange(len(self.base)), "vectors": self.base}

@@ -39,6 +39,9 @@ class Model(NamedTuple):
         pays = effort and self.router.pays(effort, n_rows, n_eligible, self.row_values)
         return effort if pays else None
 
+    def can_learn(self, n_rows: int) -> bool:
+        return n_rows >= self.router.least_rows and (self.recall < 1 or self.router.shows_codes)
+
     def state(self) -> dict[str, Any]:
         return self._asdict() | {"router": self.router.state(), "plan": asdict(self.plan)}
 
@@ -72,7 +75,7 @@ def after_change(table: Table, model: Model, n_added: int, n_removed: int) -> In
         until_refit=model.until_refit - n_added,
         until_replan=model.until_replan - n_added - n_removed,
     )
-    if not model.pinned and model.until_refit <= 0 and table.n_rows >= model.router.least_rows:
+    if not model.pinned and model.until_refit <= 0 and model.can_learn(table.n_rows):
         return planned(*relearned(table, model))
     return planned(table, model) if model.until_replan <= 0 else (table, model)
 

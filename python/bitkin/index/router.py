@@ -37,6 +37,7 @@ class Router(ABC):
     least_rows = 256  # to learn from; a smaller index searches exactly
     most_features = MAX_FEATURES
     keeps_sparse = False  # otherwise CSR rows are filled in
+    shows_codes = True  # users can search by them, so they are learned even for a recall of 1
     follows_size = True  # its settings suit a row count, so even after `fit` it learns again
     follows_recall = False  # and they suit a recall, so `tune` has it learn again
 

@@ -32,6 +32,7 @@ class CellRouter(Router):
 
     least_rows = 2000
     most_features = 8192
+    shows_codes = False
 
     def __post_init__(self) -> None:
         check_choice("metric", self.metric, ("l2", "cosine", "ip"))

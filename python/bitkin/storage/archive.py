@@ -5,6 +5,7 @@ import json
 import math
 import mmap
 import os
+import re
 import struct
 import weakref
 import zipfile
@@ -43,6 +44,16 @@ def check_version(version: int) -> None:
             f"the index has format version {version}, and this bitkin reads up to "
             f"{FORMAT_VERSION}; upgrade bitkin"
         )
+
+
+def is_index(path: str) -> bool:
+    """By its suffix or its first member, so that a damaged index is still taken for one."""
+    if not os.path.isfile(path):
+        return False
+    with open(path, "rb") as file:
+        start = file.read(128)
+    first_member = re.match(rb"PK\x03\x04.{26}(?:0-\w*\.npy|manifest\.json)", start, re.DOTALL)
+    return path.endswith(".bitkin") or first_member is not None
 
 
 def _chunks(data: Array) -> Iterator[memoryview]:

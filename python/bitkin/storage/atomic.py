@@ -1,5 +1,6 @@
 """Replacing a file so that its path always holds the whole old or the whole new contents."""
 
+import fcntl
 import os
 import stat
 from collections.abc import Iterator
@@ -10,9 +11,8 @@ from typing import BinaryIO, TypeAlias
 PathLike: TypeAlias = str | os.PathLike[str]
 
 
-@contextmanager
-def replacing(path: PathLike) -> Iterator[BinaryIO]:
-    """A temporary file beside `path`, which is synced and renamed over it on success."""
+def _open_beside(path: PathLike) -> tuple[Path, Path, int]:
+    """The real target, and a new temporary file with its permissions: path and descriptor."""
     target = Path(os.path.realpath(path))
     mode = None
     with suppress(FileNotFoundError):
@@ -25,10 +25,35 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
         descriptor = os.open(temporary, os.O_RDWR | os.O_CREAT | os.O_EXCL, (mode or 0o666) & 0o777)
     except OSError as error:
         raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+    if mode is not None:
+        with suppress(OSError):  # some file systems have no permissions
+            os.fchmod(descriptor, stat.S_IMODE(mode))
+    return target, temporary, descriptor
+
+
+def check_writable(path: PathLike) -> None:
+    _, temporary, descriptor = _open_beside(path)
+    os.close(descriptor)
+    temporary.unlink()
+
+
+@contextmanager
+def locked(path: PathLike) -> Iterator[None]:
+    """Makes processes take turns to read, change and replace a file."""
+    while True:
+        with open(path, "rb") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):  # not replaced meanwhile
+                yield
+                return
+
+
+@contextmanager
+def replacing(path: PathLike) -> Iterator[BinaryIO]:
+    """A temporary file beside `path`, which is synced and renamed over it on success."""
+    target, temporary, descriptor = _open_beside(path)
     try:
         with open(descriptor, "r+b") as file:
-            if mode is not None:
-                os.fchmod(descriptor, stat.S_IMODE(mode))
             yield file
             file.flush()
             os.fsync(descriptor)

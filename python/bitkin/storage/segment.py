@@ -44,6 +44,9 @@ class Segment(NamedTuple):
     def live_rows(self) -> Array:
         return np.flatnonzero(np.unpackbits(self.live.view(np.uint8), bitorder="little"))
 
+    def is_live(self, rows: Array) -> Array:
+        return np.asarray(self.live[rows >> 6] >> (rows & 63).astype(np.uint64) & 1, bool)
+
     def without(self, rows: Array) -> "Segment":
         """`rows` are distinct and live."""
         live = self.live.copy()

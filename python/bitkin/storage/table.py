@@ -19,6 +19,7 @@ from bitkin.storage.columns import (
     in_id_order,
     n_bytes,
     read_names,
+    rows_named,
     take,
 )
 from bitkin.storage.layout import Layout
@@ -126,6 +127,25 @@ class Table:
         if len(found) == 1:
             return rows
         return take(rows, np.concatenate([places for _, _, places, _ in found]).argsort())
+
+    def take_codes(self, ids: Array) -> Array:
+        codes = np.empty((len(ids), -(-self.layout.n_bits // 8)), np.uint8)
+        for _, segment, places, rows in self._find(ids):
+            codes[places] = segment.codes(self.layout)["codes"][rows]
+        return codes
+
+    def ids_of(self, names: list[str]) -> Array:
+        lowest: dict[str | None, int] = {}
+        for segment in self.sealed().segments:
+            rows = rows_named(segment.rows, names)
+            rows = rows[segment.is_live(rows)]
+            ids = segment.rows["ids"][rows].tolist()
+            for name, id in zip(read_names(segment.rows, rows), ids, strict=True):
+                lowest[name] = min(id, lowest.get(name, id))
+        try:
+            return np.array([lowest[name] for name in names], np.int64)
+        except KeyError as error:
+            raise KeyError(f"no row is named {error}") from None
 
     def names(self, ids: Array) -> Array:
         names = np.empty(len(ids), object)

@@ -1,0 +1,38 @@
+// Hex text to codes.
+
+#include "bitkin/codes/hex.h"
+
+#include <algorithm>
+
+#include "support.h"
+
+namespace bitkin::bindings {
+namespace {
+
+// Row i of `codes` comes from text[starts[i]:starts[i + 1]]. Returns what decode_hex does for each.
+Array<int64_t> decode_rows(py::handle given_text, py::handle given_starts, py::handle given_codes) {
+  const auto text = view<uint8_t>(given_text, {kAny}, "text");
+  auto codes = view<uint8_t>(given_codes, {kAny, kAny}, "codes");
+  const size_t n = codes.shape(0), width = codes.shape(1);
+  const int64_t* starts = view<int64_t>(given_starts, {n + 1}, "starts").data();
+  require(starts[0] >= 0 && starts[n] <= text.size() && std::is_sorted(starts, starts + n + 1),
+          "the texts' offsets are out of order");
+  Array<int64_t> lengths(n);
+  const uint8_t* characters = text.data();
+  uint8_t* out = codes.mutable_data();
+  int64_t* counts = lengths.mutable_data();
+  run_job(0, [&](Job& job) {
+    job.for_blocks(n, 5 + width / 4.0, [&](size_t begin, size_t end) {
+      for (size_t i = begin; i < end; ++i)
+        counts[i] = decode_hex({characters + starts[i], characters + starts[i + 1]},
+                               {out + i * width, width});
+    });
+  });
+  return lengths;
+}
+
+}  // namespace
+
+void bind_hex(py::module_& module) { module.def("decode_hex", decode_rows); }
+
+}  // namespace bitkin::bindings

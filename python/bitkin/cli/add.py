@@ -1,0 +1,25 @@
+"""Add the rows of some files to an index: all of them, or none. Concurrent adds take turns."""
+
+from argparse import ArgumentParser, Namespace
+
+from bitkin.cli import indexes
+from bitkin.cli.inputs import add_reading_arguments
+from bitkin.index.loading import load
+from bitkin.storage.atomic import locked
+
+EXAMPLE = "  bitkin add photos.bitkin new_hashes.csv"
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("index", metavar="INDEX")
+    indexes.add_file_arguments(parser)
+    parser.add_argument("--replace", action="store_true", help="replace rows whose ids exist")
+    add_reading_arguments(parser)
+
+
+def run(arguments: Namespace) -> None:
+    with locked(arguments.index):
+        index = load(arguments.index, mmap=True)
+        indexes.add_files(index, arguments.files, arguments)
+        index.save(arguments.index)
+    indexes.report_saved(index, arguments.index)

@@ -1,0 +1,98 @@
+"""Making the index that the options ask for, and filling it from files."""
+
+import sys
+from argparse import ArgumentParser, Namespace
+from typing import Any
+
+import numpy as np
+
+import bitkin
+from bitkin.cli.inputs import CONVENTIONS, blaming, codes_of, holds_codes, read_rows
+from bitkin.index.base import Index
+from bitkin.index.binary import METRICS, BinaryIndex
+from bitkin.index.choosing import index_for
+from bitkin.io.rows import Rows
+
+
+def add_metric_argument(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--metric",
+        choices=["l2", "cosine", "ip", "l1", *METRICS],
+        help="default: what the file was made for, or else l2 for vectors and hamming for hashes",
+    )
+
+
+def metric_of(rows: Rows, given: str | None) -> str:
+    metric = given or rows.metric
+    if holds_codes(rows) and not given:
+        return metric if metric in METRICS else "hamming"
+    if rows.n_bits and metric not in METRICS:
+        raise ValueError(f"it holds hashes, which --metric {metric} does not apply to")
+    if metric is None and rows.data.dtype == np.uint8 and not hasattr(rows.data, "tocsr"):
+        raise ValueError(
+            "bytes may be packed codes or vectors; pass --metric hamming or --metric l2"
+        )
+    return metric or "l2"
+
+
+def new_hasher(text: str) -> Any:
+    """From NAME or NAME:BITS."""
+    from bitkin import hashers
+
+    name, _, bits = text.partition(":")
+    known = {known.lower(): known for known in hashers.__all__ if known != "Hasher"}
+    if name.lower() not in known or (bits and not bits.isdecimal()):
+        raise ValueError(f"{text!r} is not NAME:BITS, with NAME one of {', '.join(known.values())}")
+    return getattr(hashers, known[name.lower()])(int(bits or 64))
+
+
+def new_index(
+    rows: Rows,
+    metric: str,
+    n_bits: int | None = None,
+    hasher: str | None = None,
+    recall: float = 0.95,
+    store: str = "float32",
+) -> Index[Any]:
+    if hasher and metric in (*METRICS, "l1"):
+        raise ValueError(f"--hasher takes vectors under l2, cosine or ip, not {metric}")
+    index: Index[Any]
+    if metric in METRICS:
+        first = Rows(rows.data[:1000], n_bits=rows.n_bits, conventions=rows.conventions)
+        index = BinaryIndex(codes_of(first, n_bits)[1], metric)
+    elif metric == "l1":
+        if store != "float32":
+            raise ValueError("--metric l1 keeps its rows as float32")
+        index = bitkin.LSHIndex(1, recall=recall)
+    elif hasher:
+        index = bitkin.HashIndex(new_hasher(hasher), metric, recall=recall, store=store)
+    else:
+        index = index_for(rows.data, metric, recall, store)
+    index.metadata[CONVENTIONS] = rows.conventions
+    return index
+
+
+def add_rows(index: Index[Any], rows: Rows, renumber: bool = False, replace: bool = False) -> None:
+    data = codes_of(rows, index.n_bits)[0] if isinstance(index, BinaryIndex) else rows.data
+    ids = None if renumber else rows.ids
+    if replace and ids is None:
+        raise ValueError("--replace goes by id, and the file has no column of distinct whole ids")
+    (index.upsert if replace else index.add)(data, ids, names=rows.names)
+
+
+def add_files(index: Index[Any], paths: list[str], arguments: Namespace) -> None:
+    for path in paths:
+        rows = read_rows(path, arguments, index)
+        with blaming(path):
+            add_rows(index, rows, arguments.renumber, getattr(arguments, "replace", False))
+
+
+def add_file_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("files", nargs="+", metavar="FILE")
+    parser.add_argument(
+        "--renumber", action="store_true", help="number the rows, even if the file has ids"
+    )
+
+
+def report_saved(index: Index[Any], path: str) -> None:
+    print(f"{path}: {repr(index)[1:-1]}", file=sys.stderr)

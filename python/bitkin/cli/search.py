@@ -1,0 +1,82 @@
+"""Find the nearest rows for each query. A line of output is one neighbour of one query."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from bitkin.cli.inputs import add_reading_arguments, blaming, codes_of, read_rows
+from bitkin.cli.output import Batch, add_output_arguments, check_output, write
+from bitkin.index.binary import BinaryIndex
+from bitkin.index.loading import load
+from bitkin.io.rows import Rows
+from bitkin.matrices import as_matrix, check_values
+from bitkin.progress import with_progress
+
+EXAMPLE = """\
+  bitkin search docs.bitkin queries.npy -k 5 -o results.csv
+  bitkin search words.bitkin --name king
+  echo 8f373714acfcf4d0 | bitkin search photos.bitkin - --radius 6"""
+BATCH_RESULTS = 1 << 17
+
+
+def add_arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("index", metavar="INDEX")
+    parser.add_argument("queries", nargs="?", metavar="QUERIES", help="a file of queries")
+    parser.add_argument("--name", action="append", help="query with the stored row of this name")
+    parser.add_argument("--id", action="append", type=int, help="or of this id")
+    goal = parser.add_mutually_exclusive_group()
+    goal.add_argument("-k", type=int, default=10, help="neighbours a query (default: 10)")
+    goal.add_argument("--radius", type=float, help="instead, all rows at this distance or nearer")
+    parser.add_argument("--threads", type=int, help="default: one for each CPU")
+    add_output_arguments(parser)
+    add_reading_arguments(parser)
+
+
+def run(arguments: Namespace) -> None:
+    if (arguments.queries is None) == (not arguments.name and not arguments.id):
+        raise ValueError("give either a file of queries, or --name or --id")
+    check_output(arguments, [arguments.index, arguments.queries, arguments.names_file])
+    index = load(arguments.index, mmap=True)
+    if arguments.queries is None:
+        ids = [*index.ids_of(arguments.name or []).tolist(), *(arguments.id or [])]
+        queries = Rows(index.rows(ids), index.names(ids).copy if index.has_names else None)
+        write(_results(index, queries, arguments), arguments)
+        return
+    queries = read_rows(arguments.queries, arguments, index)
+    with blaming(arguments.queries):
+        data = queries.data
+        as_floats = data.dtype.kind == "f" and queries.conventions.get("codes") in (None, "signs")
+        if not isinstance(index, BinaryIndex) or (as_floats and not _are_bits(data)):
+            check_values(as_matrix(data, "the queries"), "it")  # before any result is printed
+        else:
+            queries.data = codes_of(queries, index.n_bits)[0]
+        write(_results(index, queries, arguments), arguments)
+
+
+def _are_bits(data: Any) -> bool:
+    return hasattr(data, "tocsr") or bool(np.isin(data[:1000], (0, 1)).all())
+
+
+def _results(index: Any, queries: Rows, arguments: Namespace) -> Iterator[Batch]:
+    n_queries = len(queries)
+    step = max(1, BATCH_RESULTS // max(arguments.k, 1)) if arguments.radius is None else 1024
+    blocks = (slice(at, min(at + step, n_queries)) for at in range(0, max(n_queries, 1), step))
+    for block in with_progress(blocks, n_queries, "searching", least_rows=2):
+        some = queries.data[block]
+        if arguments.radius is None:
+            distances, ids = index.search(some, arguments.k, n_threads=arguments.threads)
+            offsets = np.arange(len(ids) + 1) * ids.shape[1]
+        else:
+            offsets, distances, ids = index.range_search(
+                some, arguments.radius, n_threads=arguments.threads
+            )
+        counts, ids = np.diff(offsets), ids.ravel()
+        batch: Batch = {"query": np.arange(block.start, block.stop).repeat(counts)}
+        if queries.names is not None:
+            batch["query_name"] = np.array(queries.names[block], object).repeat(counts).tolist()
+        batch |= {"rank": np.arange(1, len(ids) + 1) - offsets[:-1].repeat(counts), "id": ids}
+        if index.has_names:
+            batch["name"] = index.names(ids)
+        yield batch | {"distance": distances.ravel()}

@@ -1,0 +1,77 @@
+"""Flat Faiss indexes, with or without an id map. Codes keep their bytes, so queries do too."""
+
+import os
+from typing import Any
+
+import numpy as np
+
+from bitkin.extras import require
+from bitkin.index.binary import BinaryIndex
+from bitkin.index.vector import VectorIndex
+from bitkin.io.rows import Options, Rows
+
+
+def _faiss() -> Any:
+    return require("faiss", "faiss", "moving an index to or from Faiss")
+
+
+def read_faiss(path: str, options: Options) -> Rows:
+    faiss = _faiss()
+    with open(path, "rb") as file:
+        binary = file.read(2) == b"IB"
+    try:
+        return _rows_of((faiss.read_index_binary if binary else faiss.read_index)(path))
+    except RuntimeError as error:
+        cause = str(error).strip().rpartition(" failed: ")[2]
+        raise ValueError(f"it is damaged, cut short, or not a Faiss index: {cause}") from None
+
+
+def _rows_of(index: Any) -> Rows:
+    faiss, flat, ids = _faiss(), index, None
+    binary = isinstance(index, faiss.IndexBinary)
+    if hasattr(index, "id_map"):
+        ids = faiss.vector_to_array(index.id_map)
+        flat = (faiss.downcast_IndexBinary if binary else faiss.downcast_index)(index.index)
+    if isinstance(flat, faiss.IndexBinaryFlat):
+        return Rows(flat.reconstruct_n(0, flat.ntotal), ids=ids, n_bits=flat.d, metric="hamming")
+    metrics = {faiss.METRIC_L2: "l2", faiss.METRIC_INNER_PRODUCT: "ip"}
+    if not isinstance(flat, faiss.IndexFlat) or flat.metric_type not in metrics:
+        raise ValueError(
+            f"{type(flat).__name__} is not a flat Hamming, L2 or inner-product index; "
+            "add its original rows to a new index"
+        )
+    return Rows(flat.reconstruct_n(0, flat.ntotal), ids=ids, metric=metrics[flat.metric_type])
+
+
+def from_faiss(source: Any) -> BinaryIndex | VectorIndex:
+    """The rows and ids of a flat Faiss index, or of its file, in a new index."""
+    if isinstance(source, str | os.PathLike):
+        from bitkin.io.reading import read
+
+        rows = read(source, "faiss")
+    else:
+        rows = _rows_of(source)
+    index = BinaryIndex(rows.n_bits) if rows.n_bits else VectorIndex(rows.metric or "l2")
+    index.add(rows.data, rows.ids)
+    return index
+
+
+def to_faiss(index: BinaryIndex) -> Any:
+    """An IndexBinaryFlat of the codes, inside an IndexBinaryIDMap2 unless the ids are 0, 1, ...
+
+    Faiss has no place for names.
+    """
+    faiss = _faiss()
+    if not isinstance(index, BinaryIndex) or index.metric != "hamming":
+        raise ValueError(f"Faiss's binary indexes search by Hamming distance, unlike {index!r}")
+    ids = index.ids
+    codes = index.rows(ids)
+    flat = faiss.IndexBinaryFlat(8 * codes.shape[1])
+    if np.array_equal(ids, np.arange(len(ids))):
+        flat.add(codes)
+        return flat
+    if -1 in index:
+        raise ValueError("the index has the id -1, which in Faiss's results means no row")
+    mapped = faiss.IndexBinaryIDMap2(flat)
+    mapped.add_with_ids(codes, ids)
+    return mapped

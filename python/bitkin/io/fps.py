@@ -1,0 +1,53 @@
+"""FPS, the text format of chemical fingerprints: # lines, then hex, a tab and an id."""
+
+from itertools import islice
+
+import numpy as np
+
+from bitkin import _core
+from bitkin.io.roles import Roles
+from bitkin.io.rows import Options, Rows
+from bitkin.io.shape import Shape
+from bitkin.io.tables import Body
+from bitkin.io.text import Dialect, Text
+from bitkin.matrices import Array
+
+
+def read_fps(path: str, options: Options) -> Rows:
+    text, dialect, fields = Text(path, options.encoding), Dialect("\t"), {}
+    records = text.records(dialect)
+    for first in records:
+        if not first.cells[0].startswith("#"):
+            break
+        key, _, value = first.cells[0][1:].partition("=")
+        fields[key.strip()] = value.strip()
+    else:
+        raise ValueError("it has no fingerprints")
+    if len(first.cells) < 2:
+        raise ValueError(f"line {first.line} has no tab and id after its fingerprint")
+    shape = Shape(dialect, len(first.cells), None, (first, *islice(records, 2)))
+    rows = Body(text, shape, Roles("hashes", [0], 1, None, None), Options(), only_hex=True).read()
+
+    width = rows.data.shape[1]
+    stated = fields.get("num_bits", str(8 * width))
+    if not stated.isdecimal() or -(-int(stated[:9]) // 8) != width or 8 * width > _core.MAX_BITS:
+        raise ValueError(f"#num_bits is {stated}, but the fingerprints have {width} bytes")
+    rows.n_bits, rows.metric = int(stated), "tanimoto"
+    if rows.n_bits % 8 and (stray := rows.data[:, -1] >> rows.n_bits % 8).any():
+        raise ValueError(
+            f"fingerprint {np.flatnonzero(stray)[0] + 1} has bits set beyond #num_bits={stated}"
+        )
+    _reverse_bits(rows.data.reshape(-1))
+    rows.conventions["hex order"] = "FPS"
+    return rows
+
+
+def _reverse_bits(data: Array) -> None:
+    """FPS packs the low bit first. After this, bit i of a code is bit i of the fingerprint."""
+    whole = len(data) // 8 * 8
+    for words in (data[:whole].view(np.uint64), data[whole:]):
+        for at in range(0, len(words), 1 << 14):
+            part = words[at : at + (1 << 14)]
+            for shift, byte in ((4, 0x0F), (2, 0x33), (1, 0x55)):
+                mask = int.from_bytes(bytes([byte]) * words.itemsize)
+                np.bitwise_or((part & mask) << shift, part >> shift & mask, out=part)

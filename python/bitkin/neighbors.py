@@ -1,0 +1,171 @@
+"""Neighbour graphs for scikit-learn's estimators."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from scipy.spatial import KDTree
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils import check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from bitkin.arguments import check_choice, check_count, check_positive
+from bitkin.index.base import Index
+from bitkin.index.binary import BinaryIndex
+from bitkin.index.choosing import index_for
+from bitkin.index.lsh import LSHIndex
+from bitkin.index.model import check_recall
+from bitkin.matrices import Array, MatrixLike
+
+POWERS = {"euclidean": 2, "l2": 2, "sqeuclidean": 2, "manhattan": 1, "l1": 1, "cityblock": 1}
+BINARY = {"hamming": "hamming", "jaccard": "tanimoto"}
+METRICS = ["minkowski", *POWERS, "cosine", *BINARY]
+TREE_FEATURES = 4  # up to here a KD-tree is both exact and faster
+
+
+class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
+    """A drop-in for scikit-learn's `KNeighborsTransformer`, at a given recall.
+
+    `transform` gives a CSR graph whose rows are sorted by distance. In "distance" mode a row has
+    n_neighbors + 1 entries, as a fitted row counts itself, and zeros are stored.
+
+    metric: "minkowski" with 0 < p <= 2, "euclidean", "sqeuclidean", "manhattan", "cosine", or for
+        zeros and ones "hamming" and "jaccard".
+    algorithm: "auto" aims at `recall`. scikit-learn's other values search exactly.
+    n_jobs: caps the threads. By default there is one for each CPU.
+    """
+
+    def __init__(
+        self,
+        *,
+        mode: str = "distance",
+        n_neighbors: int = 5,
+        algorithm: str = "auto",
+        leaf_size: int = 30,
+        metric: str = "minkowski",
+        p: float = 2,
+        metric_params: dict[str, Any] | None = None,
+        n_jobs: int | None = None,
+        recall: float = 0.95,
+        random_state: Any = 0,
+    ) -> None:
+        self.mode = mode
+        self.n_neighbors = n_neighbors
+        self.algorithm = algorithm
+        self.leaf_size = leaf_size
+        self.metric = metric
+        self.p = p
+        self.metric_params = metric_params
+        self.n_jobs = n_jobs
+        self.recall = recall
+        self.random_state = random_state
+
+    def fit(self, X: MatrixLike, y: Any = None) -> Self:
+        check_choice("mode", self.mode, ("distance", "connectivity"))
+        check_choice("algorithm", self.algorithm, ("auto", "brute", "kd_tree", "ball_tree"))
+        check_choice("metric", self.metric, METRICS)
+        check_count("n_neighbors", self.n_neighbors)
+        if others := set(self.metric_params or ()) - {"p"}:
+            raise ValueError(f"metric_params takes only p, not {others.pop()!r}")
+        self._p = POWERS.get(self.metric)
+        if self.metric == "minkowski":
+            self._p = check_positive("p", (self.metric_params or {}).get("p", self.p))  # type: ignore[assignment]
+        X = self._validated(X, reset=True)
+        self.n_samples_fit_ = self._n_features_out = X.shape[0]
+        self.effective_metric_ = self.metric
+        self._origin = None
+        if self._p and self._p >= 1 and X.shape[1] <= TREE_FEATURES:
+            self.index_: Any = KDTree(
+                _dense(X), check_count("leaf_size", self.leaf_size), copy_data=True
+            )
+            return self
+        if self._p and X.dtype == np.float64 and not sparse.issparse(X):
+            self._origin = X.min(axis=0)  # far from zero, float32 would lose the differences
+        self.index_ = self._new_index(X)
+        self.index_.add(self._for_index(X))
+        return self
+
+    def _new_index(self, X: Any) -> Index[Any]:
+        recall = check_recall(self.recall) if self.algorithm == "auto" else 1
+        seed = self.random_state
+        if isinstance(seed, np.random.RandomState):
+            seed = int(check_random_state(seed).randint(2**31))
+        if self.metric in BINARY:
+            return BinaryIndex(X.shape[1], BINARY[self.metric])
+        if self._p in (None, 2):
+            return index_for(X, "l2" if self._p else "cosine", recall, random_state=seed)
+        return LSHIndex(self._p or 2, recall=recall, random_state=seed)
+
+    def _validated(self, X: MatrixLike, reset: bool) -> Any:
+        return validate_data(self, X, reset=reset, accept_sparse="csr")
+
+    def _for_index(self, X: Any) -> Any:
+        if self.metric in BINARY:
+            bits = X != 0
+            if self.metric == "hamming" and (bits != X).sum():
+                raise ValueError("metric='hamming' takes only zeros and ones")
+            return bits
+        if self._origin is None:
+            return X
+        return np.subtract(_dense(X), self._origin, out=np.empty(X.shape, np.float32))
+
+    def _search(self, X: Any, k: int) -> tuple[Array, Array]:
+        if k > self.n_samples_fit_:
+            raise ValueError(
+                f"Expected n_neighbors <= n_samples_fit, but n_neighbors = {k}, "
+                f"n_samples_fit = {self.n_samples_fit_}"
+            )
+        n_threads = self.n_jobs if self.n_jobs and self.n_jobs > 0 else None
+        if isinstance(self.index_, KDTree):
+            ks = range(1, k + 1)
+            distances, ids = self.index_.query(_dense(X), ks, p=self._p, workers=n_threads or -1)
+        else:
+            distances, ids = self.index_.search(X, k, n_threads=n_threads)
+        distances = np.maximum(distances, 0, dtype=np.float64)
+        if self.metric == "hamming":
+            distances /= self.n_features_in_
+        return np.square(distances) if self.metric == "sqeuclidean" else distances, ids
+
+    def kneighbors(
+        self,
+        X: MatrixLike | None = None,
+        n_neighbors: int | None = None,
+        return_distance: bool = True,
+    ) -> Any:
+        """Without X, each fitted row's neighbours other than itself."""
+        check_is_fitted(self)
+        k = check_count("n_neighbors", self.n_neighbors if n_neighbors is None else n_neighbors)
+        if X is not None:
+            distances, ids = self._search(self._for_index(self._validated(X, reset=False)), k)
+        else:
+            own = np.arange(self.n_samples_fit_)
+            rows = self.index_.data if isinstance(self.index_, KDTree) else self.index_.rows(own)
+            distances, ids = self._search(rows, k + 1)
+            dropped = ids == own[:, None]
+            dropped[:, -1] = ~dropped[:, :-1].any(axis=1)  # its twins may have crowded a row out
+            distances, ids = distances[~dropped].reshape(-1, k), ids[~dropped].reshape(-1, k)
+        return (distances, ids) if return_distance else ids
+
+    def kneighbors_graph(
+        self,
+        X: MatrixLike | None = None,
+        n_neighbors: int | None = None,
+        mode: str = "connectivity",
+    ) -> Any:
+        check_choice("mode", mode, ("distance", "connectivity"))
+        distances, ids = self.kneighbors(X, n_neighbors)
+        values = distances.ravel() if mode == "distance" else np.ones(ids.size)
+        starts = np.arange(0, ids.size + 1, ids.shape[1])
+        return sparse.csr_matrix((values, ids.ravel(), starts), (len(ids), self.n_samples_fit_))
+
+    def transform(self, X: MatrixLike) -> Any:
+        return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+def _dense(X: Any) -> Any:
+    return X.toarray() if sparse.issparse(X) else X

@@ -1,0 +1,84 @@
+"""NeighborsTransformer in place of scikit-learn's own."""
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.cluster import DBSCAN
+from sklearn.datasets import load_digits, make_blobs
+from sklearn.manifold import TSNE, trustworthiness
+from sklearn.metrics import adjusted_rand_score
+from sklearn.neighbors import KNeighborsClassifier, KNeighborsTransformer
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import parametrize_with_checks
+
+import truth
+from bitkin import NeighborsTransformer
+
+
+@parametrize_with_checks([NeighborsTransformer()])
+def test_scikit_learns_checks(estimator, check):
+    check(estimator)
+
+
+@pytest.mark.parametrize("dim", [2, 30])
+@pytest.mark.parametrize(
+    ("settings", "form"),
+    [
+        ({}, np.asarray),
+        ({}, lambda X: X + 1e7),
+        ({"mode": "connectivity"}, np.float32),
+        ({"p": 1, "algorithm": "brute"}, np.asarray),
+        ({"metric": "sqeuclidean"}, np.asarray),
+        ({"metric": "cosine"}, np.asarray),
+        ({"algorithm": "brute"}, lambda X: sparse.csr_matrix(X * (X > -1))),
+        ({"metric": "hamming"}, lambda X: X > 0),
+        ({"metric": "jaccard"}, lambda X: (X > 0) | (X.max(axis=1, keepdims=True) == X)),
+    ],
+)
+def test_graphs_equal_scikit_learns(rng, dim, settings, form):
+    X, Q = (form(rng.standard_normal((n_rows, dim))) for n_rows in (300, 20))
+    ours = NeighborsTransformer(**settings).fit(X)
+    far = X.min() > 1e6  # where scikit-learn's brute force loses the differences
+    theirs = KNeighborsTransformer(**settings, **{"algorithm": "kd_tree"} if far else {}).fit(X)
+    for graph, true in (
+        (ours.transform(Q), theirs.transform(Q)),
+        (ours.transform(X), theirs.transform(X)),
+    ):
+        assert graph.shape == true.shape
+        np.testing.assert_array_equal(graph.indptr, true.indptr)
+        np.testing.assert_allclose(graph.data, true.data, rtol=1e-4, atol=2e-6)
+    np.testing.assert_allclose(ours.kneighbors()[0], theirs.kneighbors()[0], rtol=1e-4, atol=2e-6)
+    assert not (ours.kneighbors()[1] == np.arange(300)[:, None]).any()
+
+
+def test_a_large_graph_keeps_its_recall_and_its_diagonal(rng):
+    X = truth.clustered_rows(rng, 12_000, 48)
+    graph = NeighborsTransformer(n_neighbors=15).fit_transform(X)
+    true = KNeighborsTransformer(n_neighbors=15).fit(X).transform(X[:500])
+    assert np.mean([np.isin(graph[i].indices, true[i].indices).mean() for i in range(500)]) > 0.94
+    np.testing.assert_array_equal(graph.indices[::16], np.arange(len(X)))
+    assert not graph.data[::16].any()
+
+
+def test_before_dbscan():
+    X, _ = make_blobs(6000, 24, centers=12, random_state=0)
+    found, true = (
+        make_pipeline(graph(n_neighbors=30), DBSCAN(7, metric="precomputed")).fit_predict(X)
+        for graph in (NeighborsTransformer, KNeighborsTransformer)
+    )
+    assert (found.max(), true.max()) == (11, 11)
+    assert adjusted_rand_score(found, true) > 0.99
+
+
+def test_before_tsne():
+    X = load_digits().data[:300]
+    tsne = TSNE(metric="precomputed", perplexity=10, init="random", max_iter=400, random_state=0)
+    embedded = make_pipeline(NeighborsTransformer(n_neighbors=31), tsne).fit_transform(X)
+    assert trustworthiness(X, embedded) > 0.95
+
+
+def test_before_a_classifier():
+    X, y = load_digits(return_X_y=True)
+    model = make_pipeline(NeighborsTransformer(), KNeighborsClassifier(metric="precomputed"))
+    predicted = model.fit(X[::2], y[::2]).predict(X[1::2])
+    assert (predicted == KNeighborsClassifier().fit(X[::2], y[::2]).predict(X[1::2])).mean() > 0.995
