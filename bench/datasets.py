@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
+import bitkin
 from bitkin.cli.demo import patches
 from bitkin.matrices import Array
 
 HOME = Path(os.environ.get("BITKIN_DATA", Path.home() / ".cache" / "bitkin-data"))
-HDF5_METRICS = {"euclidean": "l2", "angular": "cosine", "dot": "ip", "hamming": "hamming"}
 
 
 @dataclass
@@ -45,11 +45,12 @@ def load(name: str, n_queries: int = 2000) -> Dataset:
         if metric == "l2" and np.allclose(np.linalg.norm(base[:1000], axis=1), 1, atol=1e-3):
             metric = "cosine"
     else:
-        import h5py
-
-        with h5py.File(path) as file:
-            base, queries = file["train"][:], file["test"][:n_queries]
-            metric = HDF5_METRICS[file.attrs.get("distance", "euclidean")]
+        train = bitkin.read(path)
+        base, queries = (
+            np.array(train.data),
+            np.array(bitkin.read(path, key="test").data[:n_queries]),
+        )
+        metric = train.metric or "l2"
         if metric == "hamming":
             base, queries = (np.packbits(rows.astype(bool), axis=1) for rows in (base, queries))
         else:

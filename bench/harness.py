@@ -131,6 +131,6 @@ class Bench:
                     "bitkin": duration(own / per),
                     "fastest peer": peer,
                     "peer": duration(times[peer] / per),
-                    "ratio": f"{times[peer] / own:.1f}x",
+                    "ratio": f"{times[peer] / own:.{1 + (times[peer] < own)}f}x",
                 }
             )

@@ -5,23 +5,24 @@ from typing import TYPE_CHECKING, Any
 
 from bitkin._core import simd
 from bitkin.codes import as_codes
-from bitkin.index.binary import BinaryIndex
-from bitkin.index.hashed import HashIndex
-from bitkin.index.loading import load
-from bitkin.index.lsh import LSHIndex
-from bitkin.index.vector import VectorIndex
-from bitkin.storage.archive import CorruptIndexError
 
 if TYPE_CHECKING:
     from bitkin import distributed as distributed
     from bitkin import evaluation as evaluation
     from bitkin.hashers import *  # noqa: F403
-    from bitkin.io.faiss import from_faiss, to_faiss
-    from bitkin.io.reading import read
-    from bitkin.matching import match
-    from bitkin.neighbors import NeighborsTransformer
+    from bitkin.index.binary import BinaryIndex as BinaryIndex
+    from bitkin.index.hashed import HashIndex as HashIndex
+    from bitkin.index.loading import load as load
+    from bitkin.index.lsh import LSHIndex as LSHIndex
+    from bitkin.index.vector import VectorIndex as VectorIndex
+    from bitkin.io.faiss import from_faiss as from_faiss
+    from bitkin.io.faiss import to_faiss as to_faiss
+    from bitkin.io.reading import read as read
+    from bitkin.matching import match as match
+    from bitkin.neighbors import NeighborsTransformer as NeighborsTransformer
+    from bitkin.storage.archive import CorruptIndexError as CorruptIndexError
 
-# Hashers load on first use: they import scikit-learn, which searching does not need.
+# Names load on first use. Above all, hashers import scikit-learn, which searching does not need.
 _HASHERS = [
     "ITQ",
     "KLSH",
@@ -41,29 +42,21 @@ _HASHERS = [
 ]
 
 _MODULES = dict.fromkeys(_HASHERS, "hashers") | {
+    "BinaryIndex": "index.binary",
+    "CorruptIndexError": "storage.archive",
+    "HashIndex": "index.hashed",
+    "LSHIndex": "index.lsh",
     "NeighborsTransformer": "neighbors",
+    "VectorIndex": "index.vector",
     "from_faiss": "io.faiss",
+    "load": "index.loading",
     "match": "matching",
     "read": "io.reading",
     "to_faiss": "io.faiss",
 }
 
-__all__ = [
-    "BinaryIndex",
-    "CorruptIndexError",
-    "HashIndex",
-    "LSHIndex",
-    "NeighborsTransformer",
-    "VectorIndex",
-    "as_codes",
-    "from_faiss",
-    "load",
-    "match",
-    "read",
-    "simd",
-    "to_faiss",
-]
-__all__ += _HASHERS
+__all__ = ["as_codes", "simd"]
+__all__ += _MODULES
 
 
 def __getattr__(name: str) -> Any:

@@ -50,6 +50,7 @@ SAVED = {
     "trailing delimiter": lambda text, d: each_line(text, lambda line: line + d),
     "empty first column": lambda text, d: each_line(text, lambda line: d + line),
     "trailing spaces": lambda text, _: each_line(text, lambda line: line + "  "),
+    "minus signs": lambda text, _: text.replace("-", "\u2212"),
     "gzip": lambda text, _: gzip.compress(text.encode()),
 }
 
@@ -164,6 +165,7 @@ def test_a_header_of_numbers(read, rng):
 def test_labels_row_names_and_other_columns(read):
     rows = read("label,pixel1,pixel2,note\n9,0,3,a\n9,4,0,b\n")
     assert (rows.data.tolist(), rows.labels.tolist()) == ([[0, 3], [4, 0]], [9, 9])
+    assert read("id,x,y\n7.0,0.5,1\n9.0,2,3\n").ids.tolist() == [7, 9]
     rows = read('"V1","V2"\n"a",0.5,1.5\n"b",2.5,3.5\n')  # as R writes
     assert (rows.data.shape, rows.names) == ((2, 2), ["a", "b"])
     rows = read("path,size,phash,dhash\na,5,ff00,0f0f\n", columns="dhash")
@@ -221,6 +223,7 @@ LIST = "".join(f"{n * 0x9E3779B97F4A7C15 % 2**64:016x}\n" for n in range(1, 301)
         (ROWS + "w,1e99,1\n", "line 301.*1e99"),
         (ROWS + "name,a,b\n" + ROWS, "line 301.*'a'"),
         (ROWS + '"w,1,2\n' + ROWS, "line 301 has an unmatched quote"),
+        ("name,a,b\nx,0.5,1.5\ny,1.5,2.5\nTotal,2,4\n", "line 4 is a row of totals"),
         (ROWS[:-2], "cut short"),
         ("a,b\n" + "1.5,2.5\n" * 200 + "1.5,x\n", "line 202"),
         ("a;b\n1.234;5.678\n", "line 2 has 1.234.*decimal="),

@@ -43,7 +43,16 @@ def strings_of(column: Any, trim: bool = False) -> list[str]:
     strings: list[Any] = column.to_pylist()
     if column.null_count:
         strings = [string or "" for string in strings]
-    return [string.strip(" \t") for string in strings] if trim else strings
+    if trim and any(map(_has_blank_ends, texts_of(column))):
+        return [string.strip(" \t\r\n") for string in strings]
+    return strings
+
+
+def _has_blank_ends(texts: hexadecimal.Texts) -> bool:
+    ends = np.concatenate([texts.starts[:-1], texts.starts[1:] - 1])
+    return (
+        len(texts.characters) > 0 and (texts.characters.take(ends, mode="clip") <= 32).any().item()
+    )
 
 
 def write_numbers(batch: Any, out: Array) -> None:
@@ -144,13 +153,15 @@ def with_other_columns(rows: Rows, roles: Roles, column: Callable[[int], Any], t
 
 
 def _integers(column: Any) -> Array | None:
-    if column.null_count or pa.types.is_floating(column.type):
+    if column.null_count or len(column) == 0:
         return None
     try:
         if not pa.types.is_integer(column.type):
             import pyarrow.compute as pc
 
             column = pc.ascii_trim_whitespace(column.cast(pa.large_string()))
+            if column[0].as_py().endswith(".0"):  # as pandas writes ids that were once floats
+                column = pc.replace_substring_regex(column, r"^(-?\d{1,15})\.0$", r"\1")
             # 007 and 0x1F are names; as numbers they would lose their spelling.
             if not column.cast(pa.int64()).cast(column.type).equals(column):
                 return None

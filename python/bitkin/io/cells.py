@@ -3,19 +3,20 @@
 import re
 from collections.abc import Callable, Sequence
 
+MINUS_SIGN = "\u2212"
 _DIGITS = r"(?:\d++(?:[.,]\d*+)?|[.,]\d++)(?:e[-+]?\d++)?"
 
 
 def _matcher(pattern: str) -> Callable[[str], bool]:
     fullmatch = re.compile(pattern, re.IGNORECASE | re.ASCII | re.DOTALL).fullmatch
-    return lambda text: fullmatch(text) is not None
+    return lambda text: fullmatch(text.replace(MINUS_SIGN, "-")) is not None
 
 
 is_number = _matcher(rf"[-+]?(?:{_DIGITS}|nan|inf)")
 is_integer = _matcher(r"[-+]?\d++")
 is_hex = _matcher(r"(?:0x)?[\da-f]++")
 is_long_hex = _matcher(r"0x[\da-f]++|[\da-f]{8,}+")
-is_list = _matcher(r"[\[({]\s*+[-+]?\.?\d[-+.,\de\s]*+[\])}]")
+is_list = _matcher(r"(?!\([^ ,]*+\))[\[({]\s*+[-+]?\.?\d[-+.,\de\s]*+[\])}]")  # (5) is a debit
 is_datum = _matcher(rf"[-+]?{_DIGITS}|0x[\da-f]++|[\da-f]{{8,}}+|[\[({{]\s*+[-+]?\.?\d.*+")
 is_fraction = _matcher(r"[-+]?\d*+[.,]\d++(?:e[-+]?\d++)?")
 is_missing = _matcher(r"\W*+|n/?a|nan|null|none|missing|#.*")
@@ -43,4 +44,4 @@ def most(test: Callable[[str], bool], cells: Sequence[str]) -> bool:
 
 
 def value_of(cell: str) -> float:
-    return float(cell.replace(",", "."))
+    return float(cell.replace(",", ".").replace(MINUS_SIGN, "-"))

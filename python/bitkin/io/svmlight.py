@@ -8,6 +8,7 @@ before labels and query ids.
 import math
 import re
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import NoReturn
 
 import numpy as np
@@ -21,7 +22,7 @@ from bitkin.io.text import Text, shown
 from bitkin.matrices import MAX_FEATURES, Array
 
 LINE, LABEL, QUERY = -1, -2, -3
-PIECE_BYTES = 1 << 23
+PIECE_BYTES = 1 << 21
 MAX_LABEL_CELLS = 1 << 30
 _NUMBER = r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?"
 _LABELS = re.compile(rf"{_NUMBER}(?:,{_NUMBER})*", re.ASCII)
@@ -31,7 +32,9 @@ _PAIR = re.compile(rf"(\d+|qid):({_NUMBER})", re.ASCII)
 def read_svmlight(path: str, options: Options) -> Rows:
     text = Text(path, options.encoding)
     text.check_last_line(text.start)
-    parts = [_parsed(piece) or _explain(text) for piece in _pieces(text)]
+    with ThreadPoolExecutor(pa.cpu_count()) as pool:
+        parsed = pool.map(lambda piece: _parsed(text.buffer[piece]), _pieces(text))
+        parts = [part or _explain(text) for part in parsed]
     if not any(len(part[2]) for part in parts):
         raise ValueError("it has no rows")
     indices, values, lengths, labels, n_labels = map(np.concatenate, zip(*parts, strict=True))
@@ -51,11 +54,11 @@ def read_svmlight(path: str, options: Options) -> Rows:
     return Rows(matrix, labels=_labels(labels, n_labels), conventions={"zero_based": zero_based})
 
 
-def _pieces(text: Text) -> Iterator[bytes]:
+def _pieces(text: Text) -> Iterator[slice]:
     at = text.start
     while at < len(text.buffer):
         end = text.buffer.find(b"\n", at + PIECE_BYTES) + 1 or len(text.buffer)
-        yield text.buffer[at:end]
+        yield slice(at, end)
         at = end
 
 
@@ -65,10 +68,11 @@ def _parsed(piece: bytes) -> tuple[Array, ...] | None:
         piece = re.sub(rb"#[^\r\n]*+", b"", piece)
     if b"\r" in piece:
         piece = piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    if piece[:1] in b" \t" or re.search(rb"\n[ \t]", piece):  # a row with no labels, or indented
-        piece = re.sub(rb"(?m)^[ \t]++(?=[^\s:]++(?:\s|\Z))", b"", piece)
-    marked = (b"\n" + piece).replace(b"\n", b"\n%d:" % LINE)
-    n_marks = (len(marked) - len(piece) - 1) // 3
+    rows = piece.split(b"\n")
+    for at, row in enumerate(rows):
+        if row[:1].isspace() and b":" not in b"".join(row.split(None, 1)[:1]):
+            rows[at] = row.lstrip()  # indented, rather than without labels
+    marked, n_marks = (b"\n%d:" % LINE).join([b"", *rows]), len(rows)
     for token, mark in ((b",", b"\n%d:" % LABEL), (b"qid:", b"%d:" % QUERY)):
         if token[:1] in piece:
             n_marks, marked = n_marks + piece.count(token), marked.replace(token, mark)
@@ -79,7 +83,7 @@ def _parsed(piece: bytes) -> tuple[Array, ...] | None:
     try:
         table = arrow_csv.read_csv(
             pa.BufferReader(pa.py_buffer(lines)),
-            arrow_csv.ReadOptions(column_names=["index", "value"]),
+            arrow_csv.ReadOptions(column_names=["index", "value"], use_threads=False),
             arrow_csv.ParseOptions(delimiter=":", quote_char=False),
             arrow_csv.ConvertOptions(
                 column_types={"index": pa.int32(), "value": pa.float64()}, null_values=[""]
@@ -103,10 +107,10 @@ def _parsed(piece: bytes) -> tuple[Array, ...] | None:
     is_label = (kinds != QUERY) & ~np.isnan(marked_values)
     lengths = np.diff(marks[firsts] - firsts, append=len(values))
     n_labels = np.add.reduceat(is_label, firsts, dtype=np.int64)
-    rows = lengths + n_labels > 0
+    filled = lengths + n_labels > 0
     if keys.max() >= MAX_FEATURES:
         return None
-    return keys[is_pair], values, lengths[rows], marked_values[is_label], n_labels[rows]
+    return keys[is_pair], values, lengths[filled], marked_values[is_label], n_labels[filled]
 
 
 def _labels(labels: Array, counts: Array) -> Array | None:

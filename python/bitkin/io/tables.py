@@ -17,6 +17,7 @@ import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
 from bitkin.io import arrow, cells
+from bitkin.io.cells import MINUS_SIGN
 from bitkin.io.roles import Roles, Sample, choose_roles
 from bitkin.io.rows import Options, Rows
 from bitkin.io.shape import Shape, find_shape, is_comment
@@ -62,15 +63,25 @@ class Body:
                 for piece in self._tidied()
             )
             rows = self._rows_of(tidy)
+        if self.numbers:
+            self._refuse_totals(rows.data)
         if self.numbers and self.shape.dialect.delimiter == " " and self.roles.names == 0:
             rows.metric = None if self.shape.header else "cosine"  # word vectors
         if self.numbers and self.shape.header:
             rows.conventions["columns"] = [self.shape.header[j] for j in self.numbers]
         return rows
 
+    def _refuse_totals(self, vectors: Array) -> None:
+        tail = self.text.buffer[-64 * self.shape.width :]
+        last_line = tail.rstrip(b" \t\r\n,;").rpartition(b"\n")[2]
+        named = len(vectors) > 2 and re.search(rb"(?i)\b(?:totals?|sum)\b", last_line)
+        if named and np.allclose(vectors[-1], vectors[:-1].sum(axis=0, dtype=float), 1e-3, 1e-2):
+            raise ValueError(f"{self._place(len(vectors) - 1)} is a row of totals; delete it")
+
     def _as_it_stands(self) -> Rows | None:
         buffer, dialect, start = self.text.buffer, self.shape.dialect, self.first.start
-        line = next(self.text.lines(start))[2].rstrip("\r\n")
+        whole_line = next(self.text.lines(start))[2]
+        line, table = whole_line.rstrip("\r\n"), None
         spaced = dialect.delimiter == " "
         quoted = dialect.quoted and buffer.find(b'"', start) >= 0
         if spaced and ("\t" in line or line.startswith(" ")):
@@ -84,7 +95,9 @@ class Body:
         width = self.shape.width + (spaced and line.endswith(" "))
         try:
             body = pa.py_buffer(buffer).slice(start)
-            table = self._parsed(body, dialect._replace(quoted=quoted), width)
+            if self.shape.width == 1 and self.roles.kind == "hashes" and not quoted:
+                table = _even_lines(body, len(whole_line))
+            table = table or self._parsed(body, dialect._replace(quoted=quoted), width)
             if quoted and not self._has_a_row_a_line(table):
                 return None  # perhaps a stray quote has swallowed some lines
             return self._rows_of(table, tidy=False)
@@ -126,6 +139,7 @@ class Body:
                 column_types=types,
                 include_columns=list(types),
                 null_values=[""],
+                check_utf8=len(others) > 1 or roles.kind != "hashes",  # hex is checked anyway
                 decimal_point=self.decimal,
             ),
         )
@@ -186,6 +200,10 @@ class Body:
     def _checked(self, record: Record) -> list[str]:
         row = self.shape.fitted(record)
         numbers = "\n".join([row[j] for j in self.numbers])
+        if MINUS_SIGN in numbers:
+            for j in self.numbers:
+                row[j] = row[j].replace(MINUS_SIGN, "-")
+            numbers = numbers.replace(MINUS_SIGN, "-")
         if self.numbers and not self._are_numbers(numbers):
             j = next(j for j in self.numbers if not self._are_numbers(row[j]))
             heading = f" ({self.shape.header[j]!r})" if self.shape.header else ""
@@ -225,3 +243,13 @@ class Body:
                 f"thousands; if decimals, pass decimal={mark}"
             )
         return mark
+
+
+def _even_lines(body: Any, length: int) -> Any:
+    """A list whose lines are all one length is a column already, so it needs no parsing."""
+    characters = np.frombuffer(body, np.uint8)
+    if body.size % length or (characters[length - 1 :: length] != ord("\n")).any():
+        return None
+    starts = pa.py_buffer(np.arange(0, body.size + 1, length))
+    lines = pa.LargeStringArray.from_buffers(body.size // length, starts, body)
+    return pa.Table.from_arrays([lines], ["0"])
