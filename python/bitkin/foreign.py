@@ -10,3 +10,13 @@ class Foreign:
 
     name: str
     value: Any
+
+
+def foreign_in(state: Any) -> dict[str, Any]:
+    """What loading this state needs handed back."""
+    if isinstance(state, Foreign):
+        return {state.name: state.value}
+    items = (
+        state.values() if isinstance(state, dict) else state if type(state) in (list, tuple) else ()
+    )
+    return {name: value for item in items for name, value in foreign_in(item).items()}

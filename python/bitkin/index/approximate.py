@@ -14,9 +14,9 @@ from bitkin.index.model import (
     Model,
     after_change,
     check_recall,
+    fitted_by,
     planned,
     probe_of,
-    recoded,
     relearned,
 )
 from bitkin.index.results import Found, Neighbors, join_results, no_results, take_ranges
@@ -132,26 +132,35 @@ class ApproximateIndex(Index[Model]):
 
         This is optional: left alone, the index learns from its own rows, and again as it grows.
         """
+        self._fit_for(None, X, y)
+        return self
+
+    def _fit_for(self, n_rows: int | None, X: MatrixLike, y: Any) -> None:
+        """For an index that is to have `n_rows`; by default, as many as it or X has."""
         with self._lock:
             table, model = self._state
             rows = self._training_rows(X)
-            n_rows = table.n_rows or rows.shape[0]
+            n_rows = n_rows or table.n_rows or rows.shape[0]
             router = model.router.learn(rows, y, n_rows, model.recall, model.tuned_k)
-            table, model = recoded(table, model, router)
-            model = model._replace(
-                pinned=not router.follows_size, until_refit=2 * n_rows - table.n_rows
-            )
-            self._state = planned(table, model)
-        return self
+            self._state = fitted_by(table, model, router, n_rows)
 
-    def _training_rows(self, X: MatrixLike) -> Matrix:
-        table, model = self._state
-        if model.store is None and table.n_rows:
+    def _adopt(self, fitted: "ApproximateIndex") -> None:
+        """Take up what an empty index of the same settings has learned."""
+        with self._lock:
+            (table, model), theirs = self._state, fitted._state[1]
+            self._check_can_recode()
+            self._state = fitted_by(table, model, theirs.router, theirs.until_refit // 2)
+
+    def _check_can_recode(self) -> None:
+        if self.store is None and len(self):
             raise ValueError(
                 "with store=None the index has only codes, which cannot be re-encoded; "
                 "build a new index"
             )
-        rows = self._conform(self._state, X, "X", any_width=model.row_values == 0)
+
+    def _training_rows(self, X: MatrixLike) -> Matrix:
+        self._check_can_recode()
+        rows = self._conform(self._state, X, "X", any_width=self._state[1].row_values == 0)
         check_values(rows)
         if rows.shape[0] == 0:
             raise ValueError("X has 0 rows; learning needs at least one")

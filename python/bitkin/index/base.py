@@ -12,7 +12,15 @@ import numpy as np
 
 from bitkin import _core
 from bitkin.arguments import check_count, check_number
-from bitkin.index.ids import MAX_ID, as_ids, check_names, check_new_ids
+from bitkin.index.ids import (
+    as_ids,
+    check_names,
+    check_new_ids,
+    counted_ids,
+    id_taken_error,
+    is_id,
+    lowest_ids,
+)
 from bitkin.index.results import Found, Neighbors, RangeResult
 from bitkin.matrices import Array, Csr, Matrix, MatrixLike, take_rows
 from bitkin.storage import archive
@@ -115,9 +123,7 @@ class Index(ABC, Generic[Model]):
             table, n_rows, n_replaced = state[0], rows.shape[0], 0
             names = None if names is None else check_names(names, n_rows)
             if given_ids is None:
-                if table.next_id + n_rows - 1 > MAX_ID:
-                    raise ValueError("the id counter has reached the end of int64; pass ids")
-                ids, order = np.arange(table.next_id, table.next_id + n_rows, dtype=np.int64), None
+                ids, order = counted_ids(table.next_id, n_rows), None
             else:
                 ids, order = check_new_ids(given_ids, n_rows)
                 ids = ids.copy()
@@ -127,10 +133,7 @@ class Index(ABC, Generic[Model]):
                     and (known := table.contains(ids)).any()
                 ):
                     if not replace:
-                        raise ValueError(
-                            f"id {ids[known][0]} (row {known.argmax()}) is already in the index; "
-                            "to replace its row, use upsert"
-                        )
+                        raise id_taken_error(ids, known)
                     if names is None and table.has_names:
                         names = np.empty(n_rows, object)
                         names[known] = table.names(ids[known])
@@ -156,13 +159,7 @@ class Index(ABC, Generic[Model]):
         return self._state[0].n_rows
 
     def __contains__(self, id: object) -> bool:
-        if (
-            isinstance(id, bool)
-            or not isinstance(id, Integral)
-            or not -MAX_ID - 1 <= int(id) <= MAX_ID
-        ):
-            return False
-        return bool(self._state[0].contains(np.array([id], np.int64))[0])
+        return is_id(id) and bool(self._state[0].contains(np.array([id], np.int64))[0])
 
     @property
     def ids(self) -> Array:
@@ -181,9 +178,7 @@ class Index(ABC, Generic[Model]):
 
     def ids_of(self, names: Any) -> Any:
         """The id that has each name, or the lowest of several. An unknown name raises KeyError."""
-        wanted = [names] if isinstance(names, str) else list(names)
-        ids = self._state[0].ids_of(check_names(wanted, len(wanted)).tolist())
-        return int(ids[0]) if isinstance(names, str) else ids
+        return lowest_ids(names, self._state[0].ids_named)
 
     def rows(self, ids: Any) -> Any:
         """The codes or vectors with these ids, as they are stored. One id gives a 1-D dense row."""
@@ -254,6 +249,13 @@ class Index(ABC, Generic[Model]):
         self._start(table, self._restore_model(table, saved["model"]))
         self.metadata = dict(json.loads(saved.get("metadata", "{}")))
         return self
+
+    def __copy__(self) -> Self:
+        """The two share their rows, which never change, so this costs nothing."""
+        twin = type(self).__new__(type(self))
+        twin._start(*self._state)
+        twin.metadata = dict(self.metadata)
+        return twin
 
     def __getstate__(self) -> dict[str, Any]:
         saved = self._saved_state()

@@ -1,6 +1,6 @@
 """Checks of the ids and names that users pass."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from numbers import Integral
 from typing import Any
 
@@ -50,6 +50,43 @@ def check_new_ids(ids: Any, n_rows: int) -> tuple[Array, Array | None]:
         first, second = order[repeats[0] : repeats[0] + 2]
         raise ValueError(f"id {array[first]} is repeated, in rows {first} and {second}")
     return array, order
+
+
+def is_id(value: object) -> bool:
+    return (
+        isinstance(value, Integral)
+        and not isinstance(value, bool)
+        and -MAX_ID - 1 <= int(value) <= MAX_ID
+    )
+
+
+def counted_ids(next_id: int, n_rows: int) -> Array:
+    if next_id + n_rows - 1 > MAX_ID:
+        raise ValueError("the id counter has reached the end of int64; pass ids")
+    return np.arange(next_id, next_id + n_rows, dtype=np.int64)
+
+
+def id_taken_error(ids: Array, taken: Array) -> ValueError:
+    return ValueError(
+        f"id {ids[taken][0]} (row {taken.argmax()}) is already in the index; "
+        "to replace its row, use upsert"
+    )
+
+
+def lowest_ids(names: Any, find: Callable[[list[str]], Iterable[tuple[str | None, int]]]) -> Any:
+    """The lowest id of one name, or of each of several, among the (name, id) that `find` gives."""
+    wanted = [names] if isinstance(names, str) else list(names)
+    lowest = dict(
+        sorted(find(check_names(wanted, len(wanted)).tolist()), key=lambda pair: -pair[1])
+    )
+    try:
+        return (
+            lowest[names]
+            if isinstance(names, str)
+            else np.array([lowest[n] for n in wanted], np.int64)
+        )
+    except KeyError as error:
+        raise KeyError(f"no row is named {error}") from None
 
 
 def check_names(names: Any, n_rows: int) -> Array:

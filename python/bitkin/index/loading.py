@@ -2,6 +2,8 @@
 
 import errno
 import os
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from bitkin.index.base import Index
@@ -26,11 +28,23 @@ def load(path: PathLike, mmap: bool = False, **own_code: Any) -> Any:
     Files hold no code. An index built on your own hasher class or kernel function needs it handed
     back, as `hasher=` or `kernel=`. A damaged file raises CorruptIndexError.
     """
+    with reading(path, mmap, own_code) as saved:
+        return restored(saved)
+
+
+def restored(saved: dict[str, Any]) -> Index[Any]:
+    if saved["kind"] == "ShardedIndex":
+        raise archive.CannotLoad("open its folder with bitkin.distributed.ShardedIndex.load")
+    cls = KINDS[saved["kind"]]
+    return cls.__new__(cls)._restore(saved)
+
+
+@contextmanager
+def reading(path: PathLike, mmap: bool, own_code: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """A file's contents. Whatever goes wrong in using them is put down to damage."""
     with open(os.fspath(path), "rb") as file:
         try:
-            saved = archive.read(file, mmap, own_code)
-            cls = KINDS[saved["kind"]]
-            return cls.__new__(cls)._restore(saved)
+            yield archive.read(file, mmap, own_code)
         except (archive.CannotLoad, MemoryError, ImportError):
             raise
         except Exception as error:

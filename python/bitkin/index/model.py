@@ -80,14 +80,24 @@ def after_change(table: Table, model: Model, n_added: int, n_removed: int) -> In
     return planned(table, model) if model.until_replan <= 0 else (table, model)
 
 
+def learning_rows(model: Model, dim: int, n_rows: int) -> int:
+    """How many rows to learn from, for an index of `n_rows`."""
+    most = SAMPLE_VALUES // (1000 if model.sparse else dim)
+    return max(256, min(most, model.router.sample_size(n_rows)))
+
+
 def relearned(table: Table, model: Model) -> Indexed:
     """With the router fitted on a sample of the table's own rows."""
-    router = model.router
-    most = SAMPLE_VALUES // (1000 if model.sparse else table.layout.dim)
-    rows = sample(table, max(256, min(most, router.sample_size(table.n_rows))))[1]
-    return recoded(
-        table, model, router.learn(rows, None, table.n_rows, model.recall, model.tuned_k)
-    )
+    rows = sample(table, learning_rows(model, table.layout.dim, table.n_rows))[1]
+    router = model.router.learn(rows, None, table.n_rows, model.recall, model.tuned_k)
+    return recoded(table, model, router)
+
+
+def fitted_by(table: Table, model: Model, router: Router, n_rows: int) -> Indexed:
+    """With a router that the user had fitted, for `n_rows`."""
+    table, model = recoded(table, model, router)
+    until_refit = 2 * n_rows - table.n_rows
+    return planned(table, model._replace(pinned=not router.follows_size, until_refit=until_refit))
 
 
 def recoded(table: Table, model: Model, router: Router) -> Indexed:

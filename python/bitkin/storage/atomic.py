@@ -39,13 +39,16 @@ def check_writable(path: PathLike) -> None:
 
 @contextmanager
 def locked(path: PathLike) -> Iterator[None]:
-    """Makes processes take turns to read, change and replace a file."""
+    """Makes processes take turns to read, change and replace a file, or a folder's files."""
     while True:
-        with open(path, "rb") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
-            if os.path.samestat(os.fstat(file.fileno()), os.stat(path)):  # not replaced meanwhile
+        descriptor = os.open(path, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX)
+            if os.path.samestat(os.fstat(descriptor), os.stat(path)):  # not replaced meanwhile
                 yield
                 return
+        finally:
+            os.close(descriptor)
 
 
 @contextmanager

@@ -134,18 +134,14 @@ class Table:
             codes[places] = segment.codes(self.layout)["codes"][rows]
         return codes
 
-    def ids_of(self, names: list[str]) -> Array:
-        lowest: dict[str | None, int] = {}
+    def ids_named(self, names: list[str]) -> list[tuple[str | None, int]]:
+        found: list[tuple[str | None, int]] = []
         for segment in self.sealed().segments:
             rows = rows_named(segment.rows, names)
             rows = rows[segment.is_live(rows)]
             ids = segment.rows["ids"][rows].tolist()
-            for name, id in zip(read_names(segment.rows, rows), ids, strict=True):
-                lowest[name] = min(id, lowest.get(name, id))
-        try:
-            return np.array([lowest[name] for name in names], np.int64)
-        except KeyError as error:
-            raise KeyError(f"no row is named {error}") from None
+            found += zip(read_names(segment.rows, rows), ids, strict=True)
+        return found
 
     def names(self, ids: Array) -> Array:
         names = np.empty(len(ids), object)

@@ -1,0 +1,65 @@
+"""A saved sharded index: a folder of index files, of which one manifest names the current ones."""
+
+import os
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from bitkin.index.base import Index
+from bitkin.index.loading import reading, restored
+from bitkin.storage import archive
+from bitkin.storage.atomic import locked
+
+MANIFEST = "manifest.bitkin"
+_SHARD_FILE = re.compile(r"shard-\d+-[0-9a-f]{32}\.bitkin")
+
+
+class Manifest(NamedTuple):
+    empty: Index[Any]
+    next_id: int
+    files: list[str]
+    sizes: list[int]  # in rows
+
+
+def save(folder: Path, manifest: Manifest, write_shards: Callable[[list[str]], None]) -> list[str]:
+    """New shard files never replace old ones, so only the manifest's renaming changes the index."""
+    folder.mkdir(exist_ok=True)
+    token = os.urandom(16).hex()
+    files = [f"shard-{number}-{token}.bitkin" for number in range(len(manifest.sizes))]
+    state = manifest._replace(files=files)._asdict() | {"empty": manifest.empty._saved_state()}
+    with locked(folder):
+        before = _manifest_inode(folder)
+        try:
+            write_shards([str(folder / name) for name in files])
+            if not all((folder / name).is_file() for name in files):
+                raise OSError(f"{folder} is not one folder that the client and the workers share")
+            archive.write(folder / MANIFEST, {"kind": "ShardedIndex"} | state)
+        except BaseException:
+            if _manifest_inode(folder) == before:
+                _delete(folder, lambda name: name in files)
+            raise
+        _delete(folder, lambda name: name not in files)
+    return [str(folder / name) for name in files]
+
+
+def _manifest_inode(folder: Path) -> int | None:
+    return (folder / MANIFEST).stat().st_ino if (folder / MANIFEST).exists() else None
+
+
+def _delete(folder: Path, chosen: Callable[[str], bool]) -> None:
+    for path in folder.iterdir():
+        if _SHARD_FILE.fullmatch(path.name) and chosen(path.name):
+            path.unlink(missing_ok=True)
+
+
+def read_manifest(folder: Path, own_code: dict[str, Any]) -> Manifest:
+    with reading(folder / MANIFEST, False, own_code) as saved:
+        files, sizes = list(saved["files"]), list(map(int, saved["sizes"]))
+        if not 0 < len(set(files)) == len(files) == len(sizes):
+            raise ValueError("it does not list each shard once")
+        for name in files:
+            if not (_SHARD_FILE.fullmatch(name) and (folder / name).is_file()):
+                raise ValueError(f"the shard {name} is missing")
+        paths = [str(folder / name) for name in files]
+        return Manifest(restored(saved["empty"]), int(saved["next_id"]), paths, sizes)

@@ -1,0 +1,162 @@
+"""Where the shards are, changing them all or none, and building again those that were lost."""
+
+import itertools
+import os
+import time
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from distributed import fire_and_forget
+
+from bitkin.distributed import worker
+from bitkin.distributed.cluster import POLL_SECONDS, Call, Cluster, WorkerLost
+from bitkin.distributed.journal import Entry, Journal
+from bitkin.distributed.worker import Change, Key
+
+T = TypeVar("T")
+
+ATTEMPTS = 4
+RESTART_SECONDS = 5  # for Dask to replace a dead worker, before the others take on its shards
+WORKER_SECONDS = 60  # for any worker at all
+
+
+class ShardLostError(RuntimeError):
+    """A shard's worker died, and it could not be built again. The call changed nothing."""
+
+
+class Shard(NamedTuple):
+    key: Key
+    worker: str | None = None
+    n_rows: int = 0
+    history: Entry | None = None
+
+
+class Shards:
+    """One call at a time."""
+
+    def __init__(self, cluster: Cluster, n_shards: int | None) -> None:
+        self.cluster, self.owner, self._journal = cluster, os.urandom(16).hex(), Journal()
+        self._versions = itertools.count(1)
+        n_shards = n_shards or len(self._live_workers(lambda workers: True, 0))
+        self.all = [Shard(Key(self.owner, number, 0)) for number in range(n_shards)]
+
+    def __len__(self) -> int:
+        return len(self.all)
+
+    def surely(self, work: Callable[[], T]) -> T:
+        """Run work that uses the shards, again from its start if any is lost meanwhile."""
+        for attempt in range(ATTEMPTS):
+            try:
+                if attempt or not all(shard.worker for shard in self.all):
+                    self._restore()
+                return work()
+            except WorkerLost as lost:
+                cause = lost
+                for number in lost.args[1:]:
+                    self.all[number] = self.all[number]._replace(worker=None)
+        raise ShardLostError(f"gave up after {ATTEMPTS} attempts: {cause.args[0]}") from cause
+
+    def call(
+        self, number: int, function: Callable[..., Any], *arguments: Any, inputs: Sequence[Any] = ()
+    ) -> Call:
+        """`function(index, *arguments, *inputs)` on one shard."""
+        key, place = self.all[number][:2]
+        return Call(str(place), worker.ask, (key, function, arguments), inputs)
+
+    def ask(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
+        """Every shard's answer."""
+        numbers = range(len(self))
+        return self.surely(
+            lambda: self.cluster.run([self.call(n, function, *arguments) for n in numbers])
+        )
+
+    def change(self, changes: Mapping[int, Sequence[Change]]) -> dict[int, list[Any]]:
+        """Make every change or none, and return what they gave."""
+
+        def work() -> dict[int, list[Any]]:
+            shards, results = list(self.all), {number: list[Any]() for number in changes}
+            for step in range(max(map(len, changes.values()), default=0)):
+                now = {n: own[step] for n, own in changes.items() if step < len(own)}
+                done = self._advance(shards, {n: [change] for n, change in now.items()})
+                for number, (result,) in done.items():
+                    results[number].append(result)
+            for number, own in changes.items():
+                for change, result in zip(own, results[number], strict=True):
+                    digest = result if isinstance(result, str) else None
+                    history = self._journal.append(
+                        shards[number].history, change._replace(digest=digest)
+                    )
+                    shards[number] = shards[number]._replace(history=history)
+            self.all = shards
+            return results
+
+        return self.surely(work)
+
+    def restart_journal(self, changes: Sequence[Change]) -> None:
+        """Each shard now follows from one change, such as loading its file."""
+        old, journal = self._journal, Journal()
+        shards = [
+            shard._replace(history=journal.append(None, change))
+            for shard, change in zip(self.all, changes, strict=True)
+        ]
+        self._journal, self.all = journal, shards
+        old.close()
+
+    def _advance(
+        self, shards: list[Shard], changes: Mapping[int, list[Change]]
+    ) -> dict[int, list[Any]]:
+        version, calls = next(self._versions), []
+        for number, own in changes.items():
+            blocks = [change.block for change in own if change.block is not None]
+            marked = [change._replace(block=change.block is not None) for change in own]
+            arguments = shards[number].key, self.all[number].key.version, version, marked
+            calls.append(Call(str(shards[number].worker), worker.change, arguments, blocks))
+        results = {}
+        for number, (n_rows, returned) in zip(changes, self.cluster.run(calls), strict=True):
+            results[number] = returned
+            key = shards[number].key._replace(version=version)
+            shards[number] = shards[number]._replace(key=key, n_rows=n_rows)
+        return results
+
+    def _live_workers(self, enough: Callable[[list[str]], bool], patience: float) -> list[str]:
+        start = time.monotonic()
+        while True:
+            workers, waited = self.cluster.workers(), time.monotonic() - start
+            if workers and (enough(workers) or waited >= patience):
+                return workers
+            if waited > WORKER_SECONDS:
+                raise ShardLostError(f"the cluster has had no workers for {WORKER_SECONDS} s")
+            time.sleep(POLL_SECONDS)
+
+    def _restore(self) -> None:
+        n_before = len(self.cluster.needed)
+        workers = self._live_workers(lambda workers: len(workers) >= n_before, RESTART_SECONDS)
+        loads = Counter(shard.worker for shard in self.all if shard.worker in workers)
+        places = {}
+        for number, shard in enumerate(self.all):
+            if shard.worker not in workers:
+                places[number] = min(workers, key=loads.__getitem__)
+                loads[places[number]] += 1
+        self.cluster.needed = frozenset(map(str, loads))
+        for number, place in places.items():
+            shards = list(self.all)
+            shards[number] = shards[number]._replace(key=Key(self.owner, number, 0), worker=place)
+            try:
+                for batch in self._journal.batches(shards[number].history):
+                    self._advance(shards, {number: batch})
+            except (OSError, ValueError, TypeError) as error:
+                raise ShardLostError(f"shard {number} could not be built again: {error}") from error
+            self.all = shards
+
+    def close(self) -> None:
+        self._journal.close()
+        self.cluster.closed = True
+        client = self.cluster.client
+        for place in self.cluster.needed if client.status == "running" else ():
+            # If that worker is dead, any other can do nothing in its place.
+            fire_and_forget(
+                client.submit(
+                    worker.drop, self.owner, workers=[place], allow_other_workers=True, pure=False
+                )
+            )

@@ -1,0 +1,65 @@
+"""The steps of a sharded index's verbs that run on a shard."""
+
+import copy
+from typing import Any
+
+import numpy as np
+from distributed import get_worker
+
+from bitkin.distributed.pieces import stacked
+from bitkin.index.approximate import ApproximateIndex
+from bitkin.index.base import Index
+from bitkin.index.loading import load
+from bitkin.matrices import Array
+
+
+def start(_: None, empty: Index[Any]) -> tuple[Index[Any], None]:
+    return copy.copy(empty), None
+
+
+def start_from(_: None, path: str, mmap: bool, own_code: dict[str, Any]) -> tuple[Index[Any], None]:
+    return load(path, mmap, **own_code), None
+
+
+def remove(index: Index[Any], ids: Array) -> tuple[Index[Any], None]:
+    index.remove(ids)
+    return index, None
+
+
+def learn(empty: ApproximateIndex, y: Any, n_rows: int | None, *parts: Any) -> ApproximateIndex:
+    empty = copy.copy(empty)
+    empty._fit_for(n_rows, stacked(parts), y)
+    return empty
+
+
+def adopt(index: ApproximateIndex, fitted: ApproximateIndex) -> tuple[Index[Any], None]:
+    index._adopt(fitted)
+    return index, None
+
+
+def tune(index: ApproximateIndex, recall: float, k: int, queries: Any) -> tuple[Index[Any], Any]:
+    if len(index):
+        return index, index.tune(recall, k, queries)
+    table, model = index._state
+    index._state = table, model._replace(recall=recall, tuned_k=k)
+    return index, None
+
+
+def search(index: Index[Any], verb: str, Q: Any, goal: float, options: dict[str, Any]) -> Any:
+    if options.get("n_threads") is None:
+        options = options | {"n_threads": get_worker().state.nthreads}
+    return tuple(getattr(index, verb)(Q, goal, **options))
+
+
+def held(index: Index[Any], ids: Array) -> Array:
+    """Where in `ids` this shard's own are."""
+    return np.flatnonzero(index._state[0].contains(ids))
+
+
+def look_up(index: Index[Any], verb: str, ids: Array) -> tuple[Array, Any]:
+    places = held(index, ids)
+    return places, getattr(index, verb)(ids[places]) if len(places) else None
+
+
+def ids_named(index: Index[Any], names: list[str]) -> list[tuple[str | None, int]]:
+    return index._state[0].ids_named(names)

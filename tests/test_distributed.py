@@ -1,0 +1,246 @@
+"""ShardedIndex on real worker processes, against one index with the same rows."""
+
+import os
+import signal
+import time
+
+import dask.array as da
+import numpy as np
+import psutil
+import pytest
+from distributed import get_worker
+
+import bitkin
+import truth
+from bitkin.distributed import ShardedIndex, ShardLostError, verbs, worker
+from indexes.kinds import KINDS, every_kind
+
+# Dask's own sockets and loops, as it closes them.
+pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+
+
+@pytest.fixture(scope="module")
+def client():
+    with ShardedIndex(bitkin.BinaryIndex(8), n_workers=2) as owner:
+        yield owner.client
+
+
+@pytest.fixture
+def shard(client):
+    opened = []
+
+    def shard(index, n_shards=3):
+        client.wait_for_workers(2)
+        opened.append(ShardedIndex(index, client, n_shards=n_shards))
+        return opened[-1]
+
+    yield shard
+    for index in opened:
+        index.close()
+
+
+@pytest.fixture(autouse=True)
+def split_small_adds(monkeypatch):
+    monkeypatch.setattr("bitkin.distributed.pieces.LEAST_SPLIT", 20)
+
+
+def assert_same(found, expected):
+    for ours, theirs in zip(found, expected, strict=True):
+        np.testing.assert_array_equal(ours, theirs, strict=True)
+
+
+def kill(client, address):
+    os.kill(client.run(os.getpid, workers=[address])[address], signal.SIGKILL)
+
+
+def test_its_own_cluster_listens_only_on_this_machine(client):
+    processes = [psutil.Process(), *map(psutil.Process, client.run(os.getpid).values())]
+    sockets = [
+        s for process in processes for s in process.net_connections() if s.status == "LISTEN"
+    ]
+    assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}
+    assert "dashboard" not in client.cluster.scheduler.http_application.applications
+
+
+@every_kind
+def test_every_verb_gives_one_indexs_answer(shard, client, kind, rng, tmp_path):
+    X, Q = kind.rows(rng, 400), kind.rows(rng, 9)
+    sharded, single = shard(kind.make()), kind.make()
+    assert sharded.search(Q).ids.shape == (9, 0)
+    for index in sharded, single:
+        index.add(X[:3], [900, -5, 40])
+        assert index.search(Q).ids.shape == (9, 3)
+        ids = index.add(X[3:300], names=[f"row {n}" for n in range(297)])
+        index.remove(ids[::4])
+        index.upsert(X[300:], np.arange(1150, 1250))
+        index.remove([1249])
+    sharded.save(tmp_path)
+    with ShardedIndex.load(tmp_path, client, mmap=True) as loaded:
+        for index in sharded, loaded:
+            assert_same(index.search(Q, 25), single.search(Q, 25))
+            assert_same(index.search(Q, 500, allow=ids[::3]), single.search(Q, 500, allow=ids[::3]))
+            radius = float(single.search(Q, 5).distances[0, -1])
+            assert_same(index.range_search(Q, radius), single.range_search(Q, radius))
+        some = single.ids[::-17]
+        assert (len(loaded), 40 in loaded, 41 in loaded) == (len(single), True, False)
+        assert loaded.ids.tolist() == single.ids.tolist()
+        assert loaded.names(some) == single.names(some)
+        assert loaded.ids_of("row 250") == single.ids_of("row 250")
+        assert abs(loaded.rows(some) - single.rows(some)).max() == 0
+        assert loaded.add(X[:1]).tolist() == [1250]
+
+
+@pytest.mark.parametrize(("metric", "radius"), [("hamming", 4), ("tanimoto", 0.25)])
+def test_groups_cross_shards(shard, rng, metric, radius):
+    codes = np.packbits(rng.random((3000, 24)) < 0.4, axis=1)
+    codes[rng.choice(3000, 300)] = [[0, 0, 0], [9, 9, 9]] * 150
+    ids = rng.permutation(3000)
+    sharded, single = shard(bitkin.BinaryIndex(24, metric)), bitkin.BinaryIndex(24, metric)
+    for index in sharded, single:
+        index.add(codes, ids)
+    for size in (0, radius / 2, radius):
+        for method in ("keep", "components"):
+            assert_same(sharded.groups(size, method), single.groups(size, method))
+    assert_same(sharded.pairs(radius), single.pairs(radius))
+    assert sharded.count_pairs(radius) == single.count_pairs(radius)
+
+
+@pytest.mark.parametrize("source", ["memory", "dask", "files"])
+def test_one_fit_serves_every_shard_and_recall_holds(shard, rng, tmp_path, source):
+    X, Q = np.split(truth.clustered_rows(rng, 24_300, 32), [24_000])
+    sharded, exact = shard(bitkin.VectorIndex(), 2), bitkin.VectorIndex(recall=1)
+    if source == "files":
+        paths = [tmp_path / f"{n}.npy" for n in range(3)]
+        for path, part in zip(paths, np.split(X, [5, 20_000]), strict=True):
+            np.save(path, part)
+        ids = sharded.add_files(paths)
+    else:
+        ids = sharded.add(da.from_array(X, (5000, 20)) if source == "dask" else X)
+    assert ids.tolist() == exact.add(X).tolist()
+    first, second = sharded._ask(lambda index: index._state[1].router.learned["centres"])
+    np.testing.assert_array_equal(first, second)
+    np.testing.assert_array_equal(sharded.rows([0, 7, 23_999]), exact.rows([0, 7, 23_999]))
+    kth = exact.search(Q).distances[:, -1:] * 1.00001
+    assert (sharded.search(Q).distances <= kth).mean() > 0.94
+    assert sharded.tune(0.99).recall >= 0.99
+    assert (sharded.search(Q).distances <= kth).mean() > 0.985
+
+
+def test_shards_that_rank_by_code_share_their_hasher(shard, rng):
+    X = truth.clustered_rows(rng, 900, 20)
+    sharded, single = (bitkin.HashIndex(bitkin.ITQ(16), rescore=False) for _ in range(2))
+    sharded = shard(sharded)
+    with pytest.raises(ValueError, match="call fit first"):
+        sharded.add(X[:100])
+    for index in sharded, single:
+        index.add(X)
+        index.fit(X[:500])
+    assert_same(sharded.search(X[0]), single.search(X[0]))
+
+
+def test_a_write_that_fails_on_one_shard_changes_none(shard, rng, tmp_path, monkeypatch):
+    monkeypatch.setattr("bitkin.distributed.pieces.PIECE_BYTES", 1000)
+    X, sharded = rng.standard_normal((300, 4)), shard(bitkin.VectorIndex())
+    sharded.add(X[:10])
+    before = sharded.search(X, 400)
+    X[290, 1] = np.nan
+    (tmp_path / "x.csv").write_text("id,x,y,z,x2\n5,0.5,0.5,0.5,0.5\n")
+    for write, error, message in (
+        (lambda: sharded.add(X), ValueError, "NaN in row 290"),
+        (lambda: sharded.add(da.from_array(X)), ValueError, "from row 279: X has NaN in row 11"),
+        (lambda: sharded.add(X[:50, :3]), ValueError, "3 features"),
+        (lambda: sharded.add(X[:50], np.arange(9, 59)), ValueError, "id 9 .* already"),
+        (lambda: sharded.add_files(tmp_path / "x.csv", columns="1:"), ValueError, "id 5"),
+        (lambda: sharded.add_files(tmp_path / "y.csv"), FileNotFoundError, "y.csv"),
+        (lambda: sharded.remove([3, 99]), KeyError, "99"),
+        (lambda: sharded.search(X[0], recal=1), TypeError, "recal"),
+    ):
+        with pytest.raises(error, match=message):
+            write()
+    assert_same(sharded.search(np.nan_to_num(X)[:290], 400), (part[:290] for part in before))
+    assert sharded.add(X[:1]).tolist() == [10]
+
+
+def test_a_worker_killed_mid_search_comes_back_with_every_write(
+    shard, client, rng, tmp_path, monkeypatch
+):
+    kind = KINDS[0]
+    X, sharded, single = kind.rows(rng, 1200), shard(kind.make()), kind.make()
+    np.save(tmp_path / "x.npy", X[300:600])
+    sharded.add(X[:300])
+    sharded.save(tmp_path / "saved")
+    sharded.add_files(tmp_path / "x.npy")
+    sharded.add(da.from_array(X[600:900], 100))
+    single.add(X[:900])
+    for index in sharded, single:
+        index.remove(np.arange(0, 900, 7))
+        index.upsert(X[900:], np.arange(750, 1050))
+    victim, search = sharded._shards.all[0].worker, verbs.search
+
+    def die_while_searching(*arguments):
+        if get_worker().address == victim:
+            os.kill(os.getpid(), signal.SIGKILL)
+        return search(*arguments)
+
+    monkeypatch.setattr(verbs, "search", die_while_searching)
+    monkeypatch.setattr(search, "__qualname__", "by value")
+    assert_same(sharded.search(X[:20], 1000), single.search(X[:20], 1000))
+    assert victim not in client.nthreads()
+
+    kill(client, sharded._shards.all[1].worker)
+    for index in sharded, single:
+        index.add(X[:100])
+    assert_same(sharded.groups(20), single.groups(20))
+
+
+def test_a_shard_whose_file_changed_is_an_error_until_it_is_back(shard, client, rng, tmp_path):
+    X, sharded = rng.integers(0, 256, (100, 8), np.uint8), shard(bitkin.BinaryIndex(64))
+    np.save(tmp_path / "x.npy", X)
+    sharded.add_files(tmp_path / "x.npy")
+    client.run(worker.drop, sharded._shards.owner)
+    np.save(tmp_path / "x.npy", X[::-1])
+    for _ in range(2):
+        with pytest.raises(ShardLostError, match="has changed"):
+            sharded.search(X)
+    np.save(tmp_path / "x.npy", X)
+    assert sharded.search(X, 1).ids.ravel().tolist() == list(range(100))
+
+
+def test_the_folder_holds_the_old_index_or_the_new(shard, client, tmp_path, monkeypatch):
+    sharded = shard(bitkin.BinaryIndex(64))
+    (tmp_path / "notes.txt").write_text("mine")
+    for n_rows in (50, 100):
+        sharded.add(np.arange(50))
+        sharded.save(tmp_path)
+        with ShardedIndex.load(tmp_path, client) as loaded:
+            assert len(loaded) == n_rows
+    assert len(list(tmp_path.iterdir())) == 5
+    sharded.add(np.arange(50))
+    with monkeypatch.context() as patch:
+        patch.setattr("bitkin.storage.archive.replacing", lambda path: open("/dev/full", "wb", 0))  # noqa: SIM115
+        with pytest.raises(OSError, match="No space"):
+            sharded.save(tmp_path)
+    with ShardedIndex.load(tmp_path, client) as loaded:
+        assert len(loaded) == 100
+    assert len(list(tmp_path.iterdir())) == 5
+    for path in tmp_path.glob("shard-1-*"):
+        path.unlink()
+    with pytest.raises(bitkin.CorruptIndexError, match="missing"):
+        ShardedIndex.load(tmp_path, client)
+
+
+def test_closing_frees_the_workers_and_leaves_the_users_client(shard, client):
+    sharded = shard(bitkin.BinaryIndex(64))
+    owner = sharded._shards.owner
+    sharded.close()
+    deadline = time.monotonic() + 30
+
+    def holds():
+        from bitkin.distributed.worker import _shards
+
+        return any(key.owner == owner for key in _shards)
+
+    while any(client.run(holds).values()):
+        assert time.monotonic() < deadline
+    with pytest.raises(RuntimeError, match="closed"):
+        sharded.search(5)
