@@ -114,3 +114,37 @@ def fingerprints(n_rows: int, n_bits: int, seed: int = 0) -> Array:
         chosen = (len(packed) ** rng.random(n_rows) ** 2).astype(int) - 1
         codes |= packed[chosen] * (slot < sizes)[:, None]
     return codes
+
+
+def small_patches(n_rows: int) -> Dataset:
+    """5 x 5 patches of the sample photographs and their mirror images."""
+    from sklearn.datasets import load_sample_images
+
+    photos = np.stack(load_sample_images().images)
+    windows = np.lib.stride_tricks.sliding_window_view(
+        np.concatenate([photos, photos[:, :, ::-1]]), (5, 5), axis=(1, 2)
+    )
+    chosen = np.random.default_rng(0).permutation(np.prod(windows.shape[:3]))[: n_rows + 1000]
+    rows = windows[np.unravel_index(chosen, windows.shape[:3])].reshape(-1, 75).astype(np.float32)
+    rows -= rows.mean(axis=1, keepdims=True)
+    return Dataset("small patches", rows[1000:], rows[:1000], "l2")
+
+
+def sign_codes(rows: Array, n_bits: int) -> Array:
+    planes = np.random.default_rng(0).standard_normal((rows.shape[1], n_bits), np.float32)
+    return np.packbits(rows @ planes > 0, axis=1)
+
+
+def documents(n_rows: int, seed: int = 0) -> Any:
+    """Synthetic unit TF-IDF rows: 40 draws from long-tailed topics over 50,000 terms."""
+    from scipy import sparse
+    from sklearn.preprocessing import normalize
+
+    rng = np.random.default_rng(seed)
+    ranks = (50_000 ** rng.random((n_rows, 40), np.float32)).astype(np.int32) - 1
+    shifts = 97 * rng.integers(500, size=(n_rows, 1), dtype=np.int32) * (ranks > 20)
+    starts = np.arange(0, ranks.size + 1, 40)
+    parts = np.log(2 + ranks, dtype=np.float32).ravel(), ((ranks + shifts) % 50_000).ravel(), starts
+    matrix = sparse.csr_matrix(parts, (n_rows, 50_000))
+    matrix.sum_duplicates()
+    return normalize(matrix)

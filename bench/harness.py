@@ -101,6 +101,10 @@ class Bench:
     def wants(self, label: str) -> bool:
         return self._only in label
 
+    def may_want(self, start: str) -> bool:
+        """Whether to prepare for labels that start so. A capital in --only names one such start."""
+        return not self._only[:1].isupper() or self._only.startswith(start)
+
     def each_thread_count(self) -> Iterator[int]:
         for self.threads in self.thread_counts:  # noqa: B020
             with using_threads(self.threads):

@@ -41,6 +41,11 @@ void tables(State& state, const Kernels* set) {
 
 constexpr size_t kRows = 48;
 
+void transpose_squares(State& state, const Kernels* set) {
+  auto words = noise<uint64_t>(kTileRows);
+  measure(state, kTileRows, [&] { set->transpose_squares(words.data()); });
+}
+
 void count_ones(State& state, const Kernels* set) {
   const size_t code_bytes = state.range(0) / 8;
   const auto codes = noise<uint8_t>(kRows * code_bytes);
@@ -107,6 +112,7 @@ const bool registered = [] {
   add("scan_tile", planes<false>);
   add("stream_planes", planes<true>);
   add("scan_tables", tables);
+  add("transpose_squares", transpose_squares);
   add("count_ones", count_ones);
   add("panel_dots", panel<&Kernels::panel_dots>);
   add("panel_squared_distances", panel<&Kernels::panel_squared_distances>);

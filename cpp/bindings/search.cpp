@@ -3,6 +3,7 @@
 #include "bitkin/codes/blocks.h"
 #include "bitkin/codes/plane_finder.h"
 #include "bitkin/rescore/exact.h"
+#include "bitkin/rescore/postings.h"
 #include "queries.h"
 #include "results.h"
 
@@ -31,6 +32,33 @@ py::tuple search_exact(const Snapshot& snapshot, py::handle rows, py::handle tar
   require_vectors(snapshot, queries);
   const Goal goal = goal_from(target);
   const ExactDistances finder(snapshot, queries);
+  Results results(snapshot, queries.n_rows, goal, false);
+  run_job(n_threads, [&](Job& job) {
+    check_values(queries);
+    run_search({snapshot, finder, queries.n_rows, goal}, job, results.sink());
+  });
+  return results.arrays();
+}
+
+std::unique_ptr<Postings> make_postings(const Schema& schema, const Segment& segment) {
+  require(segment.vectors.sparse(), "the segment has no sparse rows");
+  std::unique_ptr<Postings> postings;
+  run_job(1, [&](Job& job) { postings = std::make_unique<Postings>(segment, schema.metric, job); });
+  return postings;
+}
+
+py::tuple search_postings(const Snapshot& snapshot, const std::vector<const Postings*>& postings,
+                          py::handle rows, py::handle target, size_t n_threads) {
+  const Matrix queries = matrix_view(rows);
+  require_vectors(snapshot, queries);
+  require(queries.sparse() && postings.size() == snapshot.parts().size(),
+          "each segment needs an entry");
+  for (size_t p = 0; p < postings.size(); ++p)
+    require(!postings[p] || (postings[p]->squares.size() == snapshot.parts()[p].segment->n_rows &&
+                             postings[p]->starts.size() > queries.dim),
+            "the postings belong to another segment");
+  const Goal goal = goal_from(target);
+  const PostingsFinder finder(snapshot, postings, queries);
   Results results(snapshot, queries.n_rows, goal, false);
   run_job(n_threads, [&](Job& job) {
     check_values(queries);
@@ -78,6 +106,10 @@ void bind_search(py::module_& module) {
       .value("TRACE", Shortlist::kTrace);
   module.def("search_codes", search_codes);
   module.def("search_exact", search_exact);
+  py::class_<Postings>(module, "Postings")
+      .def(py::init(&make_postings))
+      .def_property_readonly("nbytes", &Postings::bytes);
+  module.def("search_postings", search_postings);
   module.def("search_hashed", search_hashed);
 }
 

@@ -220,6 +220,13 @@ void bind_storage(py::module_& module) {
   py::class_<Snapshot>(module, "Snapshot")
       .def(py::init(&snapshot_view), py::keep_alive<1, 3>())
       .def("__len__", &Snapshot::n_eligible)
+      .def("__contains__",
+           [](const Snapshot& snapshot, int64_t id) {
+             int64_t position;
+             Job job(1);
+             snapshot.locate({&id, 1}, &position, job);
+             return position != Snapshot::kAbsent;
+           })
       .def("locate",
            [](const Snapshot& snapshot, py::handle ids) {
              const auto wanted = id_span(ids);
@@ -239,6 +246,10 @@ void bind_storage(py::module_& module) {
           py::keep_alive<0, 1>());
   module.def("planes_from_codes", planes_from_codes);
   module.def("decode", decode);
+  module.def("all_within", [](py::handle rows, float limit) {
+    const auto values = view<float>(rows, {kAny, kAny}, "rows");
+    return kernels().all_within(values.data(), values.size(), limit);
+  });
   module.def("inverse_norms", inverse_norms);
 }
 

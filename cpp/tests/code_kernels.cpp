@@ -38,6 +38,17 @@ struct Reported {
 
 }  // namespace
 
+KERNEL_TEST(squares_are_transposed) {
+  std::vector<uint64_t> before(64 * kTileWords);
+  for (uint64_t& word : before) word = random();
+  std::vector<uint64_t> after = before;
+  set.transpose_squares(after.data());
+  for (size_t at = 0; at < before.size(); ++at)
+    for (size_t bit = 0; bit < 64; ++bit)
+      CHECK((before[at] >> bit & 1) ==
+            (after[bit * kTileWords + at % kTileWords] >> at / kTileWords & 1));
+}
+
 KERNEL_TEST(plane_scans_report_the_rows_past_the_limit) {
   for (size_t n_bits : {1, 13, 64, 166, 881, 2048, 6000}) {
     const size_t n_rows = 2 * kTileRows, code_bytes = ceil_div(n_bits, 8);

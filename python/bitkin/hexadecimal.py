@@ -49,6 +49,8 @@ def decode(
     if n_bits is None:
         first = parts[0]._replace(starts=parts[0].starts[:2])
         width = -(-int(_core.decode_hex(*first, np.empty((1, 0), np.uint8))[0]) // 2)
+        if 8 * width > _core.MAX_BITS:
+            raise ValueError(f"{place(0)} is over the limit of {_core.MAX_BITS:,} bits")
         # A long first string among short ones is refused below, and must not cost memory first.
         fits = ends[-1] * width <= sum(len(part.characters) for part in parts)
         codes, lengths = decoded(width if fits else 0)

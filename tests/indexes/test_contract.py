@@ -11,7 +11,7 @@ from scipy import sparse
 
 import bitkin
 import truth
-from bitkin.index import base
+from bitkin.index import writing
 from bitkin.storage import table
 
 
@@ -104,7 +104,7 @@ def test_random_changes_match_a_dictionary(kind, seed, tmp_path):
 
 @every_kind
 def test_a_large_add_is_cut_into_segments(kind, rng, monkeypatch):
-    monkeypatch.setattr(base, "SEGMENT_BYTES", 9000)
+    monkeypatch.setattr(writing, "SEGMENT_BYTES", 9000)
     monkeypatch.setattr(table, "SEGMENT_BYTES", 9000)
     X, ids = kind.rows(rng, 1200), rng.permutation(1200)
     index = kind.make()

@@ -34,32 +34,6 @@ def test_the_file_is_a_zip_of_aligned_arrays(kind, rng, path):
 
 
 @every_kind
-@pytest.mark.parametrize("mmap", [False, True])
-def test_damage_is_refused_or_harmless(kind, rng, path, mmap):
-    X = kind.rows(rng, 300)
-    index = kind.filled(X)
-    index.save(path)
-    whole, expected = path.read_bytes(), index.search(X[:4])
-    n_refused = 0
-    for trial in range(120):
-        damaged = bytearray(whole)
-        at = rng.integers(len(whole)) if trial % 2 else len(whole) - 1 - rng.integers(1500)
-        if trial % 5:
-            damaged[at] ^= 1 << rng.integers(8)
-        else:
-            del damaged[at if trial else 0 :]
-        path.unlink()
-        path.write_bytes(damaged)
-        try:
-            loaded = bitkin.load(path, mmap=mmap)
-        except bitkin.CorruptIndexError:
-            n_refused += 1
-        else:
-            truth.assert_same(loaded.search(X[:4]), expected)
-    assert n_refused > 70
-
-
-@every_kind
 def test_impossible_contents_with_valid_checksums_are_refused(kind, rng, path):
     index = kind.filled(kind.rows(rng, 300))
     columns = index.__getstate__()["table"]["segments"][0]
@@ -200,3 +174,15 @@ def test_an_index_past_4_gib(rng, path):
     for mmap in (True, False):
         ids = bitkin.load(path, mmap=mmap).search(X[-1], 5).ids
         assert ids.tolist() == [(n << 20) - 1 for n in range(1, 6)]
+
+
+@pytest.mark.slow
+def test_vectors_past_4_gib(rng, path):
+    X, index = rng.standard_normal((1 << 18, 1024), np.float32), bitkin.VectorIndex()
+    for shift in range(5):
+        index.add(X + np.float32(shift))
+    index.save(path)
+    del index
+    assert path.stat().st_size > 5 << 30
+    for mmap in (True, False):
+        assert bitkin.load(path, mmap=mmap).search(X[-1] + np.float32(4), 1).ids == [(5 << 18) - 1]

@@ -175,3 +175,27 @@ def test_a_users_hasher_is_handed_back_at_load(rng, tmp_path):
 def test_a_misspelled_setting_is_an_error(settings):
     with pytest.raises(ValueError, match=f"{next(iter(settings))} must be"):
         HashIndex(ITQ(8), **settings)
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine", "ip"])
+@pytest.mark.parametrize("store", ["float32", "int8"])
+def test_sparse_search_by_column_gives_the_same_answers_as_by_row(rng, monkeypatch, metric, store):
+    X = sparse.random(40_300, 300, 0.02, "csr", random_state=0, data_rvs=rng.standard_normal)
+    Q, index = X[::1000], bitkin.HashIndex(bitkin.SimHash(1), metric, recall=1, store=store)
+    for part in X[:40_000], X[40_000:40_290], X[40_290:]:
+        index.add(part)
+    index.remove(np.arange(0, 40_300, 9))
+    radius = float(np.median(index.search(Q[:1], 300).distances))
+
+    def answers():
+        searches = [(Q, 10, None), (Q[:1], 700, None), (Q, 10, np.arange(20_000))]
+        found = [index.search(queries, k, allow=allow) for queries, k, allow in searches]
+        return [*found, index.range_search(Q, radius)]
+
+    with monkeypatch.context() as patch:
+        patch.setattr("bitkin.index.postings.LEAST_ROWS", 10**9)
+        by_row, size = answers(), index.nbytes
+    for found, expected in zip(answers(), by_row, strict=True):
+        for ours, theirs in zip(found, expected, strict=True):
+            np.testing.assert_array_equal(ours, theirs)
+    assert index.nbytes > size

@@ -8,34 +8,35 @@
 namespace bitkin {
 namespace {
 
-// The 64 x 64 bit matrices of one tile, side by side so that the compiler vectorises across them.
-struct Squares {
-  uint64_t words[64][kTileWords];
-
-  uint64_t& of_row(size_t row) { return words[row % 64][row / 64]; }
-
-  template <size_t Span = 32, uint64_t Mask = 0xffffffff>
-  void transpose() {
-    for (size_t i = 0; i < 64; i = (i + Span + 1) & ~Span) {
-      for (size_t lane = 0; lane < kTileWords; ++lane) {
-        const uint64_t swapped = (words[i][lane] >> Span ^ words[i + Span][lane]) & Mask;
-        words[i][lane] ^= swapped << Span;
-        words[i + Span][lane] ^= swapped;
-      }
-    }
-    if constexpr (Span > 1) transpose<Span / 2, Mask ^ Mask << Span / 2>();
-  }
-};
-
-// np.packbits puts a byte's first bit on top.
-constexpr size_t position_in_word(size_t bit) { return (bit % 64) ^ 7; }
-
 void copy_up_to_word(void* to, const void* from, size_t bytes) {
   if (bytes >= 8)
     std::memcpy(to, from, 8);
   else
     std::memcpy(to, from, bytes);
 }
+
+// The 64 x 64 bit matrices of one tile, side by side.
+struct alignas(64) Squares {
+  uint64_t words[64][kTileWords];
+
+  uint64_t& of_row(size_t row) { return words[row % 64][row / 64]; }
+
+  // Up to a word from each of `count` rows, and zeros for the rest.
+  void gather(const uint8_t* rows, size_t count, size_t stride, size_t bytes) {
+    if (count == kTileRows && bytes >= 8) {
+      for (size_t lane = 0; lane < kTileWords; ++lane)
+        for (size_t i = 0; i < 64; ++i, rows += stride) std::memcpy(&words[i][lane], rows, 8);
+      return;
+    }
+    *this = {};
+    for (size_t i = 0; i < count; ++i) copy_up_to_word(&of_row(i), rows + i * stride, bytes);
+  }
+
+  void transpose() { kernels().transpose_squares(words[0]); }
+};
+
+// np.packbits puts a byte's first bit on top.
+constexpr size_t position_in_word(size_t bit) { return (bit % 64) ^ 7; }
 
 }  // namespace
 
@@ -56,9 +57,8 @@ void build_planes(const uint8_t* codes, const uint32_t* slot_rows, size_t n_rows
       };
 
       for (size_t byte = 0; byte < code_bytes; byte += 8) {
-        Squares squares{};
-        for (size_t i = 0; i < count; ++i)
-          copy_up_to_word(&squares.of_row(i), rows + i * code_bytes + byte, code_bytes - byte);
+        Squares squares;
+        squares.gather(rows + byte, count, code_bytes, code_bytes - byte);
         squares.transpose();
         for (size_t bit = byte * 8; bit < std::min(n_bits, byte * 8 + 64); ++bit)
           write(bit, squares.words[position_in_word(bit)]);

@@ -54,8 +54,7 @@ SparseQueries<Lanes>::SparseQueries(const Schema& schema, const Matrix& queries)
       scattered_(static_cast<float*>(std::calloc(schema.dim * Lanes, sizeof(float))), std::free) {
   if (!scattered_) throw std::bad_alloc();
   for (size_t q = 0; q < queries.n_rows; ++q) {
-    const float scale =
-        metric_ == Metric::kCosine ? inverse_norm(queries.row(q), queries.length(q)) : 1;
+    const float scale = query_scale(metric_, queries, q);
     for (size_t at = queries.start(q); at < queries.start(q + 1); ++at) {
       const float value = queries.values[at] * scale;
       scattered_[size_t(queries.columns[at]) * Lanes + q] = value;
@@ -79,14 +78,7 @@ auto SparseQueries<Lanes>::distances(const Vectors& vectors, size_t row) -> Dist
     dots += value * lanes.template cast<double>();
     square += value * value;
   }
-  switch (metric_) {
-    case Metric::kInnerProduct:
-      return (0 - dots).template cast<float>();
-    case Metric::kCosine:
-      return (1 - dots / (squares_ * square).sqrt().max(1e-300)).max(0.0).template cast<float>();
-    default:
-      return (squares_ + square - 2 * dots).max(0.0).sqrt().template cast<float>();
-  }
+  return sparse_distances<Lanes>(metric_, dots, squares_, square);
 }
 
 template class SparseQueries<1>;

@@ -18,8 +18,9 @@ constexpr size_t kRowsPerCheckpoint = 1024;
 
 // Calls visit(part, rows) on the task's eligible rows, a few at a time.
 template <class Visit>
-void for_eligible_rows(Task& task, Visit visit) {
+void for_eligible_rows(Task& task, Visit visit, const ExactDistances::PartFilter& wanted = {}) {
   task.for_each_run([&](const Part& part, size_t begin, size_t end) {
+    if (wanted && !wanted(part)) return;
     uint32_t rows[kRowsPerProduct];
     size_t n = 0;
     for (size_t first = begin; first < end; first += 64) {
@@ -35,16 +36,20 @@ void for_eligible_rows(Task& task, Visit visit) {
 }
 
 template <int Lanes>
-void find_sparse(Task& task, const Matrix& rows) {
+void find_sparse(Task& task, const Matrix& rows, const ExactDistances::PartFilter& wanted) {
   for (size_t first = 0; first < rows.n_rows; first += Lanes) {
     const size_t n = std::min<size_t>(Lanes, rows.n_rows - first);
     SparseQueries<Lanes> queries(task.snapshot.schema(), rows.slice(first, first + n));
-    for_eligible_rows(task, [&](const Part& part, std::span<uint32_t> eligible) {
-      for (uint32_t row : eligible) {
-        const auto distances = queries.distances(part.segment->vectors, row);
-        for (size_t q = 0; q < n; ++q) part.offer(task.collectors[first + q], distances[q], row);
-      }
-    });
+    for_eligible_rows(
+        task,
+        [&](const Part& part, std::span<uint32_t> eligible) {
+          for (uint32_t row : eligible) {
+            const auto distances = queries.distances(part.segment->vectors, row);
+            for (size_t q = 0; q < n; ++q)
+              part.offer(task.collectors[first + q], distances[q], row);
+          }
+        },
+        wanted);
   }
 }
 
@@ -133,11 +138,14 @@ void ExactDistances::rescore(size_t query, std::span<const size_t> ends,
   }
 }
 
-void ExactDistances::find(Task& task) const {
+void ExactDistances::find_in(Task& task, const PartFilter& wanted) const {
   const Matrix rows = queries_.slice(task.first_query, task.first_query + task.collectors.size());
-  if (rows.sparse())
-    return rows.n_rows < 3 ? find_sparse<1>(task, rows) : find_sparse<kSparseLanes>(task, rows);
+  (rows.n_rows < 3 ? find_sparse<1> : find_sparse<kSparseLanes>)(task, rows, wanted);
+}
 
+void ExactDistances::find(Task& task) const {
+  if (queries_.sparse()) return find_in(task, {});
+  const Matrix rows = queries_.slice(task.first_query, task.first_query + task.collectors.size());
   std::vector<DenseQuery> queries;
   for (size_t q = 0; q < rows.n_rows; ++q) queries.emplace_back(snapshot_.schema(), rows.row(q));
   const Schema& schema = snapshot_.schema();

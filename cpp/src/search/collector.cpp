@@ -3,11 +3,13 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 namespace bitkin {
 namespace {
 
 constexpr ptrdiff_t kFewHits = 8;
+constexpr size_t kManyHits = 64;
 
 // Lomuto's partition around a median of three, with no branch on the data. Returns the pivot.
 Hit* partition(Hit* begin, Hit* end) {
@@ -48,6 +50,26 @@ void arrange(Hit* begin, Hit* end, const Hit* from, const Hit* to, int patience)
 void arrange(std::vector<Hit>& hits, size_t from, size_t to) {
   Hit* first = hits.data();
   arrange(first, first + hits.size(), first + from, first + to, 3 * std::bit_width(hits.size()));
+}
+
+// A radius search mostly meets its hits in id order, so a stable sort by distance is enough.
+void sort_by_distance(std::vector<Hit>& hits) {
+  const auto key = [](const Hit& hit) {
+    const uint32_t bits = std::bit_cast<uint32_t>(hit.distance + 0.0f);
+    return bits ^ (bits >> 31 ? ~0u : 1u << 31);
+  };
+  uint32_t varying = 0;
+  for (const Hit& hit : hits) varying |= key(hit) ^ key(hits[0]);
+  std::vector<Hit> moved(hits.size());
+  while (varying) {
+    const int shift = std::countr_zero(varying);
+    size_t places[256] = {};
+    for (const Hit& hit : hits) ++places[key(hit) >> shift & 255];
+    std::exclusive_scan(places, places + 256, places, size_t{0});
+    for (const Hit& hit : hits) moved[places[key(hit) >> shift & 255]++] = hit;
+    hits.swap(moved);
+    varying &= ~(255u << shift);
+  }
 }
 
 }  // namespace
@@ -100,7 +122,10 @@ std::span<Hit> Collector::best() {
 }
 
 std::span<Hit> Collector::sorted() {
-  if (k_ > kMostKeptSorted) {
+  if (k_ >= hits_.size() && hits_.size() >= kManyHits &&
+      std::ranges::is_sorted(hits_, {}, &Hit::id)) {
+    sort_by_distance(hits_);
+  } else if (k_ > kMostKeptSorted) {
     arrange(hits_, 0, std::min(k_, hits_.size()));
     hits_.resize(std::min(k_, hits_.size()));
   }

@@ -7,6 +7,7 @@ import numpy as np
 
 from bitkin import _core
 from bitkin.arguments import check_count, check_radius
+from bitkin.index import postings
 from bitkin.index.base import Index
 from bitkin.index.calibration import N_QUERIES, Effort, Probe
 from bitkin.index.model import (
@@ -17,8 +18,10 @@ from bitkin.index.model import (
     fitted_by,
     planned,
     probe_of,
+    quiet_changes,
     relearned,
 )
+from bitkin.index.queue import Queue
 from bitkin.index.results import Found, Neighbors, join_results, no_results, take_ranges
 from bitkin.index.router import Router, Scope
 from bitkin.matrices import (
@@ -37,7 +40,7 @@ from bitkin.matrices import (
 )
 from bitkin.storage.columns import Columns
 from bitkin.storage.table import MAX_ROWS, Table
-from bitkin.storage.vectors import check_fits, read_rows, store_rows
+from bitkin.storage.vectors import FLOAT16_MAX, check_fits, read_rows, store_rows
 
 
 class TuneReport(NamedTuple):
@@ -121,6 +124,26 @@ class ApproximateIndex(Index[Model]):
                 rows, lambda block: to_float32(take_rows(rows, block))
             )
         return columns
+
+    def _new_queue(self, state: Indexed) -> Queue | None:
+        table, model = state
+        dense = model.row_values > 0 and not model.sparse
+        return Queue(table, np.float32, table.layout.dim, quiet_changes(*state)) if dense else None
+
+    def _can_wait(self, state: Indexed, rows: Array) -> bool:
+        model = state[1]
+        if not _core.all_within(
+            rows, FLOAT16_MAX if model.store == "float16" else _core.MAX_MAGNITUDE
+        ):
+            return False
+        if model.router.may_refuse_rows:
+            model.router.check_rows(rows, "X")
+            if model.router.fitted:
+                model.router.codes(rows)
+        return True
+
+    def _cached_bytes(self, table: Table) -> int:
+        return postings.cached_bytes(table)
 
     def _changed(self, state: Indexed, n_added: int, n_removed: int) -> Indexed:
         return after_change(*state, n_added, n_removed)

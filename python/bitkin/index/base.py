@@ -1,64 +1,33 @@
-"""The verbs that every index shares."""
+"""The verbs that read, search and save any index."""
 
 import json
-import os
-import threading
-import weakref
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from numbers import Integral
-from typing import Any, ClassVar, Generic, Self, TypeAlias, TypeVar
-
-import numpy as np
+from typing import Any, ClassVar, Self
 
 from bitkin import _core
 from bitkin.arguments import check_count, check_number
 from bitkin.index.ids import (
     as_ids,
-    check_names,
-    check_new_ids,
-    counted_ids,
-    id_taken_error,
-    is_id,
     lowest_ids,
 )
 from bitkin.index.results import Found, Neighbors, RangeResult
-from bitkin.matrices import Array, Csr, Matrix, MatrixLike, take_rows
+from bitkin.index.writing import Model, State, Writable
+from bitkin.matrices import Array, Matrix, MatrixLike
 from bitkin.storage import archive
 from bitkin.storage.atomic import PathLike
-from bitkin.storage.columns import Columns, name_columns
-from bitkin.storage.table import MAX_ROWS, SEGMENT_BYTES, Table
-
-Model = TypeVar("Model")
-State: TypeAlias = tuple[Table, Model]
-
-_indexes: "weakref.WeakSet[Index[Any]]" = weakref.WeakSet()
+from bitkin.storage.table import MAX_ROWS, Table
 
 
-class Index(ABC, Generic[Model]):
-    """An index is one immutable pair: its rows, and the model that coded them.
-
-    Writers take turns to build the next pair and publish it by one assignment. A search reads the
-    pair once, so it needs no lock and never mixes two models.
-    """
-
-    __slots__ = ("__weakref__", "_lock", "_state", "metadata")
+class Index(Writable[Model]):
+    __slots__ = ("metadata",)
     kind: ClassVar[str]  # names the class in saved files
 
     def _start(self, table: Table, model: Model) -> None:
-        self._state = table, model
-        self._lock = threading.Lock()
+        super()._start(table, model)
         self.metadata: dict[str, Any] = {}  # the user's own notes, saved as JSON
-        _indexes.add(self)
 
     # What each kind of index supplies
-
-    @abstractmethod
-    def _accept(self, state: State[Model], X: MatrixLike) -> tuple[State[Model], Matrix]:
-        """Check new rows. The first rows may settle the index's shape."""
-
-    @abstractmethod
-    def _columns(self, state: State[Model], rows: Matrix) -> Columns:
-        """Accepted rows as the table stores them."""
 
     @abstractmethod
     def _rows(self, state: State[Model], ids: Array) -> Any: ...
@@ -80,6 +49,9 @@ class Index(ABC, Generic[Model]):
         """Search for an int k or a float radius."""
 
     @abstractmethod
+    def _cached_bytes(self, table: Table) -> int: ...
+
+    @abstractmethod
     def _model_state(self, model: Model) -> dict[str, Any]: ...
 
     @classmethod
@@ -90,76 +62,7 @@ class Index(ABC, Generic[Model]):
         """The rows, arranged for these queries."""
         return state[0]
 
-    def _changed(self, state: State[Model], n_added: int, n_removed: int) -> State[Model]:
-        """Bring the model up to date with changed rows."""
-        return state
-
     # Rows
-
-    def add(self, X: MatrixLike, ids: Any = None, *, names: Any = None) -> Array:
-        """Add all of the rows or none, and return their ids.
-
-        Ids are int64 and never shift; by default they count on from the largest ever used.
-        `names` are optional text labels, read back by `names(ids)`.
-        """
-        return self._write(X, ids, names, replace=False)
-
-    def upsert(self, X: MatrixLike, ids: Any, *, names: Any = None) -> Array:
-        """Add rows, replacing those whose ids exist. Without `names`, a row keeps its name."""
-        if ids is None:
-            raise TypeError("upsert needs ids; to have them assigned, use add")
-        return self._write(X, ids, names, replace=True)
-
-    def remove(self, ids: Any) -> None:
-        """Remove rows. An unknown id raises KeyError, and nothing is removed."""
-        unique = np.unique(as_ids(ids))
-        with self._lock:
-            table, model = self._state
-            self._state = self._changed((table.without(unique), model), 0, len(unique))
-
-    def _write(self, X: MatrixLike, given_ids: Any, names: Any, replace: bool) -> Array:
-        with self._lock:
-            state, rows = self._accept(self._state, X)
-            table, n_rows, n_replaced = state[0], rows.shape[0], 0
-            names = None if names is None else check_names(names, n_rows)
-            if given_ids is None:
-                ids, order = counted_ids(table.next_id, n_rows), None
-            else:
-                ids, order = check_new_ids(given_ids, n_rows)
-                ids = ids.copy()
-                if (
-                    n_rows
-                    and int(ids.min()) < table.next_id
-                    and (known := table.contains(ids)).any()
-                ):
-                    if not replace:
-                        raise id_taken_error(ids, known)
-                    if names is None and table.has_names:
-                        names = np.empty(n_rows, object)
-                        names[known] = table.names(ids[known])
-                    table, n_replaced = table.without(ids[known]), int(known.sum())
-            if n_rows == 0:
-                return ids
-
-            row_bytes = (
-                8 * len(rows.values) // n_rows if isinstance(rows, Csr) else 4 * rows.shape[1]
-            )
-            step = max(1, SEGMENT_BYTES // (row_bytes + 8))
-            for first in range(0, n_rows, step):
-                part = slice(first, first + step) if order is None else order[first : first + step]
-                batch = self._columns(state, take_rows(rows, part))
-                batch["ids"] = ids[part].copy()
-                if names is not None:
-                    batch |= name_columns(names[part].tolist())
-                table = table.appended(batch)
-            self._state = self._changed((table, state[1]), n_rows, n_replaced)
-            return ids
-
-    def __len__(self) -> int:
-        return self._state[0].n_rows
-
-    def __contains__(self, id: object) -> bool:
-        return is_id(id) and bool(self._state[0].contains(np.array([id], np.int64))[0])
 
     @property
     def ids(self) -> Array:
@@ -187,8 +90,9 @@ class Index(ABC, Generic[Model]):
 
     @property
     def nbytes(self) -> int:
-        """The size of the rows, codes, ids and names, whether in memory or mapped."""
-        return self._state[0].nbytes
+        """The size of the rows, codes, ids and names, mapped or not, and of what searches keep."""
+        table = self._state[0]
+        return table.nbytes + self._cached_bytes(table)
 
     # Searching
 
@@ -270,12 +174,3 @@ class Index(ABC, Generic[Model]):
 def check_threads(n_threads: int | None) -> int:
     """As the core takes it: 0 for every CPU."""
     return 0 if n_threads is None else check_count("n_threads", n_threads, most=MAX_ROWS)
-
-
-def _unlock_after_fork() -> None:
-    """A writer that held a lock does not exist in the child, and never published its change."""
-    for index in _indexes:
-        index._lock = threading.Lock()
-
-
-os.register_at_fork(after_in_child=_unlock_after_fork)

@@ -11,9 +11,11 @@ from bitkin import _core
 from bitkin.arguments import check_choice, check_count, check_number, check_radius
 from bitkin.codes import convert_codes
 from bitkin.index import multi_index, signs
-from bitkin.index.base import Index, State, check_threads
+from bitkin.index.base import Index, check_threads
 from bitkin.index.joins import Groups, Pairs, SelfJoin
+from bitkin.index.queue import MOST_WRITES, Queue
 from bitkin.index.results import Found
+from bitkin.index.writing import State
 from bitkin.matrices import Array, Matrix, MatrixLike
 from bitkin.storage.columns import Columns
 from bitkin.storage.layout import Layout
@@ -42,7 +44,7 @@ class BinaryIndex(Index[None]):
 
     @property
     def n_bits(self) -> int:
-        return self._state[0].layout.n_bits
+        return self._current[0][0].layout.n_bits
 
     @property
     def metric(self) -> str:
@@ -53,14 +55,8 @@ class BinaryIndex(Index[None]):
 
     def fit(self, X: MatrixLike, y: Any = None) -> Self:
         """Check the codes. An exact index has nothing to learn."""
-        self._accept(self._state, X)
+        self._accept(self._current[0], X)
         return self
-
-    @property
-    def nbytes(self) -> int:
-        """The size of the codes, ids and names, and of any tables that searches have built."""
-        table = self._state[0]
-        return table.nbytes + multi_index.cached_bytes(table) + signs.cached_bytes(table)
 
     def pairs(self, radius: float, *, n_threads: int | None = None) -> Pairs:
         """Every pair of rows at `radius` or nearer, ordered by (left, right).
@@ -107,6 +103,16 @@ class BinaryIndex(Index[None]):
         codes = convert_codes(X, None, state[0].layout.n_bits)
         return state, codes[None] if codes.ndim == 1 else codes
 
+    def _new_queue(self, state: State[None]) -> Queue:
+        return Queue(state[0], np.uint8, -(-state[0].layout.n_bits // 8), MOST_WRITES)
+
+    def _can_wait(self, state: State[None], rows: Array) -> bool:
+        n_spare = -state[0].layout.n_bits % 8
+        return not n_spare or len(rows) > 1 or not rows.item(-1) & (1 << n_spare) - 1
+
+    def _cached_bytes(self, table: Table) -> int:
+        return multi_index.cached_bytes(table) + signs.cached_bytes(table)
+
     def _rows(self, state: State[None], ids: Array) -> Array:
         return state[0].take_codes(ids)
 
@@ -136,6 +142,7 @@ class BinaryIndex(Index[None]):
         check_choice("metric", table.layout.metric, METRICS)
         check_choice("arrangement", table.layout.arrangement, ["planes"])
         check_count("n_bits", table.layout.n_bits)
+        table.check_columns(set())
 
 
 def exact_radius(layout: Layout, radius: float) -> float:

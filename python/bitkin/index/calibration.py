@@ -8,8 +8,10 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from bitkin import _core
+from bitkin.arguments import check_count
 from bitkin.index.results import Found
 from bitkin.matrices import Array, Matrix, take_rows
+from bitkin.storage.table import MAX_ROWS
 
 Effort: TypeAlias = tuple[int, ...]  # a router's settings; the last is the rows to rescore
 Search: TypeAlias = Callable[[Matrix, int], Found]
@@ -47,6 +49,18 @@ class Plan:
             low, high = self.efforts[at - 1], self.efforts[at]
             values = [1 + a * (b / a) ** share for a, b in zip(low, high, strict=True)]
         return tuple([int(value * scale) for value in values])
+
+    @classmethod
+    def from_state(cls, saved: dict[str, Any], effort_length: int) -> "Plan":
+        plan = cls(**saved)
+        check_count("the plan's rows", plan.n_rows, least=0, most=MAX_ROWS)
+        for k, effort in zip(plan.ks, plan.efforts, strict=True):
+            for value in k, *effort:
+                check_count("an effort", value, most=1 << 48)
+        in_order = plan.ks == sorted(set(plan.ks)) and (plan.ks or not plan.extends)
+        if not in_order or any(len(effort) != effort_length for effort in plan.efforts):
+            raise ValueError("the plan is impossible")
+        return plan
 
     @classmethod
     def of(cls, probe: "Probe", efforts: dict[int, Effort]) -> "Plan":

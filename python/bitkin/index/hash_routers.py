@@ -15,7 +15,7 @@ from bitkin.index import by_kernel
 from bitkin.index.calibration import Effort, Probe, least_rank
 from bitkin.index.coder import Coder
 from bitkin.index.results import Found
-from bitkin.index.router import Router, Scope, exact_nanoseconds, rescoring_nanoseconds
+from bitkin.index.router import Router, Scope, Sizes, exact_nanoseconds, rescoring_nanoseconds
 from bitkin.matrices import Array, Matrix, to_float32
 from bitkin.storage.layout import Layout
 from bitkin.storage.vectors import unit_rows
@@ -44,6 +44,7 @@ class ScanRouter(Router):
     live: Any = None  # after partial_fit, a LiveModel or its saved state
 
     lookup = "scan"
+    effort_length = 1
     keeps_sparse = True
     follows_size = False
 
@@ -152,6 +153,10 @@ class ScanRouter(Router):
     def _row_values(self, row_values: int) -> int:
         return KERNEL_COST * row_values if self.metric == "kernel" else row_values
 
+    def _exact_nanoseconds(self, sizes: Sizes) -> float:
+        n_read = sizes.n_eligible if self.metric == "kernel" else sizes.n_read
+        return exact_nanoseconds(n_read, self._row_values(sizes.row_values))
+
     def _candidates_needed(
         self, scope: Scope, probe: Probe, recall: float, ks: list[int], visited: Effort
     ) -> dict[int, int]:
@@ -167,15 +172,13 @@ class ScanRouter(Router):
         needed = self._candidates_needed(scope, probe, recall, probe.ks, ())
         return {k: (candidates,) for k, candidates in needed.items()}
 
-    def pays(self, effort: Effort | None, n_rows: int, n_eligible: int, row_values: int) -> bool:
+    def pays(self, effort: Effort | None, sizes: Sizes) -> bool:
         if not self.rescores:
             return False  # the scan by code is this index's exact search
-        candidates, values = effort[-1] if effort else 1, self._row_values(row_values)
-        scan = n_rows * self.coder.n_bits * (0.0004 if self.order == "hamming" else 0.001)
+        candidates, values = effort[-1] if effort else 1, self._row_values(sizes.row_values)
+        scan = sizes.n_rows * self.coder.n_bits * (0.0004 if self.order == "hamming" else 0.001)
         cost = 3000 + scan + candidates * KEEPING_NANOSECONDS
-        return cost + rescoring_nanoseconds(candidates, values) < exact_nanoseconds(
-            n_eligible, values
-        )
+        return cost + rescoring_nanoseconds(candidates, values) < self._exact_nanoseconds(sizes)
 
     def describe(self, effort: Effort, k: int, layout: Layout) -> dict[str, Any]:
         return {"candidates": effort[-1]}
@@ -195,6 +198,7 @@ class BucketRouter(ScanRouter):
     """Its effort is (rows to visit, candidates): the whole code picks these from among those."""
 
     lookup = "buckets"
+    effort_length = 2
 
     def _arranged(self, layout: Layout, n_rows: int) -> Layout:
         size = ROWS_PER_FILTERED_BUCKET if layout.n_bits >= LONG_CODE_BITS else ROWS_PER_BUCKET
@@ -285,16 +289,14 @@ class BucketRouter(ScanRouter):
                     efforts[k] = more, needed[k]
         return efforts
 
-    def pays(self, effort: Effort | None, n_rows: int, n_eligible: int, row_values: int) -> bool:
+    def pays(self, effort: Effort | None, sizes: Sizes) -> bool:
         rows, candidates = effort or (1, 1)
-        cost = 3000 + rows * VISITING_NANOSECONDS * n_rows / max(1, n_eligible)
+        cost = 3000 + rows * VISITING_NANOSECONDS * sizes.n_rows / max(1, sizes.n_eligible)
         if not self.rescores:
-            return cost < n_rows * VISITING_NANOSECONDS
-        values = self._row_values(row_values)
+            return cost < sizes.n_rows * VISITING_NANOSECONDS
+        values = self._row_values(sizes.row_values)
         # Tables are for lone queries, whose exact search waits on memory.
-        return cost + rescoring_nanoseconds(candidates, values) < 4 * exact_nanoseconds(
-            n_eligible, values
-        )
+        return cost + rescoring_nanoseconds(candidates, values) < 4 * self._exact_nanoseconds(sizes)
 
     def describe(self, effort: Effort, k: int, layout: Layout) -> dict[str, Any]:
         return {"key_bits": layout.key_bits, "rows_visited": effort[0], "candidates": effort[1]}

@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from bitkin.index.queue import SMALL_WRITE
 from bitkin.matrices import Array
 
 MAX_ID = 2**63 - 1
+_INT64 = np.dtype(np.int64)
 
 
 def as_ids(ids: Any, name: str = "ids") -> Array:
@@ -54,10 +56,29 @@ def check_new_ids(ids: Any, n_rows: int) -> tuple[Array, Array | None]:
 
 def is_id(value: object) -> bool:
     return (
-        isinstance(value, Integral)
+        (type(value) is int or isinstance(value, Integral))
         and not isinstance(value, bool)
         and -MAX_ID - 1 <= int(value) <= MAX_ID
     )
+
+
+def few_ids(ids: Any) -> list[int] | None:
+    """The ids as a list if they are few and plainly valid, which is far quicker than `as_ids`."""
+    if type(ids) is np.ndarray:
+        return (
+            ids.tolist()
+            if ids.dtype == _INT64 and ids.ndim == 1 and len(ids) <= SMALL_WRITE
+            else None
+        )
+    items = ids if type(ids) is list else [ids]
+    if len(items) > SMALL_WRITE:
+        return None
+    found = [
+        int(id)
+        for id in items
+        if type(id) is np.int64 or (type(id) is int and -MAX_ID <= id <= MAX_ID)
+    ]
+    return found if len(found) == len(items) else None
 
 
 def counted_ids(next_id: int, n_rows: int) -> Array:

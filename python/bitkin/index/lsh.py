@@ -16,7 +16,7 @@ from bitkin.index.approximate import CandidateIndex
 from bitkin.index.calibration import Effort, Plan, Probe, least_rank
 from bitkin.index.lsh_model import MAX_HASHES, PROBE_NANOSECONDS, DistanceModel, Sample, Settings
 from bitkin.index.results import Found
-from bitkin.index.router import Router, Scope, rescoring_nanoseconds
+from bitkin.index.router import Router, Scope, Sizes, rescoring_nanoseconds
 from bitkin.matrices import Array, Matrix, dense_sample, row_blocks, take_rows
 from bitkin.storage.layout import Layout
 
@@ -181,12 +181,12 @@ class StableRouter(Router):
         """Probes take no notice of the filter, so they must reach as far as for a larger k."""
         return plan.effort(math.ceil(2 * k * n_rows / n_eligible), n_rows)
 
-    def pays(self, effort: Effort | None, n_rows: int, n_eligible: int, row_values: int) -> bool:
+    def pays(self, effort: Effort | None, sizes: Sizes) -> bool:
         n_probes, rows = effort or (16, 1)
         # Tables are for lone queries, whose exact search reads rows nearly as slowly as rescoring.
         cost = n_probes * PROBE_NANOSECONDS + rows * 3
-        spared = 0.8 * n_eligible - rows * n_eligible / max(1, n_rows)
-        return cost < rescoring_nanoseconds(spared, row_values)
+        spared = 0.8 * sizes.n_eligible - rows * sizes.n_eligible / max(1, sizes.n_rows)
+        return cost < rescoring_nanoseconds(spared, sizes.row_values)
 
     def describe(self, effort: Effort, k: int, layout: Layout) -> dict[str, Any]:
         assert self.settings is not None
@@ -200,9 +200,16 @@ class StableRouter(Router):
         router = cls(**saved)
         if router.settings is None or router.distances is None:
             return router
-        router = replace(
-            router, settings=Settings(*router.settings), distances=DistanceModel(*router.distances)
-        )
+        settings, distances = Settings(*router.settings), DistanceModel(*router.distances)
+        check_positive("width", settings.width)
+        shapes = distances.pairs.ndim, distances.neighbours.ndim
+        if (distances.p, *shapes) != (
+            router.p,
+            1,
+            2,
+        ) or not distances.pairs.size * distances.neighbours.size:
+            raise ValueError("the model of distances is impossible")
+        router = replace(router, settings=settings, distances=distances)
         router.codes(np.zeros((1, router._encoder.n_features), np.float32))  # the shapes must agree
         return router
 

@@ -5,13 +5,15 @@ from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from bitkin.arguments import check_choice, check_number
+from bitkin import _core
+from bitkin.arguments import check_choice, check_count, check_number
+from bitkin.index import postings
 from bitkin.index.calibration import KS, N_QUERIES, Effort, Plan, Probe
-from bitkin.index.router import Router, Scope
-from bitkin.matrices import Array, Csr, Matrix
+from bitkin.index.router import Router, Scope, Sizes
+from bitkin.matrices import Array, Csr, Matrix, check_features
 from bitkin.storage.segment import Segment
-from bitkin.storage.table import Table
-from bitkin.storage.vectors import STORES, raw_rows, read_rows
+from bitkin.storage.table import MAX_ROWS, Table
+from bitkin.storage.vectors import STORES, raw_rows, read_rows, stored_columns
 
 SAMPLE_VALUES = 1 << 26  # the most that the index reads out of its store to learn from
 REPLAN_SHARE = 0.25  # of the rows change before recall is measured again
@@ -36,8 +38,11 @@ class Model(NamedTuple):
             effort = self.router.filtered_effort(self.plan, k, n_rows, max(1, n_eligible))
         else:
             effort = self.plan.effort(k, n_rows)
-        pays = effort and self.router.pays(effort, n_rows, n_eligible, self.row_values)
-        return effort if pays else None
+        return effort if effort and self.pays(effort, n_rows, n_eligible) else None
+
+    def pays(self, effort: Effort | None, n_rows: int, n_eligible: int) -> bool:
+        n_read = min(n_eligible, n_rows // postings.SPEEDUP) if self.sparse else n_eligible
+        return self.router.pays(effort, Sizes(n_rows, n_eligible, n_read, self.row_values))
 
     def can_learn(self, n_rows: int) -> bool:
         return n_rows >= self.router.least_rows and (self.recall < 1 or self.router.shows_codes)
@@ -50,13 +55,28 @@ class Model(NamedTuple):
         queries = saved["tuned_queries"]
         model = cls(**saved)._replace(
             router=router,
-            plan=Plan(**saved["plan"]),
+            plan=Plan.from_state(saved["plan"], router.effort_length),
             tuned_queries=Csr._make(queries) if isinstance(queries, list) else queries,
         )
         check_choice("store", model.store, [*STORES, None])
         check_recall(model.recall)
         if not router.layout(table.layout.dim, table.n_rows).holds_same_codes(table.layout):
             raise ValueError("the rows' layout does not match the model")
+        check_count("tuned_k", model.tuned_k)
+        check_count("row_values", model.row_values, least=int(table.n_rows > 0), most=1 << 48)
+        for count in model.until_refit, model.until_replan:
+            check_count("a count of rows", count, least=-(1 << 62), most=1 << 62)
+        if model.tuned_queries is not None:
+            check_features(model.tuned_queries, table.layout.dim, "the index", "a saved query")
+            _core.check_values(model.tuned_queries)
+        settled = model.store is not None and model.row_values > 0
+        check_choice("sparse", model.sparse, [False, router.keeps_sparse] if settled else [None])
+        if model.plan.ks and not router.fitted:
+            raise ValueError("there is a plan, but nothing has been learned")
+        stored = model.store and stored_columns(
+            model.store, bool(model.sparse), table.layout.metric == "cosine"
+        )
+        table.check_columns(stored or set())
         return model
 
 
@@ -78,6 +98,14 @@ def after_change(table: Table, model: Model, n_added: int, n_removed: int) -> In
     if not model.pinned and model.until_refit <= 0 and model.can_learn(table.n_rows):
         return planned(*relearned(table, model))
     return planned(table, model) if model.until_replan <= 0 else (table, model)
+
+
+def quiet_changes(table: Table, model: Model) -> int:
+    """How many rows can change before `after_change` has any work to do."""
+    if model.pinned or not model.can_learn(MAX_ROWS):
+        return model.until_replan - 1
+    until_refit = max(model.until_refit, model.router.least_rows - table.n_rows)
+    return min(model.until_replan, until_refit) - 1
 
 
 def learning_rows(model: Model, dim: int, n_rows: int) -> int:
@@ -118,12 +146,13 @@ def planned(table: Table, model: Model, probe: Probe | None = None) -> Indexed:
     if (layout := router.layout(table.layout.dim, n_rows)) != table.layout:
         table = table.rearranged(layout)
     if model.sparse and n_rows:
-        n_entries = sum(len(segment.rows["entries"]) for segment in table.sealed().segments)
+        n_entries = sum(len(segment.rows["entries"]) for segment in table.segments)
         model = model._replace(row_values=1 + 16 * n_entries // n_rows)
     measurable = router.fitted and model.store is not None and model.recall < 1
-    if measurable and n_rows > 1 and router.pays(None, n_rows, n_rows, model.row_values):
+    if measurable and n_rows > 1 and model.pays(None, n_rows, n_rows):
         probe = probe or probe_of(table, model)
         plan = Plan.of(probe, router.calibrate(Scope.whole(table), probe, model.recall))
+        postings.forget(table)  # searches may never need them
     return table, model._replace(plan=plan, until_replan=int(REPLAN_SHARE * n_rows) + 16)
 
 

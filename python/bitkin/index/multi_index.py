@@ -169,7 +169,7 @@ def search(
     if not isinstance(goal, int):
         return _search_near(table, snapshot, queries, goal, goal, n_threads)
 
-    cache = _caches.setdefault(table.sealed().segments[0].native, Cache())
+    cache = _caches.setdefault(table.segments[0].native, Cache())
     if cache.guess[0] != goal:
         cache.guess, cache.recent = (goal, None), []
     if len(queries) > 32 * RECENT_QUERIES and cache.guess[1] is None:
@@ -196,7 +196,7 @@ def _search_near(
 ) -> Found:
     if reach is not None:
         demand = Demand.of(table.layout, queries)
-        tables = [demand.tables(segment, reach, n_threads) for segment in table.sealed().segments]
+        tables = [demand.tables(segment, reach, n_threads) for segment in table.segments]
         if any(tables):
             return _core.search_multi_index(snapshot, tables, queries, goal, reach, n_threads)
     return _core.search_codes(snapshot, queries, goal, n_threads)

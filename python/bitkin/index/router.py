@@ -8,9 +8,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from bitkin import _core
+from bitkin.index import postings
 from bitkin.index.calibration import Effort, Plan, Probe
 from bitkin.index.results import Found
-from bitkin.matrices import MAX_FEATURES, Array, Matrix, row_blocks
+from bitkin.matrices import MAX_FEATURES, Array, Csr, Matrix, row_blocks
 from bitkin.progress import with_progress
 from bitkin.storage.layout import Layout
 from bitkin.storage.table import Table
@@ -30,13 +31,24 @@ class Scope(NamedTuple):
         return cls(table, table.snapshot())
 
 
+class Sizes(NamedTuple):
+    """What a search's cost follows from."""
+
+    n_rows: int
+    n_eligible: int
+    n_read: int  # exact search costs as much as reading this many rows
+    row_values: int
+
+
 @dataclass(frozen=True)
 class Router(ABC):
     """Immutable: learning returns a new router."""
 
+    effort_length = 2
     least_rows = 256  # to learn from; a smaller index searches exactly
     most_features = MAX_FEATURES
     keeps_sparse = False  # otherwise CSR rows are filled in
+    may_refuse_rows = True  # some, although their values are within the limit
     shows_codes = True  # users can search by them, so they are learned even for a recall of 1
     follows_size = True  # its settings suit a row count, so even after `fit` it learns again
     follows_recall = False  # and they suit a recall, so `tune` has it learn again
@@ -97,6 +109,8 @@ class Router(ABC):
 
     def exact(self, scope: Scope, queries: Matrix, goal: float) -> Found:
         """The results that recall is measured against."""
+        if isinstance(queries, Csr):
+            return postings.search(scope.table, scope.snapshot, queries, goal, scope.n_threads)
         return _core.search_exact(scope.snapshot, queries, goal, scope.n_threads)
 
     @abstractmethod
@@ -108,7 +122,7 @@ class Router(ABC):
         return effort and tuple([FILTER_EFFORT * value for value in effort])
 
     @abstractmethod
-    def pays(self, effort: Effort | None, n_rows: int, n_eligible: int, row_values: int) -> bool:
+    def pays(self, effort: Effort | None, sizes: Sizes) -> bool:
         """Whether this effort, or with None the least, is likely quicker than exact search."""
 
     @abstractmethod

@@ -47,7 +47,7 @@ def float_queries(layout: Layout, Q: Any) -> tuple[Array, bool]:
 def in_blocks(table: Table) -> Table:
     layout = replace(table.layout, arrangement="blocks")
     segments = []
-    for old in table.sealed().segments:
+    for old in table.segments:
         if (new := _in_blocks.get(old.native)) is None:
             arranged = layout.arrange(old.codes(table.layout)["codes"])
             new = _in_blocks[old.native] = Segment.of(layout, {"ids": old.rows["ids"]}, arranged)

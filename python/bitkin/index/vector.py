@@ -13,7 +13,7 @@ from bitkin.index.approximate import ApproximateIndex
 from bitkin.index.calibration import Effort, Plan, Probe, least_rank
 from bitkin.index.cell_learning import PCA_ROWS, ROWS_PER_CELL, cell_count, learn_cells
 from bitkin.index.results import Found
-from bitkin.index.router import Router, Scope, exact_nanoseconds
+from bitkin.index.router import Router, Scope, Sizes, exact_nanoseconds
 from bitkin.matrices import Array, Matrix, dense_sample
 from bitkin.storage.layout import Layout
 from bitkin.storage.vectors import STORES, unit_rows
@@ -30,9 +30,10 @@ class CellRouter(Router):
     random_state: int | None
     learned: dict[str, Any] | None = None
 
+    effort_length = 3
     least_rows = 2000
     most_features = 8192
-    shows_codes = False
+    may_refuse_rows = shows_codes = False
 
     def __post_init__(self) -> None:
         check_choice("metric", self.metric, ("l2", "cosine", "ip"))
@@ -138,9 +139,9 @@ class CellRouter(Router):
     def _nanoseconds(self, effort: Effort, row_values: int) -> float:
         return self._costs[0] + self._costs[1] * effort[1] + effort[2] * (70 + 0.13 * row_values)
 
-    def pays(self, effort: Effort | None, n_rows: int, n_eligible: int, row_values: int) -> bool:
-        return self._nanoseconds(effort or (1, 1, 1), row_values) < exact_nanoseconds(
-            n_eligible, row_values
+    def pays(self, effort: Effort | None, sizes: Sizes) -> bool:
+        return self._nanoseconds(effort or (1, 1, 1), sizes.row_values) < exact_nanoseconds(
+            sizes.n_read, sizes.row_values
         )
 
     def describe(self, effort: Effort, k: int, layout: Layout) -> dict[str, Any]:
@@ -159,7 +160,7 @@ class CellRouter(Router):
 
 def _cells_of_rows(scope: Scope) -> tuple[Array, Array]:
     """The cell at each position of the snapshot, and each cell's size."""
-    table = scope.table.sealed()
+    table = scope.table
     cells = np.concatenate(
         [
             segment.codes(table.layout)["codes"][:, :4].copy().view(np.uint32).ravel()

@@ -17,7 +17,7 @@ import xxhash
 
 from bitkin.foreign import Foreign
 from bitkin.matrices import Array
-from bitkin.storage.atomic import PathLike, replacing
+from bitkin.storage.atomic import PathLike, replacing, start_writing_out
 from bitkin.storage.columns import empty
 
 FORMAT_VERSION = 1
@@ -28,6 +28,12 @@ CHUNK_BYTES = 1 << 20  # hashed while still in cache, and short enough for Ctrl-
 LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
 ZIP64_EXTRA_BYTES = 20
 PADDING_FIELD = 0xD935
+# All that `write` produces. NumPy's own parser would take most of a small file's loading time.
+NPY_HEADER = re.compile(
+    rb"\x93NUMPY\x01\0..\{'descr': '([<>|][biufcSUMm]\d+(?:\[\w+\])?)', 'fortran_order': False, "
+    rb"'shape': \(([\d, ]*)\), \} *\n",
+    re.DOTALL,
+)
 
 
 class CorruptIndexError(ValueError):
@@ -101,8 +107,10 @@ class _Writer:
         return value.item() if isinstance(value, np.generic) else value
 
     def _write_member(self, name: str, array: Array) -> None:
-        if array.dtype.hasobject:
-            raise TypeError(f"{name} holds Python objects, which an index file cannot")
+        if array.dtype.kind not in "biufcSUMm":
+            raise TypeError(
+                f"{name} holds values of type {array.dtype}, which an index file cannot"
+            )
         header = io.BytesIO()  # NumPy pads it to 64 bytes
         np.lib.format.write_array_header_1_0(
             header, np.lib.format.header_data_from_array_1_0(array)
@@ -116,6 +124,8 @@ class _Writer:
             for chunk in (header.getbuffer(), *_chunks(array)):
                 checksum.update(chunk)
                 member.write(chunk)
+                if len(chunk) == CHUNK_BYTES:
+                    start_writing_out(self.file, CHUNK_BYTES)
         self.sums[name] = checksum.hexdigest()
 
 
@@ -185,10 +195,11 @@ def _read_member(
     if checksum.hexdigest() != expected:
         raise ValueError(f"{info.filename} fails its checksum")
 
-    header = io.BytesIO(data[:4096].data)
-    np.lib.format.read_magic(header)
-    shape, fortran_order, dtype = np.lib.format.read_array_header_1_0(header)
-    values = data[header.tell() :]
-    if fortran_order or dtype.hasobject or math.prod(shape) * dtype.itemsize != len(values):
+    header = NPY_HEADER.match(data[:4096].data)
+    if header is None:
         raise ValueError(f"{info.filename} has an impossible header")
+    dtype, shape = np.dtype(header[1].decode()), tuple(map(int, re.findall(rb"\d+", header[2])))
+    values = data[header.end() :]
+    if math.prod(shape) * dtype.itemsize != len(values):
+        raise ValueError(f"{info.filename} is not the size that its header gives")
     return np.ndarray(shape, dtype, values)

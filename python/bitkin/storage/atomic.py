@@ -31,6 +31,12 @@ def _open_beside(path: PathLike) -> tuple[Path, Path, int]:
     return target, temporary, descriptor
 
 
+def start_writing_out(file: BinaryIO, n_bytes: int) -> None:
+    """Has the disk take the latest bytes now, so that the final sync finds little left to do."""
+    if hasattr(os, "posix_fadvise"):  # this advice starts the write, and keeps unwritten pages
+        os.posix_fadvise(file.fileno(), file.tell() - n_bytes, n_bytes, os.POSIX_FADV_DONTNEED)
+
+
 def check_writable(path: PathLike) -> None:
     _, temporary, descriptor = _open_beside(path)
     os.close(descriptor)

@@ -106,7 +106,8 @@ def check_shapes(columns: Columns) -> None:
         if name in RAGGED:
             starts = columns[RAGGED[name]]
             valid = starts.dtype == np.int64 and starts[0] == 0 and (np.diff(starts) >= 0).all()
-            valid = valid and column.shape == (starts[-1],)
+            valid = valid and column.shape == (starts[-1],) and starts.ndim == 1
+            valid = valid and (name != "names" or column.dtype == np.uint8)
         else:
             valid = len(column) == n_rows + (name in STARTS)
         if not valid:

@@ -35,6 +35,12 @@ class Layout:
         """Whether they differ at most in settings that follow the row count."""
         return replace(self, key_bits=other.key_bits) == other
 
+    def fits(self, arranged: Columns) -> bool:
+        if self.arrangement is None:
+            return not arranged
+        needed = ARRANGEMENTS[self.arrangement].columns
+        return needed <= arranged.keys() <= needed | {"slot_rows", "table_keys"}
+
     def arrange(self, codes: Array | None) -> Columns:
         """New arrays that hold these row-major codes."""
         if self.arrangement is None or codes is None:
@@ -50,6 +56,7 @@ class Layout:
 class Arrangement(NamedTuple):
     arrange: Callable[[Layout, Array], Columns]
     read: Callable[[Layout, Columns, _core.Segment], Array]
+    columns: set[str]
 
 
 def _blocks_from_codes(layout: Layout, codes: Array) -> Columns:
@@ -98,14 +105,20 @@ ARRANGEMENTS = {
     "planes": Arrangement(
         lambda layout, codes: _core.planes_from_codes(layout.schema, codes),
         lambda layout, arranged, segment: segment.codes_from_planes(),
+        {"planes"},
     ),
-    "blocks": Arrangement(_blocks_from_codes, _codes_from_blocks),
+    "blocks": Arrangement(_blocks_from_codes, _codes_from_blocks, {"blocks"}),
     "cells": Arrangement(
         lambda layout, codes: _core.cells_from_codes(layout.schema, codes),
         lambda layout, arranged, segment: _core.codes_from_cells(layout.schema, segment),
+        {"cell_starts", "cell_rows", "cell_constants", "cell_factors", "cell_codes"},
     ),
-    "buckets": Arrangement(_buckets_from_codes, _codes_from_buckets),
+    "buckets": Arrangement(
+        _buckets_from_codes, _codes_from_buckets, {"table_directory", "table_rows", "table_codes"}
+    ),
     "keys": Arrangement(
-        lambda layout, codes: _core.tables_from_codes(layout.schema, codes), _codes_from_keys
+        lambda layout, codes: _core.tables_from_codes(layout.schema, codes),
+        _codes_from_keys,
+        {"table_directory", "table_rows", "table_keys"},
     ),
 }

@@ -1,7 +1,7 @@
 """All of an index's rows, as an immutable value.
 
 Every change returns a new table that shares what did not change. An index publishes it by one
-assignment, so a search needs no lock, and an error or Ctrl-C leaves the old table whole.
+assignment, so a search waits for no writer, and an error or Ctrl-C leaves the old table whole.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 
 from bitkin import _core
+from bitkin.arguments import check_count
 from bitkin.matrices import Array
 from bitkin.storage.columns import (
     Columns,
     check_shapes,
     concatenate,
     in_id_order,
-    n_bytes,
     read_names,
     rows_named,
     take,
@@ -26,76 +26,45 @@ from bitkin.storage.layout import Layout
 from bitkin.storage.segment import Segment
 
 MAX_ROWS = 2**32 - 1
-SMALL_BATCH = 64  # up to this many rows wait in the tail, which spares each add a segment
-TAIL_BATCHES = 256
 SEGMENT_BYTES = 1 << 30
 MERGE_BYTES = 1 << 27  # merging copies this much at most, or an eighth of the index
 NO_IDS = np.empty(0, np.int64)
 
 
+def too_many_rows() -> ValueError:
+    return ValueError(f"an index holds at most {MAX_ROWS:,} rows; a ShardedIndex holds more")
+
+
 class Table:
-    __slots__ = (
-        "_sealed",
-        "_snapshot",
-        "layout",
-        "n_rows",
-        "next_id",
-        "segments",
-        "tail",
-        "tail_ids",
-    )
+    __slots__ = ("_snapshot", "layout", "n_rows", "next_id", "segments")
 
     def __init__(
-        self,
-        layout: Layout,
-        segments: tuple[Segment, ...] = (),
-        next_id: int = 0,
-        tail: tuple[Columns, ...] = (),
-        tail_ids: Array = NO_IDS,
+        self, layout: Layout, segments: tuple[Segment, ...] = (), next_id: int = 0
     ) -> None:
         self.layout = layout
         self.segments = segments
         self.next_id = next_id  # above every id ever used
-        self.tail = tail
-        self.tail_ids = tail_ids
-        self.n_rows: int = sum([segment.n_live for segment in segments]) + len(tail_ids)
-        self._sealed: Table | None = None
+        self.n_rows: int = sum([segment.n_live for segment in segments])
         self._snapshot: _core.Snapshot | None = None
 
     # Reading
 
-    def sealed(self) -> "Table":
-        """The same rows with the tail made a segment. Racing readers compute equal tables."""
-        if not self.tail:
-            return self
-        if self._sealed is None:
-            segment = Segment.build(self.layout, concatenate(self.tail))
-            self._sealed = Table(self.layout, (*self.segments, segment), self.next_id)
-        return self._sealed
-
     def snapshot(self) -> _core.Snapshot:
-        return self.sealed()._segments_snapshot()
-
-    def _segments_snapshot(self) -> _core.Snapshot:
         if self._snapshot is None:
             parts = tuple([(segment.native, segment.live) for segment in self.segments])
-            n_live = self.n_rows - len(self.tail_ids)
-            self._snapshot = _core.Snapshot(self.layout.schema, parts, n_live)
+            self._snapshot = _core.Snapshot(self.layout.schema, parts, self.n_rows)
         return self._snapshot
 
     @property
     def nbytes(self) -> int:
-        return sum(s.nbytes for s in self.segments) + sum(map(n_bytes, self.tail))
+        return sum(segment.nbytes for segment in self.segments)
 
     def contains(self, ids: Array) -> Array:
-        if self.tail and len(ids) <= SMALL_BATCH:
-            in_tail = (ids[:, None] == self.tail_ids).any(axis=1)
-            return (self._segments_snapshot().locate(ids) >= 0) | in_tail  # type: ignore[no-any-return]
         return self.snapshot().locate(ids) >= 0
 
     def ids(self) -> Array:
         parts = [segment.rows["ids"][segment.live_rows()] for segment in self.segments]
-        return np.sort(np.concatenate([*parts, self.tail_ids]), kind="stable")
+        return np.sort(np.concatenate([NO_IDS, *parts]), kind="stable")
 
     def codes(self) -> tuple[Array, Array]:
         """Every id in order, and its row-major code."""
@@ -103,8 +72,7 @@ class Table:
             {"ids": NO_IDS, "codes": np.empty((0, -(-self.layout.n_bits // 8)), np.uint8)}
         ]
         batches += [
-            s._replace(rows={"ids": s.rows["ids"]}).batch(self.layout)
-            for s in self.sealed().segments
+            s._replace(rows={"ids": s.rows["ids"]}).batch(self.layout) for s in self.segments
         ]
         columns = in_id_order(concatenate(batches[1:] or batches))
         return columns["ids"], columns["codes"]
@@ -114,7 +82,7 @@ class Table:
         positions = self.snapshot().locate(ids)
         if (positions < 0).any():
             raise KeyError(f"id {ids[positions.argmin()]} is not in the index")
-        for number, segment in enumerate(self.sealed().segments):
+        for number, segment in enumerate(self.segments):
             places = np.flatnonzero((positions >= 0) & (positions < segment.n_rows))
             if len(places):
                 yield number, segment, places, positions[places]
@@ -136,7 +104,7 @@ class Table:
 
     def ids_named(self, names: list[str]) -> list[tuple[str | None, int]]:
         found: list[tuple[str | None, int]] = []
-        for segment in self.sealed().segments:
+        for segment in self.segments:
             rows = rows_named(segment.rows, names)
             rows = rows[segment.is_live(rows)]
             ids = segment.rows["ids"][rows].tolist()
@@ -151,7 +119,7 @@ class Table:
 
     @property
     def has_names(self) -> bool:
-        return any("names" in segment.rows for segment in self.sealed().segments)
+        return any("names" in segment.rows for segment in self.segments)
 
     # Changing
 
@@ -159,21 +127,14 @@ class Table:
         """With a batch of new ids in rising order. Only its "codes" may be the caller's memory."""
         ids = batch["ids"]
         if self.n_rows + len(ids) > MAX_ROWS:
-            raise ValueError(f"an index holds at most {MAX_ROWS} rows")
+            raise too_many_rows()
         next_id = max(self.next_id, int(ids[-1]) + 1)
-        if len(ids) > SMALL_BATCH:
-            segments = (*self.sealed().segments, Segment.build(self.layout, batch))
-            return Table(self.layout, self._tidy(segments), next_id)
-        if "codes" in batch:
-            batch["codes"] = batch["codes"].copy()
-        if self._sealed is not None or len(self.tail) >= TAIL_BATCHES:
-            return Table(self.layout, self._tidy(self.sealed().segments), next_id, (batch,), ids)
-        tail_ids = np.concatenate((self.tail_ids, ids))
-        return Table(self.layout, self.segments, next_id, (*self.tail, batch), tail_ids)
+        segments = (*self.segments, Segment.build(self.layout, batch))
+        return Table(self.layout, self._tidy(segments), next_id)
 
     def without(self, ids: Array) -> "Table":
         """`ids` are distinct. One that is unknown raises KeyError."""
-        segments = list(self.sealed().segments)
+        segments = list(self.segments)
         for number, segment, _, rows in self._find(ids):
             segments[number] = segment.without(rows)
         return Table(self.layout, self._tidy(tuple(segments)), self.next_id)
@@ -185,7 +146,7 @@ class Table:
     def recoded(self, layout: Layout, encode: Callable[[Segment], Array]) -> "Table":
         """With new codes for every row. The stored rows are shared, not copied."""
         segments = []
-        for old in self.sealed().segments:
+        for old in self.segments:
             new = Segment.of(layout, old.rows, layout.arrange(encode(old)))
             segments.append(new._replace(live=old.live, n_live=old.n_live))
         return Table(layout, tuple(segments), self.next_id)
@@ -215,7 +176,7 @@ class Table:
 
     def state(self) -> dict[str, Any]:
         """Removed rows are left out. Segments come lazily, so only one is ever copied at a time."""
-        segments = (segment.compacted(self.layout) for segment in self.sealed().segments)
+        segments = (segment.compacted(self.layout) for segment in self.segments)
         return {
             "layout": asdict(self.layout),
             "next_id": self.next_id,
@@ -225,10 +186,28 @@ class Table:
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> "Table":
         layout = Layout(**state["layout"])
+        layout.schema  # noqa: B018  (refuses impossible settings, even with no rows)
         segments = []
         for saved in state["segments"]:
             check_shapes(saved["rows"])
             segments.append(Segment.of(layout, saved["rows"], saved["arranged"]))
             if segments[-1].rows["ids"][-1] >= state["next_id"]:
                 raise ValueError("an id is above the id counter")
-        return cls(layout, tuple(segments), int(state["next_id"]))
+        table = cls(layout, tuple(segments), check_count("next_id", state["next_id"], 0, 2**63))
+        for number, segment in enumerate(segments[1:], 1):
+            earlier, ids = cls(layout, tuple(segments[:number])), segment.rows["ids"]
+            if (
+                any(s.rows["ids"][-1] >= ids[0] for s in earlier.segments)
+                and earlier.contains(ids).any()
+            ):
+                raise ValueError("an id is repeated")
+        return table
+
+    def check_columns(self, stored: set[str]) -> None:
+        """Refuse segments from a file that do not hold their ids, these columns and their codes."""
+        for segment in self.segments:
+            own = segment.rows.keys() - (
+                {"names", "name_starts"} if "names" in segment.rows else set()
+            )
+            if own != {"ids", *stored} or not self.layout.fits(segment.arranged):
+                raise ValueError("a segment has the wrong columns")

@@ -29,6 +29,12 @@ def check_fits(X: Matrix, store: str | None) -> None:
         )
 
 
+def stored_columns(store: str, sparse: bool, unit: bool) -> set[str]:
+    """The names of those that `store_rows` makes."""
+    names = {"entries", "entry_columns", "entry_starts"} if sparse else {"vectors"}
+    return names | ({"scales", "offsets"} if store == "int8" else {"scales"} if unit else set())
+
+
 def store_rows(X: Matrix, store: str, unit: bool) -> Columns:
     """New columns for checked rows. A stored value is raw * scale + offset.
 
@@ -45,10 +51,8 @@ def store_rows(X: Matrix, store: str, unit: bool) -> Columns:
     else:
         raw = empty(X.shape, np.uint8 if store != "int8" and _all_bytes(X) else STORES[store])
         columns = {"vectors": raw}
-    if store == "int8":
-        columns["offsets"] = np.empty(n_rows, np.float32)
-    if store == "int8" or unit:
-        columns["scales"] = np.ones(n_rows, np.float32)
+    for name in sorted(stored_columns(store, isinstance(X, Csr), unit) - columns.keys()):
+        columns[name] = np.ones(n_rows, np.float32)
 
     for block in with_progress(row_blocks(X), n_rows, "storing"):
         rows = to_float32(take_rows(X, block))

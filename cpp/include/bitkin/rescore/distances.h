@@ -31,6 +31,25 @@ class DenseQuery {
   bool zero_ = false;
 };
 
+// What a sparse query's values are multiplied by.
+inline float query_scale(Metric metric, const Matrix& queries, size_t q) {
+  return metric == Metric::kCosine ? inverse_norm(queries.row(q), queries.length(q)) : 1;
+}
+
+// From some queries' dot products with a row, their squared lengths, and the row's.
+template <int Lanes, class Sums = Eigen::Array<double, Lanes, 1>>
+Eigen::Array<float, Lanes, 1> sparse_distances(Metric metric, const Sums& dots, const Sums& squares,
+                                               double square) {
+  switch (metric) {
+    case Metric::kInnerProduct:
+      return (0 - dots).template cast<float>();
+    case Metric::kCosine:
+      return (1 - dots / (squares * square).sqrt().max(1e-300)).max(0.0).template cast<float>();
+    default:
+      return (squares + square - 2 * dots).max(0.0).sqrt().template cast<float>();
+  }
+}
+
 // Up to Lanes sparse queries, scattered so that a stored row meets them all in one pass.
 template <int Lanes>
 class SparseQueries {

@@ -19,6 +19,9 @@ class ExactDistances final : public Finder, public Rescorer {
   }
   size_t block() const override { return 128; }
   void find(Task& task) const override;
+  // For sparse queries, in only some of the parts.
+  using PartFilter = std::function<bool(const Part&)>;
+  void find_in(Task& task, const PartFilter& wanted) const;
 
  private:
   const Snapshot& snapshot_;

@@ -174,6 +174,8 @@ struct Kernels {
   // Returns the end of its reports. `out` needs room for every row to pass, and one more.
   TableReport* (*scan_tables)(TableScan scan, const TableQuery* queries, size_t n_queries,
                               TableReport* out);
+  // Transposes kTileWords matrices of 64 x 64 bits, whose rows are interleaved.
+  void (*transpose_squares)(uint64_t* words);
   // out[i] = the ones in row-major code i.
   void (*count_ones)(const uint8_t* codes, size_t n, size_t code_bytes, uint32_t* out);
   // out[i] = the bits in which row-major code rows[i] differs from the query.

@@ -11,6 +11,7 @@ constexpr Kernels kKernels{
     .scan_tile = scan_tile,
     .stream_planes = stream_planes,
     .scan_tables = scan_tables,
+    .transpose_squares = transpose_squares,
     .count_ones = count_ones,
     .hamming_rows = hamming_rows,
     .filter_sketches = filter_sketches,

@@ -14,6 +14,21 @@ BITKIN_INLINE uint32_t differing_bits(const uint8_t* code, const uint8_t* other,
   return uint32_t(count);
 }
 
+template <size_t Span = 32, uint64_t Mask = 0xffffffff>
+BITKIN_INLINE void swap_blocks(uint64_t* words) {
+  for (size_t i = 0; i < 64; i = (i + Span + 1) & ~Span) {
+    for (size_t lane = 0; lane < kTileWords; lane += kVectorWords) {
+      uint64_t *low = words + i * kTileWords + lane, *high = low + Span * kTileWords;
+      const Words swapped = (load<Words>(low) >> Span ^ load<Words>(high)) & Mask;
+      store(low, load<Words>(low) ^ swapped << Span);
+      store(high, load<Words>(high) ^ swapped);
+    }
+  }
+  if constexpr (Span > 1) swap_blocks<Span / 2, Mask ^ Mask << Span / 2>(words);
+}
+
+void transpose_squares(uint64_t* words) { swap_blocks(words); }
+
 void count_ones(const uint8_t* codes, size_t n, size_t code_bytes, uint32_t* out) {
   for (size_t i = 0; i < n; ++i)
     out[i] = differing_bits<false>(codes + i * code_bytes, nullptr, code_bytes);

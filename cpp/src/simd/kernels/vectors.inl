@@ -4,6 +4,7 @@
 using Bits = uint32_t __attribute__((vector_size(kWidth)));
 using Bytes = uint8_t __attribute__((vector_size(kWidth)));
 using Shorts = uint16_t __attribute__((vector_size(kWidth)));
+using Words = uint64_t __attribute__((vector_size(kWidth)));
 using Ints = int32_t __attribute__((vector_size(kWidth)));
 using Floats = float __attribute__((vector_size(kWidth)));
 

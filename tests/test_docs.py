@@ -1,0 +1,103 @@
+"""Every code block of the manual, run in order in a folder that has the files it names."""
+
+import importlib.util
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.datasets import load_digits, load_sample_images
+
+import truth
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+JOBS = ["embeddings", "duplicates", "text", "streams", "molecules"]
+# What a page must print.
+PRINTS = {
+    "README": r"recall +0\.9[3-8]",
+    "embeddings": r"\A\['title 7', ",
+    "duplicates": r"\Aphotos/0-small.jpg repeats photos/0-large.jpg\nphotos/1-small.jpg repeats",
+    "text": r"\A\[('[^']*(bird|prey|eagle|wing|nest|beak)[^']*',? ?){5}\]",
+    "streams": r"class: 0\.[89]",
+    "molecules": r"\A\[\('mol 0', ",
+    "distributed": r"\A\[ *7 ",
+}
+
+
+def blocks(page):
+    return re.findall(r"^```(\w*)\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+@pytest.fixture
+def folder(tmp_path, rng):
+    X = truth.clustered_rows(rng, 2500, 32) - 2
+    np.save(tmp_path / "embeddings.npy", X)
+    np.save(tmp_path / "queries.npy", X[7:12] + 0.01)
+    (tmp_path / "titles.txt").write_text("".join(f"title {n}\n" for n in range(len(X))))
+
+    (tmp_path / "photos").mkdir()
+    for number, photo in enumerate(map(Image.fromarray, load_sample_images().images)):
+        photo.save(tmp_path / "photos" / f"{number}-large.jpg")
+        photo.reduce(3).save(tmp_path / "photos" / f"{number}-small.jpg")
+    (tmp_path / "hashes.csv").write_text("path,hash\na,8f373714acfcf4d0\nb,8f373714acfcf4d1\n")
+
+    topics = [
+        "bird prey eagle wing nest beak",
+        "car road wheel fuel seat lane",
+        "cake egg milk pan oven jam",
+    ]
+    posts = [" ".join(rng.choice(topics[n % 3].split(), 4)) for n in range(400)]
+    (tmp_path / "posts.txt").write_text("\n".join(posts))
+    digits = load_digits()
+    np.savez(tmp_path / "stream.npz", X=digits.data, y=digits.target)
+    codes = truth.clustered_codes(rng, 100, 168)
+    lines = (f"{code.tobytes().hex()}\tmol {n}\n" for n, code in enumerate(codes))
+    (tmp_path / "molecules.fps").write_text("#FPS1\n" + "".join(lines))
+    return tmp_path
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page)], ids=lambda page: page.stem
+)
+def test_a_pages_code_runs(page, folder):
+    python, shell = [], [f'bitkin() {{ "{sys.executable}" -m bitkin "$@"; }}']
+    for language, code in blocks(page):
+        assert language in ("python", "sh")
+        if language == "python" and (
+            "import torch" not in code or importlib.util.find_spec("torch")
+        ):
+            python.append(code)
+        elif language == "sh" and "pytest" not in code:  # the CI script installs, and runs this
+            shell.append(re.sub(r"^pip install \S+ && ", "", code))
+    (folder / "page.py").write_text("\n".join(python))
+    script = "\n".join([f'"{sys.executable}" page.py', *shell])
+    done = subprocess.run(
+        ["bash", "-euo", "pipefail", "-c", script],
+        cwd=folder,
+        env=os.environ | {"MPLBACKEND": "agg"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stderr
+    assert re.search(PRINTS.get(page.stem, ""), done.stdout), done.stdout
+
+
+@pytest.mark.parametrize("job", JOBS)
+def test_a_job_takes_ten_lines_or_fewer(job):
+    assert max(code.count("\n") for _, code in blocks(ROOT / "docs" / f"{job}.md")) <= 10
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_links_lead_somewhere(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
