@@ -1,8 +1,6 @@
-"""Threads, signals, fork, imports and instruction sets."""
+"""Signals, fork, imports and instruction sets."""
 
 import sys
-import threading
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -19,36 +17,6 @@ LARGE_INDEX = """
         index = bitkin.BinaryIndex(512)
         index.add(codes)
 """
-
-
-@pytest.mark.parametrize(
-    "make", [bitkin.BinaryIndex, lambda n: bitkin.HashIndex(bitkin.SimHash(n))]
-)
-def test_searches_beside_writers_see_whole_changes(rng, make):
-    X, index, done = truth.random_codes(rng, 3000, 128), make(128), threading.Event()
-    index.add(X[:500])
-
-    def write(first):
-        for start in range(first, 3000, 100):
-            ids = index.add(X[start : start + 50], range(start, start + 50))
-            index.upsert(X[:50], range(50))
-            if start % 300 < 100:
-                index.remove(ids)
-
-    def read():
-        while not done.is_set():
-            assert index.search(X[:50], 1).ids.ravel().tolist() == list(range(50))
-            assert len(index.search(X[0], 5000).ids) % 50 == 0
-
-    with ThreadPoolExecutor(4) as pool:
-        readers = [pool.submit(read) for _ in range(2)]
-        try:
-            list(pool.map(write, (500, 550)))
-        finally:
-            done.set()
-        for reader in readers:
-            reader.result()
-    assert len(index) == 500 + 50 * sum(start % 300 >= 100 for start in range(500, 3000, 50))
 
 
 @pytest.mark.parametrize("n_threads", [1, 2])

@@ -1,4 +1,4 @@
-"""100M codes and 10M vectors, and a tenth of each: built from a memmap, saved, mapped and searched"""
+"""100M codes and 10M vectors, and a tenth of each: built, saved, mapped and searched"""
 
 import json
 import subprocess
