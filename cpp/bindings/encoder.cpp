@@ -3,6 +3,7 @@
 #include <cmath>
 #include <map>
 
+#include "bitkin/encode/convolution.h"
 #include "bitkin/encode/kernel.h"
 #include "bitkin/simd/kernels.h"
 #include "matrices.h"
@@ -16,16 +17,48 @@ std::shared_ptr<Layer> affine(py::handle weights, py::handle centre, py::handle 
                                   eigen_vector(bias, matrix.cols(), "bias"));
 }
 
-std::shared_ptr<Layer> cosine(size_t width) {
-  require(width > 0 && width <= kMaxBits, "a cosine layer's width is out of range");
-  return std::make_shared<Cosine>(width);
+std::shared_ptr<Layer> activation(const std::string& name, size_t width) {
+  static const std::map<std::string, ActivationKind> kinds{{"cosine", ActivationKind::kCosine},
+                                                           {"relu", ActivationKind::kRelu},
+                                                           {"tanh", ActivationKind::kTanh},
+                                                           {"sigmoid", ActivationKind::kSigmoid},
+                                                           {"unit", ActivationKind::kUnit}};
+  require(kinds.contains(name), "the activation's name is unknown");
+  require(width > 0 && width <= kMaxBits, "an activation's width is out of range");
+  return std::make_shared<Activation>(kinds.at(name), width);
+}
+
+std::shared_ptr<Layer> convolution(size_t height, size_t width, py::handle weights,
+                                   py::handle bias) {
+  constexpr double kMostValues = 1 << 25;  // of one image, before or after the filters
+  const auto matrix = eigen_matrix(weights, "weights");
+  require(matrix.rows() % Convolution::kTaps == 0, "a convolution's weights have the wrong shape");
+  const size_t depth = std::max<size_t>(matrix.rows() / Convolution::kTaps, matrix.cols());
+  require(height > 0 && width > 0 && double(height) * double(width) * double(depth) <= kMostValues,
+          "a convolution's height or width is out of range");
+  return std::make_shared<Convolution>(height, width, matrix,
+                                       eigen_vector(bias, matrix.cols(), "bias"));
+}
+
+std::vector<int32_t> feature_list(py::handle features) {
+  const auto read = view<int32_t>(features, {kAny}, "features");
+  require(read.size() > 0, "a layer reads no features");
+  return {read.data(), read.data() + read.size()};
+}
+
+std::shared_ptr<Layer> columns(size_t n_inputs, py::handle features, float centre, float scale) {
+  return std::make_shared<Columns>(n_inputs, feature_list(features), centre, scale);
+}
+
+std::shared_ptr<Layer> spheres(py::handle centres, py::handle radii) {
+  const auto matrix = eigen_matrix(centres, "centres");
+  return std::make_shared<Spheres>(matrix, eigen_vector(radii, matrix.cols(), "radii"));
 }
 
 std::shared_ptr<Layer> stumps(size_t n_inputs, py::handle features, py::handle thresholds,
                               py::handle votes) {
-  const auto read = view<int32_t>(features, {kAny}, "features");
-  require(read.size() > 0, "a layer of stumps is empty");
-  return std::make_shared<Stumps>(n_inputs, std::vector(read.data(), read.data() + read.size()),
+  const auto read = feature_list(features);
+  return std::make_shared<Stumps>(n_inputs, read,
                                   eigen_vector(thresholds, read.size(), "thresholds"),
                                   eigen_vector(votes, read.size(), "votes"));
 }
@@ -81,7 +114,10 @@ void bind_encoder(py::module_& module) {
 
   py::class_<Layer, std::shared_ptr<Layer>>(module, "Layer");
   module.def("affine", affine, "weights"_a, "centre"_a, "bias"_a);
-  module.def("cosine", cosine, "width"_a);
+  module.def("activation", activation, "name"_a, "width"_a);
+  module.def("columns", columns, "n_inputs"_a, "features"_a, "centre"_a, "scale"_a);
+  module.def("spheres", spheres, "centres"_a, "radii"_a);
+  module.def("convolution", convolution, "height"_a, "width"_a, "weights"_a, "bias"_a);
   module.def("stumps", stumps, "n_inputs"_a, "features"_a, "thresholds"_a, "votes"_a);
   module.def("kernel", kernel, "name"_a, "gamma"_a, "degree"_a, "coef0"_a, "anchors"_a);
   module.def("kernel_distances", distances);

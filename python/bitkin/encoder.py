@@ -1,6 +1,7 @@
 """A learned map as plain matrices, which the core applies. It needs no learning library."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -29,7 +30,11 @@ def _sparse_kernel(
 # Saved files name these kinds and their arguments, so neither may change meaning.
 LAYER_KINDS: dict[str, Callable[..., _core.Layer]] = {
     "affine": _core.affine,
-    "cosine": _core.cosine,
+    "cosine": partial(_core.activation, "cosine"),
+    "activation": _core.activation,
+    "columns": _core.columns,
+    "convolution": _core.convolution,
+    "spheres": _core.spheres,
     "stumps": _core.stumps,
     "kernel": _core.kernel,
     "sparse_kernel": _sparse_kernel,
@@ -59,6 +64,30 @@ def affine(weights: ArrayLike, centre: ArrayLike = 0.0, bias: ArrayLike = 0.0) -
 def cosine(width: int) -> Layer:
     """x -> cos(x)"""
     return Layer("cosine", {"width": int(width)})
+
+
+def activation(name: str, width: int) -> Layer:
+    """x -> f(x), for "relu", "tanh" or "sigmoid". "unit" scales each row to length one."""
+    return Layer("activation", {"name": name, "width": int(width)})
+
+
+def columns(n_inputs: int, features: ArrayLike, centre: float = 0.0, scale: float = 1.0) -> Layer:
+    """x -> (x[features] - centre) * scale"""
+    chosen = {"n_inputs": int(n_inputs), "features": np.array(features, np.int32)}
+    return Layer("columns", {**chosen, "centre": float(centre), "scale": float(scale)})
+
+
+def spheres(centres: Array, radii: ArrayLike) -> Layer:
+    """x -> |x - centre| - radius, for each row of `centres`"""
+    matrix = np.array(centres.T, np.float32, order="C")
+    return Layer("spheres", {"centres": matrix, "radii": np.array(radii, np.float32)})
+
+
+def convolution(height: int, width: int, filters: Array, bias: ArrayLike) -> Layer:
+    """(3, 3, channels, n) filters over a (height, width, channels) row, ReLU, and 2 x 2 maxima."""
+    weights = np.array(filters.reshape(-1, filters.shape[-1]), np.float32, order="C")
+    shape = {"height": int(height), "width": int(width)}
+    return Layer("convolution", {**shape, "weights": weights, "bias": np.array(bias, np.float32)})
 
 
 def stumps(n_inputs: int, features: ArrayLike, thresholds: ArrayLike, votes: ArrayLike) -> Layer:

@@ -27,6 +27,13 @@ void fill(size_t n_rows, size_t width, float* out, Value value) {
 
 }  // namespace
 
+void copy_dense(const Matrix& rows, size_t i, float* out) {
+  if (!rows.sparse()) return void(std::copy_n(rows.row(i), rows.dim, out));
+  std::fill_n(out, rows.dim, 0.f);
+  for (size_t at = rows.start(i); at < rows.start(i + 1); ++at)
+    out[rows.columns[at]] = rows.values[at];
+}
+
 Affine::Affine(const Eigen::Ref<const RowMajorMatrix>& weights, const Eigen::RowVectorXf& centre,
                const Eigen::RowVectorXf& bias)
     : weights_(weights, bias) {
@@ -53,22 +60,64 @@ void Affine::apply(const Matrix& rows, float* out, Eigen::VectorXf& scratch) con
   weights_.dots({rows.n_rows, rows.dim, scratch.data()}, out);
 }
 
-void Cosine::apply(const Matrix& rows, float* out, Eigen::VectorXf&) const {
-  fill(rows.n_rows, width_, out,
-       [&](size_t i, size_t j) { return std::cos(value_at(rows, i, int32_t(j))); });
+void Activation::apply(const Matrix& rows, float* out, Eigen::VectorXf&) const {
+  using Row = Eigen::Map<Eigen::ArrayXf>;
+  const size_t stride = round_up(width_, kPanelUnit);
+  for (size_t i = 0; i < rows.n_rows; ++i) {
+    std::fill(out + i * stride + width_, out + (i + 1) * stride, 0.f);
+    Row row(out + i * stride, width_);
+    copy_dense(rows, i, row.data());
+    switch (kind_) {
+      case ActivationKind::kCosine:
+        row = row.unaryExpr([](float x) { return std::cos(x); });
+        break;
+      case ActivationKind::kRelu:
+        row = row.max(0.f);
+        break;
+      case ActivationKind::kTanh:
+        row = row.tanh();
+        break;
+      case ActivationKind::kSigmoid:
+        row = 0.5f + 0.5f * (0.5f * row).tanh();
+        break;
+      case ActivationKind::kUnit:
+        if (const double length = std::sqrt(row.cast<double>().square().sum()); length > 0)
+          row = (row.cast<double>() * (1 / length)).cast<float>();
+        break;
+    }
+  }
+}
+
+Columns::Columns(size_t n_inputs, std::vector<int32_t> features, float centre, float scale)
+    : n_inputs_(n_inputs), features_(std::move(features)), centre_(centre), scale_(scale) {
+  for (int32_t feature : features_)
+    if (feature < 0 || size_t(feature) >= n_inputs_)
+      throw std::invalid_argument("a column or a stump reads a feature that the rows lack");
+}
+
+void Columns::apply(const Matrix& rows, float* out, Eigen::VectorXf&) const {
+  fill(rows.n_rows, n_outputs(), out,
+       [&](size_t i, size_t j) { return (value_at(rows, i, features_[j]) - centre_) * scale_; });
+}
+
+void Spheres::apply(const Matrix& rows, float* out, Eigen::VectorXf& scratch) const {
+  scratch.resize(rows.n_rows * rows.dim);
+  for (size_t i = 0; i < rows.n_rows; ++i) copy_dense(rows, i, scratch.data() + i * rows.dim);
+  centres_.squared_distances({rows.n_rows, rows.dim, scratch.data()}, out);
+  fill(rows.n_rows, n_outputs(), out, [&](size_t i, size_t j) {
+    return std::sqrt(out[i * centres_.stride() + j]) - radii_[j];
+  });
 }
 
 Stumps::Stumps(size_t n_inputs, std::vector<int32_t> features, const Eigen::RowVectorXf& thresholds,
                const Eigen::RowVectorXf& votes)
-    : n_inputs_(n_inputs), features_(std::move(features)), thresholds_(thresholds), votes_(votes) {
-  for (int32_t feature : features_)
-    if (feature < 0 || size_t(feature) >= n_inputs_)
-      throw std::invalid_argument("a stump reads a feature that the rows lack");
-}
+    : columns_(n_inputs, std::move(features)), thresholds_(thresholds), votes_(votes) {}
 
-void Stumps::apply(const Matrix& rows, float* out, Eigen::VectorXf&) const {
+void Stumps::apply(const Matrix& rows, float* out, Eigen::VectorXf& scratch) const {
+  columns_.apply(rows, out, scratch);
+  const size_t stride = round_up(n_outputs(), kPanelUnit);
   fill(rows.n_rows, n_outputs(), out, [&](size_t i, size_t j) {
-    return votes_[j] * float(2 * int(value_at(rows, i, features_[j]) > thresholds_[j]) - 1);
+    return votes_[j] * float(2 * int(out[i * stride + j] > thresholds_[j]) - 1);
   });
 }
 
