@@ -1,10 +1,11 @@
 """Similarity search built on hashing."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from bitkin import hashers
 from bitkin._core import simd
 from bitkin.codes import as_codes
+from bitkin.lazy import lazy_names
 
 if TYPE_CHECKING:
     from bitkin import distributed as distributed
@@ -22,26 +23,7 @@ if TYPE_CHECKING:
     from bitkin.neighbors import NeighborsTransformer as NeighborsTransformer
     from bitkin.storage.archive import CorruptIndexError as CorruptIndexError
 
-# Names load on first use. Above all, hashers import scikit-learn, which searching does not need.
-_HASHERS = [
-    "ITQ",
-    "KLSH",
-    "KSH",
-    "AdaptiveHash",
-    "BoostedSSC",
-    "ForgivingHash",
-    "Hasher",
-    "LSIHash",
-    "LaplacianCoHash",
-    "MIHash",
-    "OnlineKernelHash",
-    "PCAHash",
-    "SelfTaughtHash",
-    "SimHash",
-    "SpectralHash",
-]
-
-_MODULES = dict.fromkeys(_HASHERS, "hashers") | {
+_MODULES = dict.fromkeys(hashers.MODULES, "hashers") | {
     "BinaryIndex": "index.binary",
     "CorruptIndexError": "storage.archive",
     "HashIndex": "index.hashed",
@@ -57,16 +39,6 @@ _MODULES = dict.fromkeys(_HASHERS, "hashers") | {
 
 __all__ = ["as_codes", "simd"]
 __all__ += _MODULES
-
-
-def __getattr__(name: str) -> Any:
-    if name in ("distributed", "evaluation"):
-        return import_module(f"bitkin.{name}")
-    if name not in _MODULES:
-        raise AttributeError(f"module 'bitkin' has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"bitkin.{_MODULES[name]}"), name)
-    return globals()[name]
-
-
-def __dir__() -> list[str]:
-    return sorted({*globals(), *__all__})
+__getattr__, __dir__ = lazy_names(
+    globals(), _MODULES | {"distributed": "distributed", "evaluation": "evaluation"}
+)

@@ -8,8 +8,9 @@ def require(module: str, extra: str, job: str) -> Any:
     try:
         return import_module(module)
     except ModuleNotFoundError as error:
-        if error.name != module.split(".")[0]:
+        package = module.split(".")[0]
+        if (error.name or "").split(".")[0] != package:
             raise
         raise ImportError(
-            f'{job} needs {error.name}; from the bitkin checkout, run: pip install ".[{extra}]"'
+            f'{job} needs {package}; from the bitkin checkout, run: pip install ".[{extra}]"'
         ) from None

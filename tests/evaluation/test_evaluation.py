@@ -144,5 +144,6 @@ def test_plots_draw_the_measured_values(rng, monkeypatch):
     for patch, mask in (near, relevant), (far, ~relevant):
         assert patch.get_data().values @ np.arange(17) == pytest.approx(distances[mask].mean())
     monkeypatch.setitem(sys.modules, "matplotlib", None)
-    with pytest.raises(ImportError, match=r"bitkin\[plot\]"):
+    monkeypatch.delitem(sys.modules, "matplotlib.pyplot", raising=False)
+    with pytest.raises(ImportError, match=r'pip install "\.\[plot\]"'):
         evaluation.plot_distances(ranking)

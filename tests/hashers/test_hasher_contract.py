@@ -15,12 +15,13 @@ from sklearn.utils.estimator_checks import parametrize_with_checks
 import bitkin
 from bitkin import hashers
 from bitkin.hashers.state import hasher_state, restore_hasher
+from learners import TRAINABLE, brief
 
-CLASSES = [getattr(hashers, name) for name in hashers.__all__ if name != "Hasher"]
-FORMS = {cls.__name__: cls for cls in CLASSES}
+FORMS = {name: partial(getattr(hashers, name), **brief(name)) for name in TRAINABLE}
+CLASSES = list(FORMS.values())
 FORMS |= {
-    f"{cls.__name__} published": partial(cls, published=True)
-    for cls in CLASSES
+    f"{name} published": partial(cls, published=True)
+    for name, cls in FORMS.items()
     if "published" in cls().get_params()
 }
 FORMS |= {
@@ -28,6 +29,8 @@ FORMS |= {
     "SelfTaughtHash rbf": partial(bitkin.SelfTaughtHash, kernel="rbf", n_anchors=50),
     "AdaptiveHash linear": partial(bitkin.AdaptiveHash, kernel=None),
     "MIHash batch": partial(bitkin.MIHash, mode="batch", n_iter=40),
+    "MIHash hidden": partial(bitkin.MIHash, hidden=16, n_iter=40),
+    "NeighborHash two": partial(bitkin.NeighborHash, n_encoders=2, n_iter=25),
 }
 # A pair or a row to a step is slow, and the online tests cover that.
 for name in ("OnlineKernelHash", "AdaptiveHash", "MIHash"):
@@ -134,7 +137,7 @@ def test_loaded_indexes_search_without_the_learning_libraries(tmp_path, run_pyth
     script = """
         import glob, sys, bitkin
         found = [bitkin.load(path).search([1.0] * 20).ids for path in glob.glob("*.bitkin")]
-        print(len(found), {"sklearn", "scipy"} & set(sys.modules))
+        print(len(found), {"sklearn", "scipy", "torch"} & set(sys.modules))
     """
     assert run_python(script) == f"{len(CLASSES)} set()"
 

@@ -11,10 +11,10 @@ import bitkin
 from bitkin.evaluation import hamming_ranking
 from bitkin.hashers.graph import neighbor_graph
 from bitkin.hashers.ksh import Residual, greedy_planes, relaxed_loss
-from bitkin.hashers.labels import as_labels
-from bitkin.hashers.similarity import Similarity
 from bitkin.hashers.supervision import sample_with_partners
 from bitkin.hashers.training import TrainingSet
+from bitkin.labels import as_labels
+from bitkin.similarity import Similarity
 
 LEARNERS = [
     bitkin.KSH,

@@ -8,7 +8,8 @@ from scipy import sparse
 
 import bitkin
 import truth
-from bitkin import KLSH, HashIndex, MIHash, hashers
+from bitkin import KLSH, HashIndex, MIHash
+from learners import TRAINABLE, brief
 
 
 def labelled(rng, n_rows):
@@ -17,10 +18,10 @@ def labelled(rng, n_rows):
     return (centres[y] + 1.3 * rng.standard_normal((n_rows, 24))).astype(np.float32), y
 
 
-@pytest.mark.parametrize("name", sorted(set(hashers.__all__) - {"Hasher"}))
+@pytest.mark.parametrize("name", TRAINABLE)
 def test_every_hasher_is_saved_inside_its_index(rng, tmp_path, name):
     X, y = labelled(rng, 300)
-    index = HashIndex(getattr(bitkin, name)(12)).fit(X, y)
+    index = HashIndex(getattr(bitkin, name)(12, **brief(name))).fit(X, y)
     index.add(X)
     index.save(tmp_path / "index")
     loaded = bitkin.load(tmp_path / "index", mmap=True)

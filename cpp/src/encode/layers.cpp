@@ -104,9 +104,8 @@ void Spheres::apply(const Matrix& rows, float* out, Eigen::VectorXf& scratch) co
   scratch.resize(rows.n_rows * rows.dim);
   for (size_t i = 0; i < rows.n_rows; ++i) copy_dense(rows, i, scratch.data() + i * rows.dim);
   centres_.squared_distances({rows.n_rows, rows.dim, scratch.data()}, out);
-  fill(rows.n_rows, n_outputs(), out, [&](size_t i, size_t j) {
-    return std::sqrt(out[i * centres_.stride() + j]) - radii_[j];
-  });
+  fill(rows.n_rows, n_outputs(), out,
+       [&](size_t i, size_t j) { return std::sqrt(out[i * centres_.stride() + j]) - radii_[j]; });
 }
 
 Stumps::Stumps(size_t n_inputs, std::vector<int32_t> features, const Eigen::RowVectorXf& thresholds,

@@ -17,7 +17,8 @@ from bitkin.arguments import check_count
 from bitkin.cli import indexes
 from bitkin.cli.inputs import add_reading_arguments, blaming, codes_of, read_rows
 from bitkin.cli.output import add_output_arguments, check_not_an_input, check_output, write
-from bitkin.evaluation.comparison import RECALLS, Trial, compare, plot_comparison
+from bitkin.evaluation.comparison import RECALLS, Trial, compare
+from bitkin.evaluation.plots import plot_comparison
 from bitkin.extras import require
 from bitkin.index.base import Index
 from bitkin.index.binary import METRICS

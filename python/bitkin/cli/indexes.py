@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 import bitkin
+from bitkin import hashers
 from bitkin.cli.inputs import CONVENTIONS, blaming, codes_of, holds_codes, read_rows
 from bitkin.index.base import Index
 from bitkin.index.binary import METRICS, BinaryIndex
@@ -37,10 +38,8 @@ def metric_of(rows: Rows, given: str | None) -> str:
 
 def new_hasher(text: str) -> Any:
     """From NAME or NAME:BITS."""
-    from bitkin import hashers
-
     name, _, bits = text.partition(":")
-    known = {known.lower(): known for known in hashers.__all__ if known != "Hasher"}
+    known = {known.lower(): known for known in hashers.MODULES if known != "Hasher"}
     if name.lower() not in known or (bits and not bits.isdecimal()):
         raise ValueError(f"{text!r} is not NAME:BITS, with NAME one of {', '.join(known.values())}")
     return getattr(hashers, known[name.lower()])(int(bits or 64))

@@ -1,13 +1,23 @@
 """How well a set of codes uses its bits."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import special
 
 from bitkin.arguments import check_count
 from bitkin.matrices import Array, row_blocks
+
+RAREST = 0.01  # a bit is constant if fewer rows than this share take its other value
+SAME_BIT = 0.95  # and repeats another if their correlation is beyond this, either way
+
+
+class Collapse(NamedTuple):
+    constant_bits: int
+    repeated_bits: int  # that copy or negate an earlier bit
+    bucket_entropy: float  # of whole codes
+    largest_bucket: float  # the share of the rows that have the commonest code
 
 
 def as_packed(codes: Any, name: str = "codes") -> Array:
@@ -52,7 +62,23 @@ def bucket_entropy(codes: Any, n_bits: int | None = None) -> float:
 
     It is at most the number of bits, and at most log2 of the number of rows.
     """
+    return _entropy(_bucket_shares(as_packed(codes), n_bits))
+
+
+def diagnose_collapse(codes: Any, n_bits: int | None = None) -> Collapse:
+    """The signs that a learner has wasted bits, or put most rows in a few buckets."""
     packed = as_packed(codes)
-    keys = np.concatenate([np.packbits(bits, axis=1) for bits in _bit_blocks(packed, n_bits)])
+    varies = np.abs(bit_balance(packed, n_bits) - 0.5) <= 0.5 - RAREST
+    alike = np.abs(bit_correlation(packed, n_bits)[np.ix_(varies, varies)]) > SAME_BIT
+    n_repeated, shares = np.tril(alike, -1).any(axis=1).sum(), _bucket_shares(packed, n_bits)
+    return Collapse(int((~varies).sum()), int(n_repeated), _entropy(shares), float(shares.max()))
+
+
+def _bucket_shares(codes: Array, n_bits: int | None) -> Array:
+    keys = np.concatenate([np.packbits(bits, axis=1) for bits in _bit_blocks(codes, n_bits)])
     _, sizes = np.unique(np.ascontiguousarray(keys).view(f"V{keys.shape[1]}"), return_counts=True)
-    return float(special.entr(sizes / len(keys)).sum() / np.log(2))
+    return np.asarray(sizes / len(keys))
+
+
+def _entropy(shares: Array) -> float:
+    return float(special.entr(shares).sum() / np.log(2))

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bitkin.evaluation.hamming import hamming_ranking
-from bitkin.extras import require
 from bitkin.index.approximate import ApproximateIndex
 from bitkin.index.base import Index
 from bitkin.index.choosing import index_for
@@ -81,21 +80,10 @@ def _code_quality(
     hasher = index.hasher
     if index.metric == "cosine":
         X, queries = normalize(X), normalize(queries)
-    codes = np.packbits(hasher.project_queries(queries) > 0, axis=1), hasher.transform(X)
+    codes = hasher.transform_queries(queries), hasher.transform(X)
     shortlisted = hamming_ranking(*codes, neighbors=true_ids).recall_at_k(
         min(SHORTLIST, X.shape[0])
     )
     if labels is None or query_labels is None:
         return shortlisted, None
     return shortlisted, hamming_ranking(*codes, query_labels, labels).mean_average_precision()
-
-
-def plot_comparison(trials: Sequence[Trial], ax: Any = None) -> Any:
-    """Speed against recall, a line for each index."""
-    ax = ax or require("matplotlib.pyplot", "plot", "plotting").subplots()[1]
-    for name in dict.fromkeys(trial.index_name for trial in trials):
-        points = [(t.recall, t.queries_per_second) for t in trials if t.index_name == name]
-        ax.plot(*zip(*points, strict=True), marker="o", label=name)
-    ax.set(xlabel="recall", ylabel="queries a second", yscale="log")
-    ax.legend()
-    return ax

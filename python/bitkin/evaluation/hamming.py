@@ -8,9 +8,9 @@ from scipy import sparse, special
 
 from bitkin.arguments import check_count
 from bitkin.evaluation.codes import as_packed
-from bitkin.hashers.labels import as_labels, join_labels, label_matrix
-from bitkin.hashers.similarity import Similarity, as_graph
+from bitkin.labels import as_labels, join_labels, label_matrix
 from bitkin.matrices import Array
+from bitkin.similarity import Similarity, as_graph
 
 BLOCK_ROWS = 1 << 16  # compared with a query at a time, so that they stay in cache
 

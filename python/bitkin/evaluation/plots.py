@@ -1,21 +1,17 @@
-"""Pictures of Hamming rankings. They need Matplotlib."""
+"""Pictures of Hamming rankings and of comparisons. They need Matplotlib."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from bitkin.evaluation.comparison import Trial
 from bitkin.evaluation.hamming import HammingRanking
+from bitkin.extras import require
 
 
 def _axes(ax: Any) -> Any:
-    if ax is not None:
-        return ax
-    try:
-        from matplotlib import pyplot
-    except ImportError:
-        raise ImportError("Plots need Matplotlib: pip install 'bitkin[plot]'") from None
-    return pyplot.subplots()[1]
+    return ax or require("matplotlib.pyplot", "plot", "plotting").subplots()[1]
 
 
 def plot_precision_recall(
@@ -41,5 +37,16 @@ def plot_distances(ranking: HammingRanking, ax: Any = None) -> Any:
     for name, shares in zip(names, ranking.distance_distributions(), strict=True):
         ax.stairs(shares, np.arange(len(shares) + 1) - 0.5, fill=True, alpha=0.5, label=name)
     ax.set(xlabel="Hamming distance", ylabel="share of pairs")
+    ax.legend()
+    return ax
+
+
+def plot_comparison(trials: Sequence[Trial], ax: Any = None) -> Any:
+    """Speed against recall, a line for each index."""
+    ax = _axes(ax)
+    for name in dict.fromkeys(trial.index_name for trial in trials):
+        points = [(t.recall, t.queries_per_second) for t in trials if t.index_name == name]
+        ax.plot(*zip(*points, strict=True), marker="o", label=name)
+    ax.set(xlabel="recall", ylabel="queries a second", yscale="log")
     ax.legend()
     return ax

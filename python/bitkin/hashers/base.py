@@ -24,6 +24,7 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
     """
 
     encoder_: Encoder | None
+    query_encoder_: Encoder | None = None  # set by a learner of two encoders
     n_features_in_: int
 
     def __init__(self, n_bits: int = 64, *, random_state: Any = 0) -> None:
@@ -83,7 +84,13 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
 
     def project_queries(self, X: MatrixLike) -> Array:
         """Like `project`, for queries. It differs only for a hasher with two encoders."""
-        return self.project(X)
+        if self.query_encoder_ is None:
+            return self.project(X)
+        return self.query_encoder_.project(self._checked(X))
+
+    def transform_queries(self, X: MatrixLike) -> Array:
+        """The codes of queries: `np.packbits(project_queries(X) > 0, axis=1)`."""
+        return np.packbits(self.project_queries(X) > 0, axis=1)
 
     def transform(self, X: MatrixLike) -> Array:
         """The codes: `np.packbits(project(X) > 0, axis=1)`."""
@@ -98,8 +105,8 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
 
     def native_query_encoder(self) -> Encoder | None:
         """Likewise for `project_queries`."""
-        shared = type(self).project_queries is Hasher.project_queries
-        return self.native_encoder() if shared else None
+        inherited = type(self).project_queries is Hasher.project_queries
+        return (self.query_encoder_ or self.native_encoder()) if inherited else None
 
     def _checked(self, X: MatrixLike) -> Matrix:
         if not hasattr(self, "n_features_in_"):

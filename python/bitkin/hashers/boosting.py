@@ -7,11 +7,11 @@ from scipy import sparse
 
 from bitkin.arguments import check_count
 from bitkin.encoder import Encoder, Layer, affine, stumps
-from bitkin.hashers.linalg import centred_scores, column_means, principal_axes, to_dense, with_mixes
-from bitkin.hashers.similarity import Similarity
 from bitkin.hashers.supervision import LearnsSimilarity
 from bitkin.hashers.training import TrainingSet
+from bitkin.linalg import centred_scores, column_means, principal_axes, to_dense, with_mixes
 from bitkin.matrices import Array
+from bitkin.similarity import Similarity
 
 SAMPLE_ROWS = 20_000
 RAW_COLUMNS = 512  # of the data's own, those with the most variance

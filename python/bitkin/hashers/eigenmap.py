@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from bitkin.hashers.linalg import precision_for, random_directions, top_eigenpairs, unit_rows
+from bitkin.linalg import precision_for, random_directions, top_eigenpairs, unit_rows
 from bitkin.matrices import Array
 
 HUB_DAMPING = 0.75

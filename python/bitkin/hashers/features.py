@@ -12,7 +12,8 @@ from bitkin.arguments import check_count
 from bitkin.encoder import Encoder, Layer, affine, check_not_negative
 from bitkin.hashers.base import Hasher
 from bitkin.hashers.kernels import FOR_HISTOGRAMS, KernelMap, check_kernel, choose_anchors
-from bitkin.hashers.linalg import (
+from bitkin.hashers.training import TrainingSet
+from bitkin.linalg import (
     COVARIANCE_FEATURES,
     centred_scores,
     column_means,
@@ -20,7 +21,6 @@ from bitkin.hashers.linalg import (
     to_dense,
     unit_rows,
 )
-from bitkin.hashers.training import TrainingSet
 from bitkin.matrices import Array, Matrix, MatrixLike, as_matrix
 
 MAX_ANCHORS = 10_000  # whitening takes the cube of this in time

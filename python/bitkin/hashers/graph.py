@@ -1,4 +1,4 @@
-"""The one builder of nearest-neighbour graphs."""
+"""Nearest-neighbour graphs."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,12 +6,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bitkin import encoder
-from bitkin.hashers.linalg import column_means, mean_squared_distance, squared_lengths, unit_rows
-from bitkin.hashers.similarity import Similarity
+from bitkin import VectorIndex, encoder
+from bitkin.linalg import column_means, mean_squared_distance, squared_lengths, unit_rows
 from bitkin.matrices import Array, as_matrix
+from bitkin.similarity import Similarity
 
 BLOCK_SCORES = 1 << 21
+EXACT_ROWS = 10_000
+SEARCHED_FEATURES = 8192  # the most that VectorIndex takes
+SEARCH_RECALL = 0.9
 GROUP = 16  # scores that share one maximum in the first round of selection
 
 
@@ -87,3 +90,22 @@ def neighbor_graph(
     graph.eliminate_zeros()
     graph.sort_indices()
     return graph
+
+
+def is_searchable(X: Any) -> bool:
+    """Whether `nearest_edges` has a way round comparing every pair of these rows."""
+    return isinstance(X, np.ndarray) and X.shape[1] <= SEARCHED_FEATURES
+
+
+def nearest_edges(X: Any, k: int) -> Any:
+    """Like `neighbor_graph`, with weights that mean nothing. Among many rows, it is approximate."""
+    n_rows = X.shape[0]
+    if n_rows <= max(EXACT_ROWS, 10 * k) or not is_searchable(X):
+        return neighbor_graph(X, k, natural_metric(X))
+    index = VectorIndex(recall=SEARCH_RECALL)
+    index.add(X)
+    found = index.search(X, k + 1).ids
+    others = found != np.arange(n_rows)[:, None]
+    others[others.all(axis=1), -1] = False  # a row with many twins need not find itself
+    entries = np.ones(n_rows * k, np.float32), found[others], k * np.arange(n_rows + 1)
+    return sparse.csr_matrix(entries, (n_rows, n_rows))

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from bitkin.hashers.batches import Batch
 from bitkin.matrices import Array
 
 FLOOR = 1e-3  # of one pair: keeps the logarithm of an empty bin finite
@@ -68,7 +69,32 @@ def information_slopes(bins: Bins, normalized: bool) -> Array:
     histograms = bins.histograms()
     slopes = bins.slopes(histograms)
     if normalized:
-        kinds = histograms.sum(axis=2)
-        most = special.entr(kinds / np.maximum(kinds.sum(axis=1, keepdims=True), FLOOR)).sum(axis=1)
-        slopes /= np.maximum(most, FLOOR)[:, None]
+        slopes /= np.maximum(_entropies(histograms.sum(axis=2)), FLOOR)[:, None]
     return slopes
+
+
+def monotone(slopes: Array, similar: Array) -> Array:
+    """Information also rises if similar rows move far apart, which no search could use."""
+    return np.asarray(slopes * ((slopes > 0) == similar))
+
+
+def information_loss(
+    queries: Array, rows: Array, batch: Batch, *, n_bins: int
+) -> tuple[float, Array, Array]:
+    """The share of the uncertainty about similarity that distance leaves, and monotone slopes."""
+    anchors = np.unique(batch.left)
+    similar, distinct = batch.similar()[anchors], anchors[:, None] != np.arange(len(rows))
+    bins = Bins.of(queries[anchors] @ rows.T, similar, rows.shape[1], n_bins, distinct)
+    histograms = bins.histograms()
+    most = np.maximum(_entropies(histograms.sum(axis=2)), FLOOR)
+    left = _entropies(histograms.reshape(len(anchors), -1)) - _entropies(histograms.sum(axis=1))
+    slopes = monotone(bins.slopes(histograms), similar)
+    slopes /= (-len(anchors) * most).astype(slopes.dtype)[:, None]
+    of_queries = np.zeros_like(queries)
+    of_queries[anchors] = slopes @ rows
+    return float((left / most).mean()), of_queries, slopes.T @ queries[anchors]
+
+
+def _entropies(counts: Array) -> Array:
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), FLOOR)
+    return np.asarray(special.entr(shares).sum(axis=1))

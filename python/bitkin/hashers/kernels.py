@@ -10,7 +10,7 @@ from scipy import sparse
 from bitkin import _core, encoder
 from bitkin.arguments import check_choice, check_count, check_number, check_positive
 from bitkin.hashers.graph import dot_products
-from bitkin.hashers.linalg import (
+from bitkin.linalg import (
     column_means,
     mean_squared_distance,
     squared_lengths,

@@ -8,8 +8,8 @@ from scipy import linalg
 from bitkin.arguments import check_choice
 from bitkin.encoder import Encoder, affine
 from bitkin.hashers.features import KernelHasher
-from bitkin.hashers.linalg import column_means, fix_signs, median_cuts, random_directions
 from bitkin.hashers.training import TrainingSet
+from bitkin.linalg import column_means, fix_signs, median_cuts, random_directions
 from bitkin.matrices import Array, as_matrix
 
 NOISE = 1e-6  # of the top eigenvalue: what float32 kernel values leave in the null space

@@ -8,11 +8,11 @@ from scipy import linalg, optimize
 from bitkin.arguments import check_count
 from bitkin.encoder import Encoder
 from bitkin.hashers.features import KernelHasher
-from bitkin.hashers.linalg import top_eigenpairs
-from bitkin.hashers.similarity import Similarity
-from bitkin.hashers.supervision import LearnsSimilarity
+from bitkin.hashers.supervision import LearnsSimilarity, warn_if_directed
 from bitkin.hashers.training import TrainingSet
+from bitkin.linalg import top_eigenpairs
 from bitkin.matrices import Array
+from bitkin.similarity import Similarity
 
 RIDGE = 1e-6  # of the top eigenvalue of K'K
 
@@ -99,6 +99,8 @@ class KSH(KernelHasher, LearnsSimilarity):
     def _fit(self, data: TrainingSet) -> Encoder:
         n_iter = check_count("n_iter", self.n_iter, least=0)
         X, similarity = self._similar_rows(data, check_count("max_samples", self.max_samples, 2))
+        if data.graph is not None:
+            warn_if_directed(self, similarity)
         feature_map = self._fit_features(self._map_sample(data), data.rng)
         features = (feature_map.transform if self.published else feature_map.unit_transform)(X)
         planes = greedy_planes(features, similarity, self.n_bits, n_iter, data.rng)

@@ -5,7 +5,8 @@ from typing import Any
 from bitkin.arguments import check_choice, check_count
 from bitkin.encoder import Encoder, affine
 from bitkin.hashers.base import Hasher
-from bitkin.hashers.linalg import (
+from bitkin.hashers.training import TrainingSet
+from bitkin.linalg import (
     centred_scores,
     column_means,
     itq_rotation,
@@ -13,7 +14,6 @@ from bitkin.hashers.linalg import (
     random_directions,
     with_mixes,
 )
-from bitkin.hashers.training import TrainingSet
 
 SAMPLE_ROWS = 32_768
 

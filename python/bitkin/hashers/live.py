@@ -8,13 +8,13 @@ import numpy as np
 from bitkin.arguments import check_choice, check_number
 from bitkin.evaluation.hamming import HammingRanking
 from bitkin.foreign import Foreign
-from bitkin.hashers.labels import as_labels
 from bitkin.hashers.online import OnlineHasher, float_chunks
 from bitkin.hashers.reservoir import Reservoir
-from bitkin.hashers.similarity import Similarity
 from bitkin.hashers.state import hasher_state, pack, restore_hasher, unpack
 from bitkin.hashers.supervision import own_neighbors
+from bitkin.labels import as_labels
 from bitkin.matrices import Array, MatrixLike, as_matrix, check_values
+from bitkin.similarity import Similarity
 
 THRESHOLD = 0.005
 GROWTH = 1 / 3

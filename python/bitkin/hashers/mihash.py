@@ -1,19 +1,29 @@
 """Hashing by mutual information."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from bitkin.arguments import check_choice, check_count
-from bitkin.hashers.information import Bins, information_slopes
+from bitkin.encoder import Encoder, activation
+from bitkin.hashers.batches import RARE, PlantedBatches
+from bitkin.hashers.information import Bins, information_loss, information_slopes, monotone
+from bitkin.hashers.inputs import starting_planes
+from bitkin.hashers.monitor import History
+from bitkin.hashers.network import LAST_STEEPNESS, MAX_HIDDEN, Network, Term, Training, usual_steps
 from bitkin.hashers.online import OnlineHasher
-from bitkin.hashers.similarity import Similarity
-from bitkin.matrices import Array
+from bitkin.hashers.training import TrainingSet
+from bitkin.matrices import Array, Matrix, MatrixLike
+from bitkin.similarity import Similarity
 
 STEEPNESS = 5.0  # a relaxed bit is tanh(STEEPNESS * projection)
 N_BINS = 16
 REFERENCE_ROWS = 200  # that each arrival is compared with
 BATCH_ROWS = 256
+BATCH_STEPS = 3000
+NEAR = 0
+JITTER = 0.0
 PAIR_MEMORY = 1000  # pairs after which the histograms of a stream of pairs have faded by 1 / e
 
 
@@ -22,7 +32,9 @@ class MIHash(OnlineHasher):
 
     Raises the information that the Hamming distance from a row holds about similarity to it. With
     `mode="online"`, each arrival is compared with rows from a reservoir of earlier ones. With
-    "batch", `fit` takes `n_iter` steps in which every row of a batch is compared with the rest.
+    "batch", `fit` takes `n_iter` steps in which every row of a batch is compared with the rest,
+    along a directed `graph` or else that of each row's `n_neighbors`; it can add a `hidden` layer.
+    "auto" is "batch", except for labels with no hidden layer and for the published form.
 
     The default works on whitened RBF features, plants a similar row for each anchor, moves both
     ends of a pair, never pushes similar rows apart, and averages its weights. `published` has the
@@ -30,6 +42,7 @@ class MIHash(OnlineHasher):
     """
 
     pair_histograms_: Array
+    history_: History
 
     _linear_as_published = True
 
@@ -37,13 +50,15 @@ class MIHash(OnlineHasher):
         self,
         n_bits: int = 64,
         *,
-        mode: str = "online",
+        mode: str = "auto",
         kernel: Any = "auto",
         n_anchors: int = 300,
         gamma: float | None = None,
         step: float | None = None,
         batch_size: int | None = None,
-        n_iter: int = 3000,
+        n_iter: int | None = None,
+        n_neighbors: int = 10,
+        hidden: int = 0,
         reservoir_size: int = 1000,
         published: bool = False,
         random_state: Any = 0,
@@ -56,13 +71,25 @@ class MIHash(OnlineHasher):
         self.step = step
         self.batch_size = batch_size
         self.n_iter = n_iter
+        self.n_neighbors = n_neighbors
+        self.hidden = hidden
         self.reservoir_size = reservoir_size
         self.published = published
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
-        check_choice("mode", self.mode, ("online", "batch"))
-        check_count("n_iter", self.n_iter)
+        check_choice("mode", self.mode, ("auto", "online", "batch"))
+        if self.n_iter is not None:
+            check_count("n_iter", self.n_iter)
+        check_count("n_neighbors", self.n_neighbors)
+        check_count("hidden", self.hidden, 0, MAX_HIDDEN)
+        if self.hidden and (self.mode == "online" or self.published):
+            raise ValueError("A hidden layer needs mode='batch' and published=False")
+
+    def _arrived(self, X: MatrixLike, name: str) -> Matrix:
+        if self.hidden:
+            raise ValueError("A hidden layer cannot learn from a stream; call fit, or set hidden=0")
+        return super()._arrived(X, name)
 
     def _begin(self, rng: np.random.Generator) -> None:
         super()._begin(rng)
@@ -80,27 +107,51 @@ class MIHash(OnlineHasher):
             given = features, similarity, arrivals[batch], others
             self._advance(self.weights_ + step * self._gradient(*given, not self.published))
 
-    def _learn_sample(
-        self, features: Array, similarity: Similarity, rng: np.random.Generator
-    ) -> None:
-        if self.mode == "online":
-            return super()._learn_sample(features, similarity, rng)
-        size = self.batch_size or BATCH_ROWS
-        n_drawn = min(size if self.published else (size + 1) // 2, len(features))
-        first, second = np.zeros((2, *self.weights_.shape), np.float32)
-        for count in range(1, self.n_iter + 1):
-            rows = rng.choice(len(features), n_drawn, replace=False)
-            planted = self._planted(similarity, rows, rng)
-            rows = np.concatenate([rows, planted[planted >= 0]])
+    def _fit(self, data: TrainingSet) -> Encoder:
+        streams = self.published or (data.y is not None and not self.hidden)
+        if self.mode == "online" or (self.mode == "auto" and streams):
+            return super()._fit(data)
+        if self.published:
+            self._descend(*self._begin_fit(data), data.rng)
+            return self._end_fit(data)
+        network = self._train(*self._begin_fit(data, self.n_neighbors), data.rng)
+        self.weights_ = self.average_ = network.direct * (LAST_STEEPNESS / STEEPNESS)
+        linear = self._end_fit(data)
+        if not self.hidden:
+            return linear
+        width = self.feature_map_.width
+        features = [*self.feature_map_.layers(np.eye(width)), activation("unit", width)]
+        return Encoder([*features, *network.layers()])
+
+    def _train(self, features: Array, similarity: Similarity, rng: np.random.Generator) -> Network:
+        scale = features.shape[1] ** 0.5  # from rows of unit length to values of unit size
+        features *= scale
+        boost = 2 if similarity.density < RARE else 1  # larger batches and finer bins
+        n_anchors = min((self.batch_size or boost * BATCH_ROWS) // (2 + NEAR) + 1, len(features))
+        batches = PlantedBatches(similarity, n_anchors, n_near=NEAR, n_far=1 + n_anchors // 8)
+        n_steps = self.n_iter or usual_steps(len(features), BATCH_STEPS)
+        term = Term(partial(information_loss, n_bins=boost * N_BINS), slice(None), slice(None))
+        training = Training("MIHash", [term], n_steps, self._step(0.01), JITTER)
+        # Whitened features keep the order of their axes. From random planes, a graph's edges would
+        # start out as long as any other pair, where information has no slope.
+        leading = starting_planes(features[:, : self.n_bits], self.n_bits, rng)
+        planes = np.pad(leading, ((0, features.shape[1] - len(leading)), (0, 0)))
+        start = Network.starting_from(planes, self.hidden, rng)
+        network, self.history_ = training.run(start, features, batches, rng)
+        self.n_steps_ = n_steps
+        return network._replace(direct=network.direct * scale, inner=network.inner * scale)
+
+    def _descend(self, features: Array, similarity: Similarity, rng: np.random.Generator) -> None:
+        """The paper's batch method: weight decay, and a rate that halves at each fifth."""
+        size, n_steps = (
+            min(self.batch_size or BATCH_ROWS, len(features)),
+            self.n_iter or BATCH_STEPS,
+        )
+        for count in range(n_steps):
+            rows = rng.choice(len(features), size, replace=False)
             gradient = self._gradient(features, similarity, rows, rows, True) / len(rows)
-            if self.published:  # weight decay, and a rate that halves at each fifth of the way
-                rate = self._step(0.1) / 2 ** (5 * (count - 1) // self.n_iter)
-                self._advance(self.weights_ + rate * (gradient - 5e-4 * self.weights_))
-            else:  # Adam
-                first += 0.1 * (gradient - first)
-                second += 0.01 * (gradient**2 - second)
-                rate = self._step(0.01) * (1 - 0.99**count) ** 0.5 / (1 - 0.9**count)
-                self._advance(self.weights_ + rate * first / (np.sqrt(second) + 1e-12))
+            rate = self._step(0.1) / 2 ** (5 * count // n_steps)
+            self._advance(self.weights_ + rate * (gradient - 5e-4 * self.weights_))
 
     def _step_pairs(self, left: Array, right: Array, similar: Array) -> Array:
         """Pairs share no anchor, so one fading pair of histograms covers them all."""
@@ -118,8 +169,7 @@ class MIHash(OnlineHasher):
         return np.full(len(rows), -1) if self.published else similarity.similar_partners(rows, rng)
 
     def _monotone(self, slopes: Array, similar: Array) -> Array:
-        """Information also rises if similar rows move far apart, which no search could use."""
-        return slopes if self.published else slopes * ((slopes > 0) == similar)
+        return slopes if self.published else monotone(slopes, similar)
 
     def _relaxed(self, features: Array) -> Array:
         return np.asarray(np.tanh(features @ self.weights_ * STEEPNESS))

@@ -9,23 +9,13 @@ from scipy import linalg
 from bitkin.arguments import check_count, check_positive
 from bitkin.encoder import Encoder
 from bitkin.hashers.features import FeatureMap, KernelHasher
-from bitkin.hashers.labels import Labels, as_labels
-from bitkin.hashers.linalg import unit_rows
 from bitkin.hashers.reservoir import Reservoir, stack_rows
-from bitkin.hashers.similarity import Similarity
 from bitkin.hashers.supervision import LearnsSimilarity, own_neighbors
-from bitkin.hashers.training import TrainingSet
-from bitkin.matrices import (
-    Array,
-    Matrix,
-    MatrixLike,
-    as_matrix,
-    check_features,
-    check_values,
-    take_rows,
-    to_float32,
-    to_library,
-)
+from bitkin.hashers.training import TrainingSet, as_batch
+from bitkin.labels import Labels, as_labels
+from bitkin.linalg import unit_rows
+from bitkin.matrices import Array, Matrix, MatrixLike, take_rows, to_float32, to_library
+from bitkin.similarity import Similarity
 
 FIT_ROWS = 100_000  # the most that `fit` streams
 FIT_ARRIVALS = 20_000  # with fewer rows than this, `fit` passes over them again
@@ -76,17 +66,22 @@ class OnlineHasher(KernelHasher, LearnsSimilarity):
             given = features[left[batch]], features[right[batch]], similar[batch]
             self._advance(self._step_pairs(*given))
 
-    def _learn_sample(
-        self, features: Array, similarity: Similarity, rng: np.random.Generator
-    ) -> None:
-        for _ in range(np.clip(FIT_ARRIVALS // len(features), 1, FIT_PASSES)):
-            self._learn_rows(features, similarity, rng.permutation(len(features)), rng)
-
     def _fit(self, data: TrainingSet) -> Encoder:
-        X, similarity = self._similar_rows(data, FIT_ROWS)
+        features, similarity = self._begin_fit(data)
+        for _ in range(np.clip(FIT_ARRIVALS // len(features), 1, FIT_PASSES)):
+            self._learn_rows(features, similarity, data.rng.permutation(len(features)), data.rng)
+        return self._end_fit(data)
+
+    def _begin_fit(
+        self, data: TrainingSet, n_neighbors: int | None = None
+    ) -> tuple[Array, Similarity]:
+        X, similarity = self._similar_rows(data, FIT_ROWS, n_neighbors)
         self._begin(data.rng)
         self._make_features(self._map_sample(data), data.rng)
-        self._learn_sample(self.feature_map_.unit_transform(X), similarity, data.rng)
+        return self.feature_map_.unit_transform(X), similarity
+
+    def _end_fit(self, data: TrainingSet) -> Encoder:
+        """Leaves the learner ready for a stream to follow."""
         self.n_seen_ = self.n_mapped_ = data.n_rows
         kept = data.choose(self.reservoir_size)
         labels = None if data.y is None else as_labels(data.y, data.n_rows)[kept]
@@ -153,16 +148,9 @@ class OnlineHasher(KernelHasher, LearnsSimilarity):
 
     def _arrived(self, X: MatrixLike, name: str) -> Matrix:
         self._check_arguments()
-        matrix = as_matrix(X, name)
-        if matrix.shape[0] == 0:
-            raise ValueError(
-                f"{name} has 0 rows (shape={matrix.shape}); a batch needs at least one"
-            )
-        if hasattr(self, "n_features_in_"):
-            check_features(matrix, self.n_features_in_, type(self).__name__, name)
-            if self.n_bits != self.weights_.shape[1]:
-                raise ValueError("n_bits has changed since learning began; call fit to start anew")
-        check_values(matrix, name)
+        matrix = as_batch(self, X, name)
+        if hasattr(self, "n_features_in_") and self.n_bits != self.weights_.shape[1]:
+            raise ValueError("n_bits has changed since learning began; call fit to start anew")
         self._check_kernel(matrix)
         return matrix
 

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bitkin.hashers.labels import Labels, join_labels
-from bitkin.hashers.linalg import to_dense
+from bitkin.labels import Labels, join_labels
+from bitkin.linalg import to_dense
 from bitkin.matrices import Array
 
 

@@ -11,7 +11,10 @@ from bitkin.encoder import Encoder, Layer
 from bitkin.hashers.eigenmap import commute_map, damp_hubs, eigenmap
 from bitkin.hashers.features import FeatureMap, KernelHasher
 from bitkin.hashers.graph import natural_metric, neighbor_graph
-from bitkin.hashers.linalg import (
+from bitkin.hashers.supervision import given_similarity, sample_with_partners, warn_if_directed
+from bitkin.hashers.svm import fit_svms
+from bitkin.hashers.training import TrainingSet
+from bitkin.linalg import (
     centred_scores,
     column_means,
     itq_rotation,
@@ -23,11 +26,8 @@ from bitkin.hashers.linalg import (
     used_columns,
     with_mixes,
 )
-from bitkin.hashers.similarity import as_graph
-from bitkin.hashers.supervision import given_similarity, sample_with_partners
-from bitkin.hashers.svm import fit_svms
-from bitkin.hashers.training import TrainingSet
 from bitkin.matrices import Array
+from bitkin.similarity import as_graph
 
 EIGENVECTORS = 64
 TOPIC_SHARE = 0.01  # of the rows: each one's neighbours in the second graph
@@ -48,8 +48,8 @@ class SelfTaughtHash(KernelHasher):
 
     Stage one turns the graph of each row's `n_neighbors` into `training_codes_`. Its `weights` are
     "cosine" or "heat"; by default, cosine for sparse rows. `y` makes it supervised, and `graph`
-    replaces the rows' own graph, with directions ignored. Stage two trains an SVM for each bit, on
-    the rows or on a `kernel`. Past `max_samples` rows, both stages learn from a sample.
+    replaces the rows' own graph; it warns if that is directed. Stage two trains an SVM for each
+    bit, on the rows or on a `kernel`. Past `max_samples` rows, both stages learn from a sample.
 
     `published` thresholds the plain eigenmap at its medians. The default is a rotated commute map
     of a graph refined by the first map's topics, or with `y` rotated label rows.
@@ -90,6 +90,8 @@ class SelfTaughtHash(KernelHasher):
         check_choice("weights", self.weights, (None, "cosine", "heat"))
         most = check_count("max_samples", self.max_samples, 2)
         given = given_similarity(data)
+        if given is not None:
+            warn_if_directed(self, given)
         # Codes from an unsupervised graph are noisy targets, which a smaller C fits less closely.
         usual_C = 1.0 if self.published or self.kernel is not None or data.y is not None else 0.1
         C = usual_C if self.C is None else check_positive("C", self.C)

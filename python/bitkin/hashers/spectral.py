@@ -8,7 +8,9 @@ from scipy import sparse
 
 from bitkin.encoder import Encoder, affine, cosine
 from bitkin.hashers.base import Hasher
-from bitkin.hashers.linalg import (
+from bitkin.hashers.linear import SAMPLE_ROWS
+from bitkin.hashers.training import TrainingSet
+from bitkin.linalg import (
     centred_scores,
     column_means,
     median_cuts,
@@ -17,8 +19,6 @@ from bitkin.hashers.linalg import (
     used_columns,
     with_mixes,
 )
-from bitkin.hashers.linear import SAMPLE_ROWS
-from bitkin.hashers.training import TrainingSet
 from bitkin.matrices import Array
 
 RANK_TOLERANCE = 1e-12  # of the top squared singular value, in double precision

@@ -20,7 +20,7 @@ PARTS: dict[str, Any] = {part.__name__: part for part in (FeatureMap, KernelMap,
 def hasher_state(hasher: Any) -> dict[str, Any] | Foreign:
     """Our own hashers are their parameters and fitted attributes. Any other class is foreign."""
     name = type(hasher).__name__
-    if name not in hashers.__all__ or getattr(hashers, name) is not type(hasher):
+    if name not in hashers.MODULES or getattr(hashers, name) is not type(hasher):
         return Foreign("hasher", hasher)
     parameters = hasher.get_params(deep=False)
     fitted = {key: value for key, value in vars(hasher).items() if key.endswith("_")}
@@ -34,8 +34,6 @@ def hasher_state(hasher: Any) -> dict[str, Any] | Foreign:
 def restore_hasher(state: dict[str, Any] | Foreign) -> Any:
     if isinstance(state, Foreign):
         return state.value
-    if state["class"] not in hashers.__all__:
-        raise ValueError(f"{state['class']!r} is not a bitkin hasher")
     parameters = {key: unpack(value) for key, value in state["parameters"].items()}
     hasher = getattr(hashers, state["class"])(**parameters)
     vars(hasher).update(

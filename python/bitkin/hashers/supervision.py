@@ -1,20 +1,22 @@
 """From labels, a graph or the rows alone to a sample and the similarity within it."""
 
+import warnings
 from typing import Any
 
 import numpy as np
 
 from bitkin.hashers.base import Hasher
-from bitkin.hashers.graph import natural_metric, neighbor_graph
-from bitkin.hashers.labels import as_labels
-from bitkin.hashers.similarity import Similarity, as_graph
+from bitkin.hashers.graph import is_searchable, natural_metric, nearest_edges, neighbor_graph
 from bitkin.hashers.training import TrainingSet
+from bitkin.labels import as_labels
 from bitkin.matrices import Array
+from bitkin.similarity import Similarity, as_graph
 
 NEIGHBOR_ROWS = 10_000  # the sample whose own neighbours stand in for labels
 NEIGHBOR_SHARE = 0.01
 LEAST_NEIGHBORS = 5
 PARTNERS = 3
+COMPARED_ROWS = 30_000  # the most whose every pair is compared
 
 
 class LearnsSimilarity(Hasher):
@@ -26,15 +28,41 @@ class LearnsSimilarity(Hasher):
     def ranks_by_code(self) -> bool:
         return bool(getattr(self, "supervised_", False))
 
-    def _similar_rows(self, data: TrainingSet, most: int) -> tuple[Any, Similarity]:
-        """Up to `most` rows, and which of them are similar."""
+    def _similar_rows(
+        self, data: TrainingSet, most: int, n_neighbors: int | None = None
+    ) -> tuple[Any, Similarity]:
+        """Up to `most` rows, and which of them are similar.
+
+        With no supervision, that is each row's `n_neighbors` nearest, or else its nearest 1%.
+        """
         given = given_similarity(data)
         self.supervised_ = given is not None
-        if given is None:
+        most = data.affordable(most)
+        if given is not None:
+            rows = sample_with_partners(given, most, data)
+            return data.rows(rows), given.subset(rows)
+        if n_neighbors is None:
             X = data.sample(min(most, NEIGHBOR_ROWS))
             return X, own_neighbors(X)
-        rows = sample_with_partners(given, most, data)
-        return data.rows(rows), given.subset(rows)
+        X = data.sample(most if is_searchable(data.matrix) else min(most, COMPARED_ROWS))
+        k = max(min(n_neighbors, X.shape[0] // 3), 1)
+        return X, Similarity.from_graph(nearest_edges(X, k))
+
+
+def whitening_for(data: TrainingSet) -> float:
+    """The rows' own neighbours need their distances kept. Labels may turn on a faint column."""
+    return 0.5 if data.y is not None else 0.25 if data.graph is not None else 0.0
+
+
+def warn_if_directed(hasher: Hasher, similarity: Similarity) -> None:
+    """For the methods that cannot tell an edge from its reverse."""
+    if similarity.asymmetry > 0:
+        warnings.warn(
+            f"{similarity.asymmetry:.1%} of graph's edges are one-way, but "
+            f"{type(hasher).__name__} has a symmetric objective and will ignore their direction. "
+            "Use NeighborHash or MIHash to learn it, or pass graph + graph.T",
+            stacklevel=4,
+        )
 
 
 def own_neighbors(X: Any, first: int = 0) -> Similarity:

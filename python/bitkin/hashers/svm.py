@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bitkin.hashers.linalg import used_columns
+from bitkin.linalg import used_columns
 from bitkin.matrices import Array
 
 MAX_STEPS = 300

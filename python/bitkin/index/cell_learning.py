@@ -93,7 +93,7 @@ def deal_bits(depths: Array, spreads: Array) -> Array:
 
 def learn_cells(rows: Array, n_rows: int, rng: "np.random.Generator") -> dict[str, Any]:
     """The arguments of a CellCoder, from sample rows, for an index of `n_rows`."""
-    from bitkin.hashers.linalg import column_means, principal_axes, random_directions
+    from bitkin.linalg import column_means, principal_axes, random_directions
 
     dim = rows.shape[1]
     few = rows[:: len(rows) // PCA_ROWS + 1]

@@ -2,16 +2,23 @@
 
 import copy
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from bitkin import _core
+from bitkin import _core, hashers
 from bitkin.arguments import check_count
 from bitkin.encoder import Encoder
 from bitkin.foreign import Foreign
 from bitkin.matrices import Array, Matrix, check_values, take_rows, to_float32, to_library
 from bitkin.storage.archive import CannotLoad
+
+
+class WithGraph(NamedTuple):
+    """Takes the place of `y` on its way to a hasher, when there is a graph as well."""
+
+    y: Any
+    graph: Any
 
 
 class Coder:
@@ -21,6 +28,11 @@ class Coder:
     """
 
     def __init__(self, saved: dict[str, Any]) -> None:
+        if (
+            not isinstance(held := saved["hasher"], Foreign)
+            and held["class"] not in hashers.MODULES
+        ):
+            raise ValueError(f"{held['class']!r} is not a bitkin hasher")
         self.state = saved
         self.n_bits: int = saved["n_bits"]  # 0 until it is fitted
         self.n_features: int | None = saved["n_features"]
@@ -31,6 +43,9 @@ class Coder:
         self.query_encoder = self.encoder
         if saved["query_encoder"] != "same":
             self.query_encoder = saved["query_encoder"] and Encoder(saved["query_encoder"])
+        for encoder in filter(None, (self.encoder, self.query_encoder)):
+            if encoder.n_bits != self.n_bits or self.n_features not in (None, encoder.n_features):
+                raise ValueError("an encoder's shape does not match its hasher's")
 
     @classmethod
     def of(cls, hasher: Any, example: Matrix | None = None) -> "Coder":
@@ -100,7 +115,8 @@ class Coder:
 
     def refitted(self, rows: Matrix, y: Any) -> "Coder":
         hasher = copy.deepcopy(self.hasher)
-        hasher.fit(to_library(rows)) if y is None else hasher.fit(to_library(rows), y)
+        y, named = (y.y, {"graph": y.graph}) if isinstance(y, WithGraph) else (y, {})
+        hasher.fit(to_library(rows), *([] if y is None else [y]), **named)
         return Coder.of(hasher, take_rows(rows, slice(0, 1)))
 
     def codes(self, rows: Matrix) -> Array:

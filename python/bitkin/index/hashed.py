@@ -6,7 +6,7 @@ from typing import Any, Self
 
 from bitkin.arguments import check_choice, check_number
 from bitkin.index.approximate import CandidateIndex
-from bitkin.index.coder import Coder
+from bitkin.index.coder import Coder, WithGraph
 from bitkin.index.hash_routers import LOOKUPS, ScanRouter
 from bitkin.index.model import planned, recoded
 from bitkin.matrices import MatrixLike, take_rows, to_float32, to_library
@@ -75,6 +75,13 @@ class HashIndex(CandidateIndex):
     def __repr__(self) -> str:
         hasher = self._router.coder.hasher
         return f"<HashIndex({hasher!r}, metric={self.metric!r}) of {len(self):,} rows>"
+
+    def fit(self, X: MatrixLike, y: Any = None, *, graph: Any = None) -> Self:
+        """Fit the hasher on these rows, without adding them, and re-encode the index's own rows.
+
+        `y` or `graph` says which rows of X are similar, as in the hasher's `fit`.
+        """
+        return super().fit(X, y if graph is None else WithGraph(y, graph))
 
     def partial_fit(self, X: MatrixLike, y: Any = None, *, threshold: float | None = None) -> Self:
         """Let an online hasher learn from a batch of a stream. No rows are added.

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from bitkin.hashers.labels import Labels, label_matrix
-from bitkin.hashers.linalg import unit_rows
-from bitkin.matrices import Array
+from bitkin.labels import Labels, label_matrix
+from bitkin.linalg import unit_rows
+from bitkin.matrices import Array, ragged_positions
 
 DRAWS = 8  # tries at a dissimilar partner, and at a similar one other than the row itself
 
@@ -51,6 +51,20 @@ class Similarity:
         one_each = self.wants is self.has and (np.diff(self.has.indptr) == 1).all()
         return self.has.indices if one_each else None
 
+    @cached_property
+    def density(self) -> float:
+        """About what share of all rows are similar to a row that has any."""
+        counts = self.wants @ np.diff(self.holders.indptr)
+        return min(float(counts[counts > 0].mean()) / self.n_rows, 1.0) if counts.any() else 1.0
+
+    @cached_property
+    def asymmetry(self) -> float:
+        """The share of the edges between two rows that have no reverse."""
+        if self.wants is self.has:
+            return 0.0
+        n_edges = self.wants.nnz - np.count_nonzero(self.wants.diagonal())
+        return float((self.wants > self.wants.T).nnz / max(n_edges, 1))
+
     def subset(self, rows: Array) -> "Similarity":
         has = self.has[rows]
         if self.wants is self.has:
@@ -62,6 +76,19 @@ class Similarity:
         if self._classes is not None:
             return np.asarray(self._classes[rows, None] == self._classes[others])
         return np.asarray((self.wants[rows] @ self.has[others].T).toarray() > 0)
+
+    def edges_among(self, rows: Array) -> tuple[Array, Array]:
+        """Each i and other j for which rows[j] is similar to rows[i], in order of i."""
+        if self.wants is self.has:
+            left, right = np.divmod(np.flatnonzero(self.block(rows, rows)), len(rows))
+        else:
+            places, starts = ragged_positions(self.wants.indptr, rows)
+            position = np.full(self.n_rows, -1, np.int32)
+            position[rows] = np.arange(len(rows))
+            right = position[self.wants.indices[places]]
+            left = np.arange(len(rows)).repeat(np.diff(starts))[right >= 0]
+            right = right[right >= 0]
+        return left[left != right], right[left != right]
 
     def holds(self, left: Array, right: Array) -> Array:
         """Whether right[i] is similar to left[i]."""

@@ -1,4 +1,4 @@
-"""Linear algebra that several learners share."""
+"""Linear algebra that the hashers and VectorIndex's cells share."""
 
 from collections.abc import Callable
 from typing import Any
@@ -6,11 +6,12 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import LinearOperator, eigsh
-from sklearn.decomposition import PCA
 
+from bitkin import _core
 from bitkin.matrices import Array
 
 BLOCK_ROWS = 2048
+BYTES_PER_WEIGHT = 8  # a float here, and one in the core
 COVARIANCE_FEATURES = 2048  # up to here, forming the covariance matrix beats iterating
 RANK_TOLERANCE = 1e-7  # of the top variance; float32 rounding leaves less than this
 OUTLYING = 25  # times the squared offset that 99% of the rows are within
@@ -22,8 +23,15 @@ def column_means(X: Any) -> Array:
     return np.asarray(X.mean(axis=0, dtype=np.float64), np.float32).ravel()
 
 
+def check_weights(n_features: int, n: int) -> None:
+    """The system may grant such an array, and then kill the process that fills it."""
+    remedy = f"these are {n:,} weights for each of {n_features:,} features, so use fewer of either"
+    _core.check_result_size(n_features * n, BYTES_PER_WEIGHT, remedy)
+
+
 def random_directions(n_features: int, n: int, rng: np.random.Generator) -> Array:
     """n uniformly random unit columns; each run of n_features of them is orthogonal."""
+    check_weights(n_features, n)
     directions = rng.standard_normal((n_features, n), np.float32)
     for first in range(0, n, n_features):
         run = directions[:, first : first + n_features]
@@ -52,6 +60,8 @@ def principal_axes(X: Any, mean: Array, most: int, rng: np.random.Generator) -> 
     elif (X.max(axis=0) - X.min(axis=0)).max() == 0:
         return random_directions(n_features, 1, rng)
     else:
+        from sklearn.decomposition import PCA  # slow to import, and only very wide rows need it
+
         pca = PCA(
             min(most, n_rows - 1, n_features - 1),
             svd_solver="arpack" if sparse.issparse(X) else "randomized",
@@ -161,6 +171,7 @@ def used_columns(X: Any) -> tuple[Any, Callable[[Array], Array]]:
     used = np.flatnonzero(np.bincount(X.indices))
 
     def widened(narrow: Array) -> Array:
+        check_weights(X.shape[1], narrow[0].size)
         wide = np.zeros((X.shape[1], *narrow.shape[1:]), np.float32)
         wide[used] = narrow
         return wide

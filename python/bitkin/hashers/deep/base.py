@@ -1,0 +1,57 @@
+"""What the learners on PyTorch share."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bitkin.arguments import check_count, check_positive
+from bitkin.hashers.monitor import History
+from bitkin.hashers.network import MAX_HIDDEN, usual_steps
+from bitkin.hashers.supervision import LearnsSimilarity
+
+if TYPE_CHECKING:
+    from bitkin.hashers.deep.nn.loop import Trainer
+
+FIT_ROWS = 100_000
+
+
+class TorchHasher(LearnsSimilarity):
+    """Trains for `n_iter` steps of about `batch_size` rows on `device`, and exports plain matrices.
+
+    `step` is the highest learning rate.
+    """
+
+    n_iter: int | None
+    batch_size: int
+    step: float
+    device: Any
+
+    history_: History
+
+    _most_steps = 3000
+
+    def _check_arguments(self) -> None:
+        super()._check_arguments()
+        if self.n_iter is not None:
+            check_count("n_iter", self.n_iter)
+        check_count("batch_size", self.batch_size, 2, 8192)
+        check_positive("step", self.step)
+
+    def _n_steps(self, n_rows: int) -> int:
+        return int(self.n_iter or usual_steps(n_rows, self._most_steps))
+
+    @contextmanager
+    def _trainer(self, rng: np.random.Generator) -> Iterator["Trainer"]:
+        from bitkin.hashers.deep.nn.loop import Trainer
+
+        trainer = Trainer(type(self).__name__, self.device)
+        with trainer.seeded(int(rng.integers(2**63))):
+            yield trainer
+
+
+def check_widths(hidden: Any) -> list[int]:
+    """The widths of some hidden layers; a number is one layer."""
+    widths = hidden if isinstance(hidden, list | tuple) else [hidden]
+    return [check_count("hidden", width, most=MAX_HIDDEN) for width in widths]

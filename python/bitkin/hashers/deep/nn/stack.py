@@ -1,0 +1,78 @@
+"""The network and the loss of deep hashing."""
+
+from itertools import pairwise
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from bitkin.encoder import Layer
+from bitkin.hashers.batches import Batch
+from bitkin.hashers.deep.nn.mining import code_distances, pair_masks
+from bitkin.hashers.deep.nn.models import Model, exported_stack
+from bitkin.hashers.inputs import starting_planes
+from bitkin.matrices import Array
+
+GAIN = 0.3  # of the first layer at the start, which keeps tanh nearly linear
+VARIANCE = 0.5
+INDEPENDENCE = 15.0
+ORTHOGONALITY = 0.1
+SUPERVISION = 8.0
+
+
+class TanhStack(Model):
+    decay = 0.01
+
+    def __init__(self, widths: list[int]) -> None:
+        super().__init__()
+        self.linears = [nn.Linear(*sizes) for sizes in pairwise(widths)]
+        self.registered = nn.ModuleList(self.linears)
+
+    @torch.no_grad()
+    def start(self, features: Array, rng: np.random.Generator) -> None:
+        """The features are principal components, so an identity keeps the leading ones."""
+        *hidden, last = self.linears
+        for linear in self.linears:
+            nn.init.eye_(linear.weight)
+            nn.init.zeros_(linear.bias)
+        for linear in hidden:  # units past the inputs' width would otherwise stay silent
+            nn.init.normal_(linear.weight[linear.in_features :], std=linear.in_features**-0.5)
+        inside = self._inside(torch.tensor(features[:20_000])).numpy()
+        last.weight.copy_(torch.tensor(starting_planes(inside, last.out_features, rng).T))
+
+    def _inside(self, x: Tensor) -> Tensor:
+        x = GAIN * x
+        for linear in self.linears[:-1]:
+            x = torch.tanh(linear(x))
+        return x
+
+    def forward(self, x: Tensor) -> Tensor:
+        values: Tensor = self.linears[-1](self._inside(x))
+        return values
+
+    def loss(self, x: Tensor, batch: Batch | None) -> Tensor:
+        """Each term is a mean, so that their balance holds at any size."""
+        codes = torch.tanh(self(x))
+        centred = codes - codes.mean(dim=0)
+        covariance = centred.T @ centred / len(codes)
+        loss = (codes - codes.sign()).square().mean() / 2 - VARIANCE * covariance.diagonal().mean()
+        loss = loss + INDEPENDENCE * 2 * covariance.triu(1).square().mean()
+        for linear in self.linears[:-1]:
+            loss = loss + ORTHOGONALITY * _crookedness(linear.weight)
+        if batch is None:
+            return loss
+        distances = code_distances(codes)
+        near, far = (
+            (distances * mask).sum() / mask.sum().clamp(min=1)
+            for mask in pair_masks(batch, x.device)
+        )
+        return loss + SUPERVISION * (near - far)
+
+    def layers(self) -> list[Layer]:
+        return exported_stack(self.linears, "tanh", GAIN)
+
+
+def _crookedness(weights: Tensor) -> Tensor:
+    """|W W' - I|^2 for each unit, taken along the matrix's shorter side."""
+    gram = weights @ weights.T if len(weights) <= weights.shape[1] else weights.T @ weights
+    return (gram - torch.eye(len(gram), device=gram.device)).square().sum() / len(gram)

@@ -1,0 +1,97 @@
+"""Semantic hashing with restricted Boltzmann machines."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from bitkin.arguments import check_choice, check_count
+from bitkin.encoder import Encoder, activation, columns
+from bitkin.hashers.deep.base import FIT_ROWS, TorchHasher, check_widths
+from bitkin.hashers.inputs import fit_inputs
+from bitkin.hashers.monitor import probe_rows
+from bitkin.hashers.training import TrainingSet
+from bitkin.linalg import median_cuts
+from bitkin.matrices import Array, as_matrix
+
+MAX_WORDS = 65_536
+
+
+class RBMHash(TorchHasher):
+    """Semantic hashing (Salakhutdinov and Hinton, 2009). It ignores labels.
+
+    A stack of restricted Boltzmann machines, with `hidden` layers and then the bits, is trained a
+    layer at a time by contrastive divergence. It is then unrolled into an autoencoder and tuned for
+    `n_iter` steps, with noise that drives the code toward 0 and 1.
+
+    `visible` is "counts" of the `n_words` most widespread columns, or "gaussian" principal
+    components. "auto" takes counts for sparse rows with no negative value.
+    """
+
+    _most_steps = 600
+
+    def __init__(
+        self,
+        n_bits: int = 64,
+        *,
+        hidden: tuple[int, ...] = (500, 500),
+        visible: str = "auto",
+        n_words: int = 2000,
+        n_iter: int | None = None,
+        batch_size: int = 100,
+        step: float = 0.003,
+        device: Any = "cpu",
+        random_state: Any = 0,
+    ) -> None:
+        super().__init__(n_bits, random_state=random_state)
+        self.hidden = hidden
+        self.visible = visible
+        self.n_words = n_words
+        self.n_iter = n_iter
+        self.batch_size = batch_size
+        self.step = step
+        self.device = device
+
+    def _fit(self, data: TrainingSet) -> Encoder:
+        from bitkin.hashers.deep.nn.boltzmann import Boltzmann
+
+        widths, rng = [*check_widths(self.hidden), int(self.n_bits)], data.rng
+        check_choice("visible", self.visible, ("auto", "counts", "gaussian"))
+        check_count("n_words", self.n_words, most=MAX_WORDS)
+        with self._trainer(rng) as trainer:
+            X = data.sample(data.affordable(FIT_ROWS))
+            counts = self._reads_counts(X)
+            inputs = self._words(X) if counts else fit_inputs(X, rng)
+            n_rows, n_steps = X.shape[0], self._n_steps(X.shape[0])
+
+            def features(size: int) -> Array:
+                return inputs.project(as_matrix(X[rng.integers(n_rows, size=min(size, n_rows))]))
+
+            def loss(of: Any, _: float) -> Any:
+                return of(trainer.tensor(features(self.batch_size)))
+
+            probe = probe_rows(features(4 * self.batch_size + 2000))
+            model = Boltzmann([inputs.n_bits, *widths], counts)
+            model.start(probe, rng)
+            for depth in range(len(widths)):
+                divergence = partial(loss, partial(model.divergence, depth))
+                trainer.run(model, divergence, n_steps // 2 + 1, self.step)
+            model.unroll()
+            reconstruction = partial(loss, model.reconstruction_loss)
+            self.history_ = trainer.run(model, reconstruction, n_steps, self.step, probe)
+            model.shift(median_cuts(trainer.project(model, probe)))
+        return Encoder([*inputs.layers, *model.layers()])
+
+    def _reads_counts(self, X: Any) -> bool:
+        if self.visible == "counts" and X.min() < 0:
+            raise ValueError("X has a negative value, which is no count; use visible='gaussian'")
+        is_text = sparse.issparse(X) and X.min() >= 0
+        return bool(self.visible == "counts" or (self.visible == "auto" and is_text))
+
+    def _words(self, X: Any) -> Encoder:
+        used, spread = np.unique(X.nonzero()[1], return_counts=True)
+        words = (
+            np.sort(used[np.argsort(-spread, kind="stable")[: self.n_words]]) if len(used) else [0]
+        )
+        return Encoder([columns(X.shape[1], words), activation("unit", len(words))])

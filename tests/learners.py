@@ -1,0 +1,17 @@
+"""The hashers that this environment can train."""
+
+from importlib.util import find_spec
+
+from bitkin import hashers
+
+DEEP = [name for name, module in hashers.MODULES.items() if module.startswith("deep.")]
+TRAINABLE = [
+    name
+    for name in hashers.MODULES
+    if name != "Hasher" and (name not in DEEP or find_spec("torch"))
+]
+
+
+def brief(name):
+    """Arguments for tests that are not about how well it learns."""
+    return {"n_iter": 25} if name in (*DEEP, "NeighborHash") else {}
