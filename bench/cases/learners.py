@@ -5,6 +5,8 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+from scipy import sparse
+
 import bitkin
 from bench import labelled
 from bench.harness import Bench
@@ -37,6 +39,12 @@ LEARNERS: list[tuple[str, dict[str, Any], bool]] = [
     ),
     ("MIHash", {"mode": "batch"}, True),
     ("MIHash", {"mode": "batch", **PUBLISHED}, True),
+    ("MIHash", {"hidden": 512}, True),
+    *((name, {}, False) for name in ("NeighborHash", "DeepHash", "RBMHash")),
+    *(
+        (name, {}, True)
+        for name in ("NeighborHash", "TripletHash", "DeepHash", "SphereHash", "DivideEncodeHash")
+    ),
 ]
 
 
@@ -53,7 +61,8 @@ def run(bench: Bench) -> None:
             for name, arguments, supervised in LEARNERS:
                 given = ", ".join(f"{key}={value!r}" for key, value in arguments.items())
                 label = f"`{name}({given})`" + (" + labels" if supervised else "")
-                if bench.wants(label):
+                needs_images = name == "DivideEncodeHash" and sparse.issparse(data.train)
+                if bench.wants(label) and not needs_images:
                     make = partial(getattr(bitkin, name), **arguments)
                     cells = {f"{n} bits": cell(partial(make, n), data, supervised) for n in BITS}
                     bench.row({f"{data.name}, {threads} thread(s)": label, **cells})

@@ -106,7 +106,7 @@ def test_boltzmann_machines_find_topics(rng):
     words = rng.integers(60, size=(600, 12)) + 60 * topics[:, None]
     words[:, :4] = rng.integers(300, size=(600, 4))
     X = sparse.csr_array((np.ones(words.size), (np.arange(600).repeat(12), words.ravel())))
-    hasher = bitkin.RBMHash(16, hidden=(100,), n_iter=300).fit(X[:550])
+    hasher = bitkin.RBMHash(16, hidden=(100,), n_iter=300, step=0.01).fit(X[:550])
     assert label_map(hasher, X, topics) > 2 * label_map(bitkin.SimHash(16).fit(X), X, topics)
 
 

@@ -22,8 +22,6 @@ N_BINS = 16
 REFERENCE_ROWS = 200  # that each arrival is compared with
 BATCH_ROWS = 256
 BATCH_STEPS = 3000
-NEAR = 0
-JITTER = 0.0
 PAIR_MEMORY = 1000  # pairs after which the histograms of a stream of pairs have faded by 1 / e
 
 
@@ -127,11 +125,11 @@ class MIHash(OnlineHasher):
         scale = features.shape[1] ** 0.5  # from rows of unit length to values of unit size
         features *= scale
         boost = 2 if similarity.density < RARE else 1  # larger batches and finer bins
-        n_anchors = min((self.batch_size or boost * BATCH_ROWS) // (2 + NEAR) + 1, len(features))
-        batches = PlantedBatches(similarity, n_anchors, n_near=NEAR, n_far=1 + n_anchors // 8)
+        n_anchors = min((self.batch_size or boost * BATCH_ROWS) // 2 + 1, len(features))
+        batches = PlantedBatches(similarity, n_anchors, n_far=1 + n_anchors // 8)
         n_steps = self.n_iter or usual_steps(len(features), BATCH_STEPS)
         term = Term(partial(information_loss, n_bins=boost * N_BINS), slice(None), slice(None))
-        training = Training("MIHash", [term], n_steps, self._step(0.01), JITTER)
+        training = Training("MIHash", [term], n_steps, self._step(0.01))
         # Whitened features keep the order of their axes. From random planes, a graph's edges would
         # start out as long as any other pair, where information has no slope.
         leading = starting_planes(features[:, : self.n_bits], self.n_bits, rng)

@@ -47,7 +47,7 @@ class DivideEncodeHash(TripletLearner):
         n_neighbors: int = 10,
         n_iter: int | None = None,
         batch_size: int = 128,
-        step: float = 0.003,
+        step: float = 0.001,
         device: Any = "cpu",
         random_state: Any = 0,
     ) -> None:

@@ -54,10 +54,9 @@ class SphereHash(TripletLearner):
             if not 0 <= check_number(name, value) < 1e9:
                 raise ValueError(f"{name} must be from 0 to 1e9, not {value}")
 
-    def _margin(self, rare: bool) -> float:
-        if self.published and self.margin is None:
-            return PUBLISHED_MARGIN / (4 * int(self.n_bits))
-        return super()._margin(rare)
+    def _margin(self, usual: float) -> float:
+        published = PUBLISHED_MARGIN / (4 * int(self.n_bits))
+        return super()._margin(published if self.published else usual)
 
     def _model(self) -> "TripletModel":
         from bitkin.hashers.deep.nn.models import Spheres

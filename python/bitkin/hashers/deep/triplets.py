@@ -7,7 +7,7 @@ import numpy as np
 
 from bitkin.arguments import check_choice, check_count, check_number
 from bitkin.encoder import Encoder
-from bitkin.hashers.batches import RARE, PlantedBatches
+from bitkin.hashers.batches import PlantedBatches
 from bitkin.hashers.deep.base import FIT_ROWS, TorchHasher
 from bitkin.hashers.inputs import fit_inputs
 from bitkin.hashers.network import MAX_HIDDEN
@@ -19,10 +19,9 @@ from bitkin.matrices import Array, MatrixLike, as_matrix, take_rows, to_float32,
 if TYPE_CHECKING:
     from bitkin.hashers.deep.nn.models import TripletModel
 
-MARGINS = 0.1, 0.25  # as shares of the bits: where similarity is rare, and where it is common
+MARGIN, STREAM_MARGIN = 0.1, 0.25  # shares of the bits; given triplets are easier than mined ones
 STREAM_RATE = 0.3  # of `step`, since a stream's rate never falls
 START_TRIPLETS = 2000
-PLANT = 1, 1, 0
 
 
 class TripletLearner(TorchHasher):
@@ -54,8 +53,8 @@ class TripletLearner(TorchHasher):
         if self.margin is not None and not 0 < check_number("margin", self.margin) <= 1:
             raise ValueError(f"margin is a share of the bits, above 0 and up to 1: {self.margin}")
 
-    def _margin(self, rare: bool) -> float:
-        return float(self.margin or MARGINS[not rare])
+    def _margin(self, usual: float) -> float:
+        return float(self.margin or usual)
 
     def _fit(self, data: TrainingSet) -> Encoder | None:
         from bitkin.hashers.deep.nn.mining import mined_loss
@@ -66,11 +65,9 @@ class TripletLearner(TorchHasher):
             features = self.inputs_.project(as_matrix(X))
             model = self._model()
             model.start(features, rng)
-            n_anchors = min(max(self.batch_size // sum(PLANT, 1), 1), len(features))
-            batches = PlantedBatches(
-                similarity, n_anchors, *PLANT[:2], n_far=1 + n_anchors * PLANT[2]
-            )
-            margin = self._margin(similarity.density < RARE)
+            n_anchors = min(max(self.batch_size // 3, 1), len(features))
+            batches = PlantedBatches(similarity, n_anchors, n_near=1, n_far=1)
+            margin = self._margin(MARGIN)
 
             def loss(done: float) -> Any:
                 batch = batches.draw(rng)
@@ -119,7 +116,7 @@ class TripletLearner(TorchHasher):
 
             def loss(_: float) -> Any:
                 codes = model.relaxed(trainer.tensor(next(stream)), 0.0)
-                return given_loss(codes, self._margin(rare=False)) + model.penalty()
+                return given_loss(codes, self._margin(STREAM_MARGIN)) + model.penalty()
 
             # Adam's moments are not a fitted attribute: a loaded hasher gathers them afresh.
             trainer.moments, rate = getattr(self, "_moments", None), STREAM_RATE * self.step

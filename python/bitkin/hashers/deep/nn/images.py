@@ -16,7 +16,7 @@ FILTERS = 16, 48, 64  # the last serves any further blocks
 LAST_SIDE = 7  # blocks halve an image until it is no larger
 DENSE_UNITS = 256
 SLICE = 16
-LAST_THRESHOLD = 0.8  # relaxed bits beyond a threshold snap to their signs; it falls from 1
+LAST_THRESHOLD = 0.6  # relaxed bits beyond a threshold snap to their signs; it falls from 1
 
 
 class Sliced(TripletModel):

@@ -14,9 +14,7 @@ from bitkin.hashers.network import Network
 from bitkin.linalg import unit_rows
 from bitkin.matrices import Array
 
-REACH = 1.0  # how far out the spheres' centres start, in typical distances between rows
 CLUSTER_SHARE = 0.95  # of a cluster, inside its sphere at the published start
-SLOPE = 1.0
 
 
 def to_array(values: Tensor) -> Array:
@@ -112,7 +110,7 @@ class Spheres(TripletModel):
             centres = np.resize(centres, self.centres.shape)  # there may be fewer rows than bits
             centres += 0.01 * rng.standard_normal(centres.shape, np.float32)
         else:
-            centres = -REACH * self.typical * unit_rows(starting_planes(features, n_bits, rng).T)
+            centres = -self.typical * unit_rows(starting_planes(features, n_bits, rng).T)
         distances = to_array(_distances(torch.tensor(sample), torch.tensor(centres)))
         radii = np.median(distances, axis=0)
         if self.published:
@@ -122,9 +120,6 @@ class Spheres(TripletModel):
 
     def forward(self, x: Tensor) -> Tensor:
         return _distances(x, self.centres) - self.radii
-
-    def relaxed(self, x: Tensor, done: float) -> Tensor:
-        return torch.tanh(self(x) * (1 if self.published else SLOPE))
 
     def penalty(self) -> Tensor | float:
         """Each centre's overlaps with the others, as shares of the typical distance."""

@@ -15,7 +15,7 @@ from bitkin.matrices import Array
 
 GAIN = 0.3  # of the first layer at the start, which keeps tanh nearly linear
 VARIANCE = 0.5
-INDEPENDENCE = 15.0
+INDEPENDENCE = 1.0, 15.0  # without pairs, and against their pull toward one repeated bit
 ORTHOGONALITY = 0.1
 SUPERVISION = 8.0
 
@@ -56,7 +56,7 @@ class TanhStack(Model):
         centred = codes - codes.mean(dim=0)
         covariance = centred.T @ centred / len(codes)
         loss = (codes - codes.sign()).square().mean() / 2 - VARIANCE * covariance.diagonal().mean()
-        loss = loss + INDEPENDENCE * 2 * covariance.triu(1).square().mean()
+        loss = loss + INDEPENDENCE[batch is not None] * 2 * covariance.triu(1).square().mean()
         for linear in self.linears[:-1]:
             loss = loss + ORTHOGONALITY * _crookedness(linear.weight)
         if batch is None:
