@@ -1,9 +1,11 @@
 """Timing and reporting, shared by every case."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -59,6 +61,30 @@ def best_seconds(
         cut = np.inf if keep_all or done < 2 else 2 * sorted(best.values())[:2][-1]
         best |= {n: min(best[n], seconds(call)) for n, call in calls.items() if best[n] <= cut}
     return best
+
+
+def own_bytes() -> int:
+    """A map's pages are the system's to drop, so they do not count."""
+    return 1024 * int(Path("/proc/self/status").read_text().split("RssAnon:")[1].split()[0])
+
+
+def measured(call: Callable[[], Any]) -> tuple[Any, float, int]:
+    """The result, the time, and the most memory that it added."""
+    before = peak = own_bytes()
+    done = threading.Event()
+
+    def watch() -> None:
+        nonlocal peak
+        while not done.wait(0.005):
+            peak = max(peak, own_bytes())
+
+    (watcher := threading.Thread(target=watch)).start()
+    start = time.perf_counter()
+    result = call()
+    seconds = time.perf_counter() - start
+    done.set()
+    watcher.join()
+    return result, seconds, max(peak, own_bytes()) - before
 
 
 def one_by_one(search: Callable[[Array], object], queries: Array) -> Call:

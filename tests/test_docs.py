@@ -25,6 +25,7 @@ PRINTS = {
     "text": r"\A\[('[^']*(bird|prey|eagle|wing|nest|beak)[^']*',? ?){5}\]",
     "streams": r"class: 0\.[89]",
     "molecules": r"\A\[\('mol 0', ",
+    "asymmetry": r"\A0\.9",
     "distributed": r"\A\[ *7 ",
 }
 

@@ -4,8 +4,6 @@ import json
 import subprocess
 import sys
 import tempfile
-import threading
-import time
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -14,31 +12,7 @@ import numpy as np
 
 import bitkin
 from bench import datasets
-from bench.harness import Bench, duration
-
-
-def own_bytes() -> int:
-    """A map's pages are the system's to drop, so they do not count."""
-    return 1024 * int(Path("/proc/self/status").read_text().split("RssAnon:")[1].split()[0])
-
-
-def measured(call: Callable[[], Any]) -> tuple[Any, float, int]:
-    """The result, the time, and the most memory that it added."""
-    before = peak = own_bytes()
-    done = threading.Event()
-
-    def watch() -> None:
-        nonlocal peak
-        while not done.wait(0.005):
-            peak = max(peak, own_bytes())
-
-    (watcher := threading.Thread(target=watch)).start()
-    start = time.perf_counter()
-    result = call()
-    seconds = time.perf_counter() - start
-    done.set()
-    watcher.join()
-    return result, seconds, max(peak, own_bytes()) - before
+from bench.harness import Bench, duration, measured
 
 
 def one_size(folder: Path, n_rows: int) -> dict[str, str]:

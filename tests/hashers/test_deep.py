@@ -140,6 +140,8 @@ def test_a_users_module_is_copied_and_handed_back_at_load(tmp_path):
         bitkin.load(tmp_path / "index")
     loaded = bitkin.load(tmp_path / "index", module=module)
     truth.assert_same(loaded.search(digits.data[:9]), index.search(digits.data[:9]))
+    elsewhere = index.hasher.set_params(device="cuda:99")
+    np.testing.assert_array_equal(elsewhere.project(digits.data), index.hasher.project(digits.data))
 
 
 @pytest.mark.parametrize("name", DEEP)

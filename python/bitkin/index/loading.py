@@ -25,8 +25,8 @@ def load(path: PathLike, mmap: bool = False, **own_code: Any) -> Any:
     With `mmap`, the rows stay in the file and the system pages them in. The index can still be
     changed and saved, even over that file.
 
-    Files hold no code. An index built on your own hasher class or kernel function needs it handed
-    back, as `hasher=` or `kernel=`. A damaged file raises CorruptIndexError.
+    Files hold no code. An index built on your own hasher class, kernel or torch module needs it
+    handed back, as `hasher=`, `kernel=` or `module=`. A damaged file raises CorruptIndexError.
     """
     with reading(path, mmap, own_code) as saved:
         return restored(saved)

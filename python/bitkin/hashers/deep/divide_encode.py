@@ -131,7 +131,10 @@ class DivideEncodeHash(TripletLearner):
             return self.encoder_.project(matrix)
         from bitkin.hashers.deep.nn.loop import Trainer
 
-        trainer = Trainer(type(self).__name__, self.device)
+        try:
+            trainer = Trainer(type(self).__name__, self.device)
+        except ValueError:  # an index must still open on a machine without that device
+            trainer = Trainer(type(self).__name__, "cpu")
         model = getattr(self, "_own_model", None)
         if model is None:
             with trainer.seeded(0):
