@@ -9,7 +9,7 @@ from pynndescent import PyNNDescentTransformer
 
 import bitkin
 from bench import datasets
-from bench.harness import Bench, duration, seconds
+from bench.harness import Bench, Call, duration, seconds
 
 K, RECALL = 15, 0.95
 # From PyNNDescent's cheapest settings to its defaults; the first that reach the recall are timed.
@@ -36,7 +36,7 @@ def graphs(bench: Bench, data: datasets.Dataset) -> None:
         return bitkin.NeighborsTransformer(n_neighbors=K, recall=RECALL).fit_transform(data.base)
 
     theirs(PEER_SETTINGS[0], data.base[:2000])  # compiles it
-    peers = {}
+    peers: dict[str, Call] = {}
     for settings in PEER_SETTINGS:
         if len(peers) < 2 and (reached := recall(theirs(settings))) >= RECALL:
             name = f"PyNNDescent, {settings['n_trees']} trees, {settings['n_iters']} rounds"
@@ -54,7 +54,7 @@ def matching(bench: Bench, n_rows: int) -> None:
             ("ratio test", {"ratio": 0.8}, partial(cv2.BFMatcher(cv2.NORM_HAMMING).knnMatch, k=2)),
             ("mutual", {"mutual": True}, cv2.BFMatcher(cv2.NORM_HAMMING, crossCheck=True).match),
         ):
-            own = min(seconds(partial(bitkin.match, query, train, **ours)) for _ in range(3))  # type: ignore[arg-type]
+            own = min(seconds(partial(bitkin.match, query, train, **ours)) for _ in range(3))
             peer = seconds(partial(theirs, query, train))
             bench.row(
                 {

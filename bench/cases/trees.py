@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 
 import bitkin
 from bench import datasets
-from bench.harness import Bench, best_seconds, duration, one_by_one
+from bench.harness import Bench, Call, best_seconds, duration, one_by_one
 from bitkin.matrices import Array
 
 N_ROWS, K = 100_000, 10
@@ -26,7 +26,7 @@ def compare(bench: Bench, rows: Array, queries: Array) -> None:
     builds.append(time.perf_counter())
 
     few, some = queries[:10].astype(float), queries[: 1000 if dim <= 8 else 100]
-    calls = {
+    calls: dict[str, tuple[Call, int]] = {
         "bitkin": (partial(index.search, queries, K), len(queries)),
         "bitkin, lone": (one_by_one(partial(index.search, k=K), some), len(some)),
         "KD-tree": (partial(tree.query, some, K, workers=bench.threads), len(some)),

@@ -113,7 +113,8 @@ class Contest:
             os.replace(theirs + ".new", theirs)
             sync(str(self.folder))
 
-        self.ours.save(ours), write_safely()
+        self.ours.save(ours)
+        write_safely()
         self.race("save", partial(self.ours.save, ours), write_safely)
         self.race("load", partial(bitkin.load, ours), partial(read, theirs))
 
@@ -173,8 +174,8 @@ class Contest:
         def remove(index: Any, row: Array, id: Array) -> None:
             index.remove_ids(np.array([-5]))  # it costs the same as a known id, and can be repeated
 
-        def add(index: Any, row: Array, id: Array) -> None:
-            index.add_with_ids(row, np.array([next(new_ids)]))
+        def add(index: Any, row: Array, id: Array) -> Any:
+            return index.add_with_ids(row, np.array([next(new_ids)]))
 
         few = min(n_changes, 10**7 // len(self.rows))  # Faiss takes time in proportion to the rows
         race("upsert one", lambda index, row, id: index.upsert(row, id), replace, few)

@@ -54,7 +54,9 @@ def local_client(n_workers: int | None) -> Any:
     cpus = (
         os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
     )
-    no_pages = {f"distributed.{node}.http.routes": [] for node in ("scheduler", "worker")}
+    no_pages: dict[str, list[str]] = {
+        f"distributed.{node}.http.routes": [] for node in ("scheduler", "worker")
+    }
     with dask.config.set(no_pages):
         cluster = LocalCluster(
             n_workers=n_workers or len(cpus),

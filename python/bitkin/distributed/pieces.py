@@ -104,7 +104,7 @@ def _digest(rows: Any, names: list[str] | None) -> str:
     for block in row_blocks(matrix):
         part = take_rows(matrix, block)
         for array in part[:3] if isinstance(part, Csr) else [part]:
-            digest.update(np.ascontiguousarray(array).data)  # type: ignore[arg-type]
+            digest.update(np.ascontiguousarray(array).data)
     return digest.hexdigest()
 
 

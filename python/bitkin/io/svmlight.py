@@ -33,7 +33,9 @@ def read_svmlight(path: str, options: Options) -> Rows:
     text = Text(path, options.encoding)
     text.check_last_line(text.start)
     with ThreadPoolExecutor(pa.cpu_count()) as pool:
-        parsed = pool.map(lambda piece: _parsed(text.buffer[piece]), _pieces(text))
+        parsed = pool.map(
+            lambda piece: _parsed(text.buffer[piece.start : piece.stop]), _pieces(text)
+        )
         parts = [part or _explain(text) for part in parsed]
     if not any(len(part[2]) for part in parts):
         raise ValueError("it has no rows")

@@ -33,6 +33,7 @@ class DivideEncodeHash(TripletLearner):
     """
 
     image_shape_: list[int] | None
+    _own_model: "TripletModel | None" = None
 
     _most_steps = 1500
 
@@ -135,7 +136,7 @@ class DivideEncodeHash(TripletLearner):
             trainer = Trainer(type(self).__name__, self.device)
         except ValueError:  # an index must still open on a machine without that device
             trainer = Trainer(type(self).__name__, "cpu")
-        model = getattr(self, "_own_model", None)
+        model = self._own_model
         if model is None:
             with trainer.seeded(0):
                 model = self._own_model = self._model().restore(self.weights_).to(trainer.device)

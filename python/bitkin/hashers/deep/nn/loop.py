@@ -41,7 +41,7 @@ class Trainer:
     @torch.no_grad()
     def project(self, model: Model, features: Array) -> Array:
         model.eval()
-        blocks = torch.as_tensor(features).split(max(BLOCK_VALUES // features.shape[1], 1))
+        blocks = torch.split(torch.as_tensor(features), max(BLOCK_VALUES // features.shape[1], 1))
         return np.concatenate([to_array(model(block.to(self.device))) for block in blocks])
 
     def run(

@@ -124,7 +124,8 @@ class Spheres(TripletModel):
     def penalty(self) -> Tensor | float:
         """Each centre's overlaps with the others, as shares of the typical distance."""
         apart = _distances(self.centres, self.centres) / self.typical
-        return 2 * self.repulsion * (self.separation - apart).relu().triu(1).sum() / len(apart)
+        overlaps: Tensor = (self.separation - apart).relu().triu(1)
+        return overlaps.sum() * (2 * self.repulsion / len(apart))
 
     def layers(self) -> list[Layer]:
         return [spheres(to_array(self.centres), to_array(self.radii))]
