@@ -1,5 +1,6 @@
 """ShardedIndex on real worker processes, against one index with the same rows."""
 
+import gc
 import os
 import signal
 import time
@@ -17,6 +18,12 @@ from indexes.kinds import KINDS, every_kind
 
 # Dask's own sockets and loops, as it closes them.
 pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
+
+
+@pytest.fixture(scope="module", autouse=True)
+def leave_no_garbage():
+    yield
+    gc.collect()  # or Dask's finalizers would run in the middle of another file's test
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,7 @@
 """Imports run one way."""
 
 import ast
+import gc
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -15,6 +16,7 @@ LIFTED = {"evaluation.comparison": "index"}  # it runs indexes, and only the com
 
 
 def modules():
+    gc.collect()  # on Python 3.11, a finalizer that prints a traceback breaks a running ast.parse
     for path in ROOT.rglob("*.py"):
         if path.name != "__init__.py":
             yield ".".join(path.relative_to(ROOT).with_suffix("").parts), path

@@ -46,6 +46,11 @@ void transpose_squares(State& state, const Kernels* set) {
   measure(state, kTileRows, [&] { set->transpose_squares(words.data()); });
 }
 
+void add_planes_to_count(State& state, const Kernels* set) {
+  auto planes = noise<uint64_t>(kTileRows), count = noise<uint64_t>(kMaxLevels * kTileWords);
+  measure(state, kTileRows, [&] { set->add_planes_to_count(planes.data(), count.data()); });
+}
+
 void count_ones(State& state, const Kernels* set) {
   const size_t code_bytes = state.range(0) / 8;
   const auto codes = noise<uint8_t>(kRows * code_bytes);
@@ -113,6 +118,7 @@ const bool registered = [] {
   add("stream_planes", planes<true>);
   add("scan_tables", tables);
   add("transpose_squares", transpose_squares);
+  add("add_planes_to_count", add_planes_to_count);
   add("count_ones", count_ones);
   add("panel_dots", panel<&Kernels::panel_dots>);
   add("panel_squared_distances", panel<&Kernels::panel_squared_distances>);

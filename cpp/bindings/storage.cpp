@@ -168,6 +168,17 @@ Array<uint8_t> codes_from_planes(const Segment& segment) {
   return codes;
 }
 
+Array<uint8_t> rows_from_planes(const Segment& segment, py::handle wanted) {
+  const auto rows = id_span(wanted);
+  require(segment.planes.words, "the segment has no planes");
+  for (int64_t row : rows) require(size_t(row) < segment.n_rows, "a row is out of range");
+  Array<uint8_t> codes({rows.size(), ceil_div(segment.planes.n_bits, 8)});
+  uint8_t* out = codes.mutable_data();
+  run_job(1,
+          [&](Job&) { read_rows(segment.planes, segment.slot_rows, segment.n_rows, rows, out); });
+  return codes;
+}
+
 // The values of some stored rows, end to end.
 Array<float> decode(const Schema& schema, const py::dict& columns, size_t n_rows) {
   const Vectors vectors = vectors_view(schema, columns, n_rows);
@@ -216,7 +227,8 @@ void bind_storage(py::module_& module) {
            "key_bits"_a = 0, "n_cells"_a = 0, "p"_a = 2);
   py::class_<Segment>(module, "Segment")
       .def(py::init(&segment_view), py::keep_alive<1, 3>())
-      .def("codes_from_planes", codes_from_planes);
+      .def("codes_from_planes", codes_from_planes)
+      .def("rows_from_planes", rows_from_planes);
   py::class_<Snapshot>(module, "Snapshot")
       .def(py::init(&snapshot_view), py::keep_alive<1, 3>())
       .def("__len__", &Snapshot::n_eligible)

@@ -49,6 +49,23 @@ KERNEL_TEST(squares_are_transposed) {
             (after[bit * kTileWords + at % kTileWords] >> at / kTileWords & 1));
 }
 
+KERNEL_TEST(planes_add_to_a_count) {
+  std::vector<uint64_t> planes(64 * kTileWords), before(kMaxLevels * kTileWords);
+  for (uint64_t& word : planes) word = random();
+  for (uint64_t& word : before) word = random();
+  std::vector<uint64_t> after = before;
+  set.add_planes_to_count(planes.data(), after.data());
+  for (size_t row = 0; row < kTileRows; ++row) {
+    const auto total = [&](const std::vector<uint64_t>& words, size_t shift) {
+      size_t sum = 0;
+      for (size_t plane = 0; plane < words.size() / kTileWords; ++plane)
+        sum += (words[plane * kTileWords + row / 64] >> row % 64 & 1) << plane * shift;
+      return sum;
+    };
+    CHECK(total(after, 1) == (total(before, 1) + total(planes, 0)) % (1 << kMaxLevels));
+  }
+}
+
 KERNEL_TEST(plane_scans_report_the_rows_past_the_limit) {
   for (size_t n_bits : {1, 13, 64, 166, 881, 2048, 6000}) {
     const size_t n_rows = 2 * kTileRows, code_bytes = ceil_div(n_bits, 8);

@@ -8,9 +8,9 @@ DELAY_SECONDS = 0.5
 
 
 def with_progress(
-    blocks: Iterable[slice], n_rows: int, label: str, least_rows: int = LEAST_ROWS
+    blocks: Iterable[slice], n_rows: int, label: str, least_rows: int | None = None
 ) -> Iterator[slice]:
-    if n_rows < least_rows or sys.stderr is None or not sys.stderr.isatty():
+    if n_rows < (least_rows or LEAST_ROWS) or sys.stderr is None or not sys.stderr.isatty():
         yield from blocks
         return
     from tqdm import tqdm

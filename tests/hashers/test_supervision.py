@@ -94,7 +94,7 @@ def test_every_form_of_supervision_teaches_what_distance_hides(cls, form, rng):
         "classes": {"y": seen},
         "text": {"y": pd.Series(list("abcd")).iloc[seen]},
         "matrix": {"y": sparse.csr_array(np.eye(4)[seen])},
-        "graph": {"graph": sparse.coo_array(edges)},
+        "graph": {"graph": sparse.coo_array(edges | edges.T)},
     }[form]
     hasher = cls(16).fit(X[:600], **given)
     assert hasher.ranks_by_code

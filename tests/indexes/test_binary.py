@@ -121,3 +121,14 @@ def test_floats_that_may_be_codes_are_refused():
             index.search(Q)
     with pytest.raises(TypeError, match="X > 0"):
         index.add(np.full((1, 16), 0.5))
+
+
+@pytest.mark.parametrize("metric", ["hamming", "tanimoto"])
+@pytest.mark.parametrize("n_bits", [1, 64, 166])
+@pytest.mark.parametrize("n_wanted", [1, 30, 3000])
+def test_rows_come_back_as_given_however_few_are_asked_for(rng, metric, n_bits, n_wanted):
+    codes = np.packbits(rng.random((5000, n_bits)) < rng.random((5000, 1)), axis=1)
+    index = bitkin.BinaryIndex(n_bits, metric)
+    index.add(codes, np.arange(5000) * 3)
+    wanted = np.append(rng.integers(5000, size=n_wanted), [0, 4999])
+    assert np.array_equal(index.rows(wanted * 3), codes[wanted])

@@ -35,8 +35,45 @@ struct alignas(64) Squares {
   void transpose() { kernels().transpose_squares(words[0]); }
 };
 
+// Counts each row's zeros, as planes. It starts at ~n_bits, so adding the ones leaves ~zeros.
+struct alignas(64) ZeroCount {
+  uint64_t levels[kMaxLevels][kTileWords];
+
+  explicit ZeroCount(size_t n_bits) {
+    for (size_t level = 0; level < kMaxLevels; ++level)
+      std::fill_n(levels[level], kTileWords, (n_bits >> level & 1) - 1);
+  }
+
+  void add(const Squares& planes) { kernels().add_planes_to_count(planes.words[0], levels[0]); }
+
+  // Slots past the tile's rows get a count of 0.
+  void finish(size_t n_rows) {
+    uint64_t used[kTileWords];
+    for (size_t word = 0; word < kTileWords; ++word) {
+      const size_t n_used = n_rows - std::min(n_rows, word * 64);
+      used[word] = n_used >= 64 ? ~uint64_t{0} : (uint64_t{1} << n_used) - 1;
+    }
+    for (auto& level : levels)
+      for (size_t word = 0; word < kTileWords; ++word) level[word] = ~level[word] & used[word];
+  }
+};
+
 // np.packbits puts a byte's first bit on top.
 constexpr size_t position_in_word(size_t bit) { return (bit % 64) ^ 7; }
+
+// Slots are in order of ones, and rows with as many ones are in their own order.
+void find_slots(const BitPlanes& planes, const uint32_t* slot_rows, size_t n_rows,
+                std::span<const int64_t> rows, std::vector<size_t>& slots) {
+  for (const uint32_t *run = slot_rows, *end; run < slot_rows + n_rows; run = end) {
+    const size_t ones = planes.ones_at(run - slot_rows);
+    end = std::partition_point(run + 1, slot_rows + n_rows, [&](const uint32_t& entry) {
+      return planes.ones_at(&entry - slot_rows) == ones;
+    });
+    for (size_t i = 0; i < rows.size(); ++i)
+      if (const uint32_t* at = std::lower_bound(run, end, rows[i]); at < end && *at == rows[i])
+        slots[i] = at - slot_rows;
+  }
+}
 
 }  // namespace
 
@@ -53,24 +90,24 @@ void build_planes(const uint8_t* codes, const uint32_t* slot_rows, size_t n_rows
         std::memcpy(&gathered[i * code_bytes], codes + slot_rows[first + i] * code_bytes,
                     code_bytes);
       const auto write = [&](size_t plane, const uint64_t* from) {
-        std::copy_n(from, kTileWords, words + plane * stride + tile * kTileWords);
+        uint64_t* to = words + plane * stride + tile * kTileWords;
+        std::memcpy(to, from, kTileWords * 8);
+        // There are too many planes for the hardware to follow.
+        __builtin_prefetch(to + kTileWords, 1, 2);
       };
 
+      ZeroCount zeros(n_bits);
       for (size_t byte = 0; byte < code_bytes; byte += 8) {
         Squares squares;
         squares.gather(rows + byte, count, code_bytes, code_bytes - byte);
         squares.transpose();
+        zeros.add(squares);
         for (size_t bit = byte * 8; bit < std::min(n_bits, byte * 8 + 64); ++bit)
           write(bit, squares.words[position_in_word(bit)]);
       }
-
-      uint32_t ones[kTileRows];
-      kernels().count_ones(rows, count, code_bytes, ones);
-      Squares squares{};
-      for (size_t i = 0; i < count; ++i) squares.of_row(i) = n_bits - ones[i];
-      squares.transpose();
+      zeros.finish(count);
       for (size_t plane = n_bits; plane < BitPlanes::planes_for(n_bits); ++plane)
-        write(plane, squares.words[plane - n_bits]);
+        write(plane, zeros.levels[plane - n_bits]);
     }
   });
 }
@@ -94,6 +131,17 @@ void read_planes(const BitPlanes& planes, const uint32_t* slot_rows, size_t n_ro
       }
     }
   });
+}
+
+void read_rows(const BitPlanes& planes, const uint32_t* slot_rows, size_t n_rows,
+               std::span<const int64_t> rows, uint8_t* codes) {
+  const size_t code_bytes = ceil_div(planes.n_bits, 8);
+  std::vector<size_t> slots(rows.begin(), rows.end());
+  if (slot_rows) find_slots(planes, slot_rows, n_rows, rows, slots);
+  std::fill_n(codes, rows.size() * code_bytes, 0);
+  for (size_t i = 0; i < rows.size(); ++i)
+    for (size_t bit = 0; bit < planes.n_bits; ++bit)
+      codes[i * code_bytes + bit / 8] |= planes.bit_at(bit, slots[i]) << (7 - bit % 8);
 }
 
 void order_by_ones(const uint8_t* codes, size_t n_rows, size_t n_bits, uint32_t* slot_rows) {

@@ -34,7 +34,10 @@ def hasher_state(hasher: Any) -> dict[str, Any] | Foreign:
 def restore_hasher(state: dict[str, Any] | Foreign) -> Any:
     if isinstance(state, Foreign):
         return state.value
-    parameters = {key: unpack(value) for key, value in state["parameters"].items()}
+    parameters = {  # JSON turned tuples into lists
+        key: tuple(value) if isinstance(value, list) else unpack(value)
+        for key, value in state["parameters"].items()
+    }
     hasher = getattr(hashers, state["class"])(**parameters)
     vars(hasher).update(
         {key: unpack(value) for key, value in state["fitted"].items() if key.endswith("_")}

@@ -9,6 +9,8 @@ from bitkin.matrices import Array
 from bitkin.storage.columns import Columns, in_id_order, n_bytes, take
 from bitkin.storage.layout import Layout
 
+PICKING_COST = 128  # of one row out of bit planes, in rows decoded in bulk
+
 
 class Segment(NamedTuple):
     rows: Columns  # in order of id
@@ -55,6 +57,11 @@ class Segment(NamedTuple):
 
     def codes(self, layout: Layout) -> Columns:
         return layout.read_codes(self.arranged, self.native, self.n_rows)
+
+    def take_codes(self, layout: Layout, rows: Array) -> Array:
+        if layout.arrangement == "planes" and len(rows) * PICKING_COST < self.n_rows:
+            return self.native.rows_from_planes(rows)
+        return self.codes(layout)["codes"].take(rows, axis=0)
 
     def batch(self, layout: Layout) -> Columns:
         """The live rows, as `build` takes them."""

@@ -99,7 +99,7 @@ class Table:
     def take_codes(self, ids: Array) -> Array:
         codes = np.empty((len(ids), -(-self.layout.n_bits // 8)), np.uint8)
         for _, segment, places, rows in self._find(ids):
-            codes[places] = segment.codes(self.layout)["codes"][rows]
+            codes[places] = segment.take_codes(self.layout, rows)
         return codes
 
     def ids_named(self, names: list[str]) -> list[tuple[str | None, int]]:

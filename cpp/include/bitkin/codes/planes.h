@@ -3,6 +3,7 @@
 #include <bit>
 #include <cstdint>
 #include <cstring>
+#include <span>
 
 #include "bitkin/parallel/job.h"
 #include "bitkin/simd/kernels.h"
@@ -17,10 +18,13 @@ struct BitPlanes {
 
   size_t n_planes() const { return planes_for(n_bits); }
 
+  size_t bit_at(size_t plane, size_t slot) const {
+    return words[plane * stride + slot / 64] >> slot % 64 & 1;
+  }
+
   size_t ones_at(size_t slot) const {
     size_t zeros = 0;
-    for (size_t plane = n_planes(); plane-- > n_bits;)
-      zeros = 2 * zeros + (words[plane * stride + slot / 64] >> slot % 64 & 1);
+    for (size_t plane = n_planes(); plane-- > n_bits;) zeros = 2 * zeros + bit_at(plane, slot);
     return n_bits - zeros;
   }
 
@@ -53,6 +57,9 @@ void build_planes(const uint8_t* codes, const uint32_t* slot_rows, size_t n_rows
                   uint64_t* words, Job& job);
 void read_planes(const BitPlanes& planes, const uint32_t* slot_rows, size_t n_rows, uint8_t* codes,
                  Job& job);
+// Only these rows, a bit at a time. `slot_rows` is null or from `order_by_ones`.
+void read_rows(const BitPlanes& planes, const uint32_t* slot_rows, size_t n_rows,
+               std::span<const int64_t> rows, uint8_t* codes);
 
 // The rows by rising count of ones.
 void order_by_ones(const uint8_t* codes, size_t n_rows, size_t n_bits, uint32_t* slot_rows);

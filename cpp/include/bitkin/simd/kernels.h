@@ -176,6 +176,8 @@ struct Kernels {
                               TableReport* out);
   // Transposes kTileWords matrices of 64 x 64 bits, whose rows are interleaved.
   void (*transpose_squares)(uint64_t* words);
+  // Adds each row's ones in 64 planes of a tile to a count that is held as kMaxLevels planes.
+  void (*add_planes_to_count)(const uint64_t* planes, uint64_t* count);
   // out[i] = the ones in row-major code i.
   void (*count_ones)(const uint8_t* codes, size_t n, size_t code_bytes, uint32_t* out);
   // out[i] = the bits in which row-major code rows[i] differs from the query.

@@ -12,6 +12,7 @@ constexpr Kernels kKernels{
     .stream_planes = stream_planes,
     .scan_tables = scan_tables,
     .transpose_squares = transpose_squares,
+    .add_planes_to_count = add_planes_to_count,
     .count_ones = count_ones,
     .hamming_rows = hamming_rows,
     .filter_sketches = filter_sketches,

@@ -25,6 +25,22 @@ BITKIN_INLINE void add_values(Bits (&counter)[L], const Bits (&values)[N]) {
   }
 }
 
+void add_planes_to_count(const uint64_t* planes, uint64_t* count) {
+  for (size_t word = 0; word < kTileWords; word += kVectorWords) {
+    Bits values[kRegisters], counter[kMaxLevels];
+    BITKIN_UNROLL
+    for (size_t i = 0; i < kMaxLevels; ++i) counter[i] = load<Bits>(count + i * kTileWords + word);
+    for (size_t first = 0; first < 64; first += kRegisters) {
+      BITKIN_UNROLL
+      for (size_t i = 0; i < kRegisters; ++i)
+        values[i] = load<Bits>(planes + (first + i) * kTileWords + word);
+      add_values<kMaxLevels, 0>(counter, values);
+    }
+    BITKIN_UNROLL
+    for (size_t i = 0; i < kMaxLevels; ++i) store(count + i * kTileWords + word, counter[i]);
+  }
+}
+
 template <size_t L>
 BITKIN_INLINE void start_counter(const PlaneScan& scan, size_t word, Bits (&counter)[L]) {
   BITKIN_UNROLL
