@@ -24,7 +24,7 @@ PRINTS = {
     "duplicates": r"\Aphotos/0-small.jpg repeats photos/0-large.jpg\nphotos/1-small.jpg repeats",
     "text": r"\A\[('[^']*(bird|prey|eagle|wing|nest|beak)[^']*',? ?){5}\]",
     "streams": r"class: 0\.[89]",
-    "molecules": r"\A\[\('mol 0', ",
+    "molecules": r"\Amol 0: 1.00\n",
     "asymmetry": r"\A0\.9",
     "distributed": r"\A\[ *7 ",
 }
