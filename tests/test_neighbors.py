@@ -1,5 +1,7 @@
 """NeighborsTransformer in place of scikit-learn's own."""
 
+import pickle
+
 import numpy as np
 import pytest
 from scipy import sparse
@@ -58,6 +60,14 @@ def test_a_large_graph_keeps_its_recall_and_its_diagonal(rng):
     assert np.mean([np.isin(graph[i].indices, true[i].indices).mean() for i in range(500)]) > 0.94
     np.testing.assert_array_equal(graph.indices[::16], np.arange(len(X)))
     assert not graph.data[::16].any()
+
+
+@pytest.mark.parametrize(("fitted_k", "asked_k"), [(1, 1), (1, 40), (5, 100), (60, 1), (60, 10)])
+def test_recall_holds_at_another_k_and_after_pickling(rng, fitted_k, asked_k):
+    X, Q = np.split(truth.clustered_rows(rng, 12_500, 48), [12_000])
+    ours = pickle.loads(pickle.dumps(NeighborsTransformer(n_neighbors=fitted_k).fit(X)))
+    kth = KNeighborsTransformer().fit(X).kneighbors(Q, asked_k)[0][:, -1:]
+    assert (ours.kneighbors(Q, asked_k)[0] <= kth * 1.0001).mean() > 0.93
 
 
 def test_before_dbscan():

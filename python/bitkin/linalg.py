@@ -23,6 +23,12 @@ def column_means(X: Any) -> Array:
     return np.asarray(X.mean(axis=0, dtype=np.float64), np.float32).ravel()
 
 
+def mean_squares(X: Array, centre: Array | int = 0) -> Array:
+    """Of each column's offsets from the centre, in float64."""
+    sums = [np.square(block - centre, dtype=float).sum(axis=0) for block in _blocks(X, 128)]
+    return np.asarray(np.sum(sums, axis=0) / len(X))
+
+
 def check_weights(n_features: int, n: int) -> None:
     """The system may grant such an array, and then kill the process that fills it."""
     remedy = f"these are {n:,} weights for each of {n_features:,} features, so use fewer of either"
@@ -116,9 +122,9 @@ def median_cuts(values: Array) -> Array:
     return np.asarray(np.where(is_gap[at], middles, ordered[-1]))
 
 
-def _blocks(X: Array) -> list[Array]:
+def _blocks(X: Array, n_rows: int = BLOCK_ROWS) -> list[Array]:
     """Small temporaries stay in cache, and cost no page faults."""
-    return [X[first : first + BLOCK_ROWS] for first in range(0, len(X), BLOCK_ROWS)]
+    return [X[first : first + n_rows] for first in range(0, len(X), n_rows)]
 
 
 def centred_scores(X: Any, mean: Array, axes: Array) -> Array:

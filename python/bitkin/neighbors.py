@@ -12,7 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from bitkin.arguments import check_choice, check_count, check_positive
 from bitkin.index.base import Index
 from bitkin.index.binary import BinaryIndex
-from bitkin.index.choosing import index_for
+from bitkin.index.choosing import graph_index_for
 from bitkin.index.lsh import LSHIndex
 from bitkin.index.model import check_recall
 from bitkin.matrices import Array, MatrixLike
@@ -93,7 +93,9 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         if self.metric in BINARY:
             return BinaryIndex(X.shape[1], BINARY[self.metric])
         if self._p in (None, 2):
-            return index_for(X, "l2" if self._p else "cosine", recall, random_state=seed)
+            return graph_index_for(
+                X, "l2" if self._p else "cosine", recall, int(self.n_neighbors) + 1, seed
+            )
         return LSHIndex(self._p or 2, recall=recall, random_state=seed)
 
     def _validated(self, X: MatrixLike, reset: bool) -> Any:

@@ -1,7 +1,7 @@
 """Learning VectorIndex's axes, cells and bits. Sizes follow from the rows' measured spread."""
 
 import math
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,11 +11,21 @@ from bitkin.matrices import Array
 
 MOST_AXES, MOST_CLUSTERED_AXES, MOST_CELLS, MOST_BITS = 512, 192, 8192, 768
 AXIS_UNIT, BIT_UNIT = 16, 32  # what the kernels work in
-PCA_ROWS, ROWS_PER_CELL, N_ROUNDS = 20_000, 64, 12
 # The share of a Gaussian's variance that is lost at 0 to 4 bits.
 LOSS = np.array([1, 0.363, 0.119, 0.0374, 0.0115])
 # An axis's error counts by the query's variance there too, though less than in full.
 IMPORTANCE = 1.25
+
+
+class Care(NamedTuple):
+    """How much work learning takes."""
+
+    pca_rows: int
+    rows_per_cell: int
+    n_rounds: int
+
+
+THOROUGH, HASTY = Care(20_000, 64, 12), Care(5000, 16, 5)
 
 
 def cell_count(n_rows: int) -> int:
@@ -30,14 +40,16 @@ def suits_eight_bits(points: Array, centres: Array) -> bool:
     return bool(np.median(np.sqrt(gaps) / (np.abs(points).max(axis=1) + 1e-30)) > 0.04)
 
 
-def cluster(points: Array, n_cells: int, rng: "np.random.Generator") -> tuple[Array, Array]:
+def cluster(
+    points: Array, n_cells: int, n_rounds: int, rng: "np.random.Generator"
+) -> tuple[Array, Array]:
     """k-means: the centres, and each point's cell."""
     from scipy.sparse import csr_array
 
     n_points = len(points)
     centres = points[rng.choice(n_points, n_cells, replace=False)]
     coarse = suits_eight_bits(points, centres)
-    for turn in range(N_ROUNDS):
+    for turn in range(n_rounds):
         cells = _core.nearest_centres(centres, coarse, points)
         sizes = np.bincount(cells, minlength=n_cells)
         members = csr_array(
@@ -46,7 +58,7 @@ def cluster(points: Array, n_cells: int, rng: "np.random.Generator") -> tuple[Ar
         centres = np.where(
             sizes[:, None] > 0, members @ points / np.maximum(1, sizes[:, None]), centres
         ).astype(np.float32)
-        if turn < N_ROUNDS - 2:  # starved cells start again inside crowded ones
+        if turn < n_rounds - 2:  # starved cells start again inside crowded ones
             starved, weights = (
                 np.flatnonzero(sizes < n_points / n_cells / 8),
                 np.square(sizes[cells], dtype=float),
@@ -91,34 +103,36 @@ def deal_bits(depths: Array, spreads: Array) -> Array:
     )
 
 
-def learn_cells(rows: Array, n_rows: int, rng: "np.random.Generator") -> dict[str, Any]:
+def learn_cells(rows: Array, n_rows: int, care: Care, rng: "np.random.Generator") -> dict[str, Any]:
     """The arguments of a CellCoder, from sample rows, for an index of `n_rows`."""
-    from bitkin.linalg import column_means, principal_axes, random_directions
+    from bitkin.linalg import column_means, mean_squares, principal_axes, random_directions
 
     dim = rows.shape[1]
-    few = rows[:: len(rows) // PCA_ROWS + 1]
+    few = rows[:: len(rows) // care.pca_rows + 1]
     mean = column_means(few)
     axes = principal_axes(few, mean, MOST_AXES, rng)
     # Directions in which the sample is flat may matter to later rows, and cost little if few.
     if axes.shape[1] < min(dim, AXIS_UNIT):
         extra = rng.standard_normal((dim, min(dim, AXIS_UNIT) - axes.shape[1]))
         axes = np.linalg.qr(np.hstack([axes, extra]))[0].astype(np.float32)
-    total = np.square(Encoder([affine(axes, mean)]).project(few), dtype=float).mean(axis=0)
+    total = mean_squares(Encoder([affine(axes, mean)]).project(few))
 
     n_clustered = min(
         len(total), MOST_CLUSTERED_AXES, -(-axes_holding(total, 0.95) // AXIS_UNIT) * AXIS_UNIT
     )
     points = Encoder([affine(axes[:, :n_clustered], mean)]).project(rows)
-    centres, cells = cluster(points, min(cell_count(n_rows), max(1, len(rows) // 8)), rng)
+    centres, cells = cluster(
+        points, min(cell_count(n_rows), max(1, len(rows) // 8)), care.n_rounds, rng
+    )
     variances = total.copy()
-    variances[:n_clustered] = np.square(points[::4] - centres[cells[::4]], dtype=float).mean(axis=0)
+    variances[:n_clustered] = mean_squares(points[::4] - centres[cells[::4]])
     between = np.maximum(0, total - variances)
     variances = np.maximum(variances, max(1e-36, 1e-9 * total.max()))
 
     depths = choose_depths(variances, n_rows, dim)
     needed = max(axes_holding(between, 0.98), int(np.flatnonzero(depths)[-1]) + 1)
     n_axes = min(len(total), max(1, round(needed / AXIS_UNIT)) * AXIS_UNIT)
-    outside = np.square(few - mean, dtype=float).sum(axis=1).mean() - total[:n_axes].sum()
+    outside = mean_squares(few, mean).sum() - total[:n_axes].sum()
     variances = variances[:n_axes]
     depths = allot_bits(variances, int(depths.sum()))
 

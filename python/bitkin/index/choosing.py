@@ -4,7 +4,7 @@ from typing import Any
 
 from bitkin.index.approximate import ApproximateIndex
 from bitkin.index.hashed import HashIndex
-from bitkin.index.vector import CellRouter, VectorIndex
+from bitkin.index.vector import CellRouter, GraphRouter, VectorIndex
 
 RANDOM_BITS = 256
 RANDOM_WEIGHTS = 1 << 24  # hashed text can have millions of features
@@ -20,3 +20,14 @@ def index_for(
 
     n_bits = 1 if recall == 1 else max(1, min(RANDOM_BITS, RANDOM_WEIGHTS // X.shape[-1]))
     return HashIndex(SimHash(n_bits, random_state=random_state), metric, recall=recall, store=store)
+
+
+def graph_index_for(
+    X: Any, metric: str, recall: float, k: int, random_state: int | None
+) -> ApproximateIndex:
+    """An empty index that will serve about one query a row, at this k."""
+    index = index_for(X, metric, recall, random_state=random_state)
+    if isinstance(index, VectorIndex):
+        table, model = index._state
+        index._state = table, model._replace(router=GraphRouter(metric, random_state), tuned_k=k)
+    return index

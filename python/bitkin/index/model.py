@@ -8,7 +8,7 @@ import numpy as np
 from bitkin import _core
 from bitkin.arguments import check_choice, check_count, check_number
 from bitkin.index import postings
-from bitkin.index.calibration import KS, N_QUERIES, Effort, Plan, Probe
+from bitkin.index.calibration import Effort, Plan, Probe
 from bitkin.index.router import Router, Scope, Sizes
 from bitkin.matrices import Array, Csr, Matrix, check_features
 from bitkin.storage.segment import Segment
@@ -165,13 +165,14 @@ def sample(table: Table, most: int, seed: int = 0) -> tuple[Array, Matrix]:
 
 def probe_of(table: Table, model: Model) -> Probe:
     own_ids, queries, scope = None, model.tuned_queries, Scope.whole(table)
+    n_queries, ks = model.router.probing(model.tuned_k)
     if queries is None:
-        own_ids, queries = sample(table, N_QUERIES, seed=1)
+        own_ids, queries = sample(table, n_queries, seed=1)
     return Probe(
         queries,
         own_ids,
         table.n_rows,
-        {*KS, model.tuned_k},
+        ks,
         lambda rows, k: model.router.exact(scope, rows, k),
         model.row_values,
     )

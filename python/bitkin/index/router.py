@@ -9,7 +9,7 @@ import numpy as np
 
 from bitkin import _core
 from bitkin.index import postings
-from bitkin.index.calibration import Effort, Plan, Probe
+from bitkin.index.calibration import KS, N_QUERIES, Effort, Plan, Probe
 from bitkin.index.results import Found
 from bitkin.matrices import MAX_FEATURES, Array, Csr, Matrix, row_blocks
 from bitkin.progress import with_progress
@@ -76,6 +76,10 @@ class Router(ABC):
     def sample_size(self, n_rows: int) -> int:
         """How many of an index's rows to learn from."""
         return 100_000
+
+    def probing(self, k: int) -> tuple[int, set[int]]:
+        """On how many of an index's rows to measure recall, and at which k, given the tuned one."""
+        return N_QUERIES, {*KS, k}
 
     @abstractmethod
     def learn(self, rows: Matrix, y: Any, n_rows: int, recall: float, k: int) -> Self:

@@ -10,8 +10,8 @@ import numpy as np
 from bitkin import _core
 from bitkin.arguments import check_choice, check_count
 from bitkin.index.approximate import ApproximateIndex
-from bitkin.index.calibration import Effort, Plan, Probe, least_rank
-from bitkin.index.cell_learning import PCA_ROWS, ROWS_PER_CELL, cell_count, learn_cells
+from bitkin.index.calibration import N_QUERIES, Effort, Plan, Probe, least_rank
+from bitkin.index.cell_learning import HASTY, THOROUGH, cell_count, learn_cells
 from bitkin.index.results import Found
 from bitkin.index.router import Router, Scope, Sizes, exact_nanoseconds
 from bitkin.matrices import Array, Matrix, dense_sample
@@ -34,6 +34,7 @@ class CellRouter(Router):
     least_rows = 2000
     most_features = 8192
     may_refuse_rows = shows_codes = False
+    care = THOROUGH
 
     def __post_init__(self) -> None:
         check_choice("metric", self.metric, ("l2", "cosine", "ip"))
@@ -56,13 +57,13 @@ class CellRouter(Router):
         )
 
     def sample_size(self, n_rows: int) -> int:
-        return max(PCA_ROWS, ROWS_PER_CELL * cell_count(n_rows))
+        return max(self.care.pca_rows, self.care.rows_per_cell * cell_count(n_rows))
 
     def learn(self, rows: Matrix, y: Any, n_rows: int, recall: float, k: int) -> Self:
         rng = np.random.default_rng(self.random_state)
         sample = dense_sample(rows, self.sample_size(n_rows), rng)
         sample = np.asarray(unit_rows(sample)) if self.metric == "cosine" else sample
-        return replace(self, learned=learn_cells(sample, n_rows, rng))
+        return replace(self, learned=learn_cells(sample, n_rows, self.care, rng))
 
     def layout(self, dim: int, n_rows: int) -> Layout:
         if self.learned is None:
@@ -156,6 +157,17 @@ class CellRouter(Router):
     @classmethod
     def from_state(cls, saved: dict[str, Any]) -> Self:
         return cls(**saved)
+
+
+class GraphRouter(CellRouter):
+    """For about one query a row, all at one k, where thorough learning would take longer than the
+    searching that it spares. Recall is measured all the same, on fewer rows and so with a wider
+    margin. It is saved as a plain CellRouter."""
+
+    care = HASTY
+
+    def probing(self, k: int) -> tuple[int, set[int]]:
+        return min(N_QUERIES, max(250, 4000 // k)), {k}
 
 
 def _cells_of_rows(scope: Scope) -> tuple[Array, Array]:
