@@ -31,6 +31,9 @@ class Contest:
         self.binary = rows.dtype == np.uint8
         self.kind = "BinaryIndex" if self.binary else "VectorIndex"
         self.ours, self.theirs = self.build_ours(), self.build_theirs()
+        if hasattr(self.theirs, "nprobe"):
+            found = self.ours.search(queries[:200], K).distances
+            self.theirs.nprobe = self._their_search(queries[:200], K, None, found).args[0]
 
     def race(self, verb: str, ours: Call, theirs: Call, per: int = 1, rounds: int = 3) -> None:
         label = f"{self.kind}, {verb}, {len(self.rows):,}"
@@ -77,7 +80,9 @@ class Contest:
             theirs = partial(self.theirs.range_search, Q, radius + 1)
             self.race("range", partial(self.ours.range_search, Q, radius), theirs, len(Q))
 
-    def _their_search(self, Q: Array, k: int, allow: Array | None, our_distances: Array) -> Call:
+    def _their_search(
+        self, Q: Array, k: int, allow: Array | None, our_distances: Array
+    ) -> partial[Array]:
         """At our recall. Its filter is a bitmap, made from the same ids in each call."""
         probing = hasattr(self.theirs, "nprobe")
 
@@ -123,10 +128,7 @@ class Contest:
         suffix, metric = ("_binary", "hamming") if self.binary else ("", "l2")
         start = f"import faiss, numpy as np; index = faiss.read_index{suffix}({theirs!r}); "
         start += f"Q = np.load({str(queries)!r}); "
-        probes = self._their_search(
-            self.queries[:200], K, None, self.ours.search(self.queries[:200]).distances
-        )
-        search = f"index.nprobe = {probes.args[0]}; " * hasattr(self.theirs, "nprobe")  # type: ignore[attr-defined]
+        search = f"index.nprobe = {self.theirs.nprobe}; " if hasattr(self.theirs, "nprobe") else ""
         search += "np.savetxt('/dev/stdout', np.stack(index.search(Q, 10), -1).reshape(-1, 2))"
         self.race(
             "bitkin search, 1,000 queries", command("search", ours, queries), script(start + search)
