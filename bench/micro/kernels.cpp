@@ -84,6 +84,12 @@ void subtract(State& state, const Kernels* set) {
   measure(state, kRows, [&] { set->subtract(rows.data(), kRows, dim, rows.data(), out.data()); });
 }
 
+template <auto Kernel, int... Arguments>
+void element_wise(State& state, const Kernels* set) {
+  auto values = noise<float>(kRows * state.range(0), 9);
+  measure(state, kRows, [&] { (set->*Kernel)(values.data(), values.size(), Arguments...); });
+}
+
 void all_within(State& state, const Kernels* set) {
   const auto rows = noise<float>(kRows * state.range(0), 9);
   measure(state, kRows, [&] { set->all_within(rows.data(), rows.size(), 10); });
@@ -124,6 +130,9 @@ const bool registered = [] {
   add("panel_squared_distances", panel<&Kernels::panel_squared_distances>);
   add("panel_l1_distances", panel<&Kernels::panel_l1_distances>);
   add("subtract", subtract);
+  add("decays", element_wise<&Kernels::decays, 1>);
+  add("tanhs", element_wise<&Kernels::tanhs>);
+  add("cosines", element_wise<&Kernels::cosines>);
   add("all_within", all_within);
   add("pack_signs", pack_signs);
   add_stored<Scalar::kFloat32>("float32");

@@ -31,8 +31,22 @@ Array<int64_t> decode_rows(py::handle given_text, py::handle given_starts, py::h
   return lengths;
 }
 
+void reverse_rows(py::handle given_codes) {
+  auto codes = view<uint8_t>(given_codes, {kAny, kAny}, "codes");
+  uint8_t* bytes = codes.mutable_data();
+  const size_t width = codes.shape(1), n = codes.shape(0);
+  run_job(0, [&](Job& job) {
+    job.for_blocks(n, width / 10.0, [&](size_t begin, size_t end) {
+      reverse_bits({bytes + begin * width, bytes + end * width});
+    });
+  });
+}
+
 }  // namespace
 
-void bind_hex(py::module_& module) { module.def("decode_hex", decode_rows); }
+void bind_hex(py::module_& module) {
+  module.def("decode_hex", decode_rows);
+  module.def("reverse_bits", reverse_rows);
+}
 
 }  // namespace bitkin::bindings

@@ -103,3 +103,21 @@ KERNEL_TEST(centring_and_range_checks) {
     }
   }
 }
+
+KERNEL_TEST(element_wise_functions) {
+  for (double reach : {1e-20, 1e-3, 0.3, 3.0, 100.0, double(kLargestAngle), 1e30}) {
+    auto x = random_values<float>(random, 100 * kPanelUnit, -reach, reach);
+    x[0] = 0;
+    auto decays = x, tanhs = x, cosines = x;
+    set.decays(decays.data(), x.size(), 0.5f);
+    set.tanhs(tanhs.data(), x.size());
+    set.cosines(cosines.data(), x.size());
+    CHECK(decays[0] == 1 && tanhs[0] == 0 && cosines[0] == 1);
+    for (size_t i = 1; i < x.size(); ++i) {
+      const double decay = std::exp(std::fmin(0, std::fmax(kLeastExponent, -0.5 * x[i])));
+      CHECK(std::abs(decays[i] / decay - 1) < 3e-7);
+      CHECK(std::abs(tanhs[i] / std::tanh(double(x[i])) - 1) < 5e-7);
+      CHECK(reach > kLargestAngle || std::abs(cosines[i] - std::cos(double(x[i]))) < 5e-7);
+    }
+  }
+}

@@ -15,8 +15,6 @@ namespace {
 using enum KernelKind;
 using Sums = Eigen::Map<Eigen::ArrayXf>;
 
-constexpr float kLeastExponent = -80;  // below this, exp gives denormals, which are slow
-
 template <KernelKind Kind>
 constexpr bool kExponential = Kind == kRbf || Kind == kChiSquared;
 template <KernelKind Kind>
@@ -116,7 +114,7 @@ class KernelLayer : public Layer {
     for (size_t i = 0; i < rows.n_rows; ++i) {
       Sums sums = row_sums(out, i);
       if constexpr (kExponential<Kind>) {
-        sums = (sums * -gamma).min(0.0f).max(kLeastExponent).exp();
+        kernels().decays(sums.data(), sums.size(), gamma);
       } else if constexpr (Kind == kIntersection) {
         sums = (sums * gamma).min(kMaxMagnitude);
       } else if (function_.degree > 1 || gamma != 1 || function_.coef0 != 0) {

@@ -10,8 +10,7 @@
 namespace bitkin {
 namespace {
 
-float value_at(const Matrix& rows, size_t i, int32_t column) {
-  if (!rows.sparse()) return rows.row(i)[column];
+float sparse_value(const Matrix& rows, size_t i, int32_t column) {
   const int32_t* end = rows.columns + rows.start(i + 1);
   const int32_t* found = std::lower_bound(rows.columns + rows.start(i), end, column);
   return found < end && *found == column ? rows.values[found - rows.columns] : 0;
@@ -21,8 +20,10 @@ float value_at(const Matrix& rows, size_t i, int32_t column) {
 template <class Value>
 void fill(size_t n_rows, size_t width, float* out, Value value) {
   const size_t stride = round_up(width, kPanelUnit);
-  for (size_t i = 0; i < n_rows; ++i)
-    for (size_t j = 0; j < stride; ++j) out[i * stride + j] = j < width ? value(i, j) : 0;
+  for (size_t i = 0; i < n_rows; ++i, out += stride) {
+    for (size_t j = 0; j < width; ++j) out[j] = value(i, j);
+    std::fill(out + width, out + stride, 0.f);
+  }
 }
 
 }  // namespace
@@ -69,16 +70,21 @@ void Activation::apply(const Matrix& rows, float* out, Eigen::VectorXf&) const {
     copy_dense(rows, i, row.data());
     switch (kind_) {
       case ActivationKind::kCosine:
-        row = row.unaryExpr([](float x) { return std::cos(x); });
+        if (kernels().all_within(row.data(), stride, kLargestAngle))
+          kernels().cosines(row.data(), stride);
+        else
+          row = row.unaryExpr([](float x) { return std::cos(x); });
         break;
       case ActivationKind::kRelu:
         row = row.max(0.f);
         break;
       case ActivationKind::kTanh:
-        row = row.tanh();
+        kernels().tanhs(row.data(), stride);
         break;
       case ActivationKind::kSigmoid:
-        row = 0.5f + 0.5f * (0.5f * row).tanh();
+        row *= 0.5f;
+        kernels().tanhs(row.data(), stride);
+        row = 0.5f + 0.5f * row;
         break;
       case ActivationKind::kUnit:
         if (const double length = std::sqrt(row.cast<double>().square().sum()); length > 0)
@@ -96,8 +102,16 @@ Columns::Columns(size_t n_inputs, std::vector<int32_t> features, float centre, f
 }
 
 void Columns::apply(const Matrix& rows, float* out, Eigen::VectorXf&) const {
-  fill(rows.n_rows, n_outputs(), out,
-       [&](size_t i, size_t j) { return (value_at(rows, i, features_[j]) - centre_) * scale_; });
+  const auto pick = [&](auto value_at) {
+    const int32_t* features = features_.data();
+    fill(rows.n_rows, n_outputs(), out, [=, centre = centre_, scale = scale_](size_t i, size_t j) {
+      return (value_at(i, features[j]) - centre) * scale;
+    });
+  };
+  if (rows.sparse())
+    pick([&rows](size_t i, int32_t column) { return sparse_value(rows, i, column); });
+  else
+    pick([&rows](size_t i, int32_t column) { return rows.values[i * rows.dim + column]; });
 }
 
 void Spheres::apply(const Matrix& rows, float* out, Eigen::VectorXf& scratch) const {
@@ -115,8 +129,9 @@ Stumps::Stumps(size_t n_inputs, std::vector<int32_t> features, const Eigen::RowV
 void Stumps::apply(const Matrix& rows, float* out, Eigen::VectorXf& scratch) const {
   columns_.apply(rows, out, scratch);
   const size_t stride = round_up(n_outputs(), kPanelUnit);
-  fill(rows.n_rows, n_outputs(), out, [&](size_t i, size_t j) {
-    return votes_[j] * float(2 * int(out[i * stride + j] > thresholds_[j]) - 1);
+  const float *votes = votes_.data(), *thresholds = thresholds_.data();
+  fill(rows.n_rows, n_outputs(), out, [=](size_t i, size_t j) {
+    return votes[j] * float(2 * int(out[i * stride + j] > thresholds[j]) - 1);
   });
 }
 

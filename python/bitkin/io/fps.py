@@ -10,7 +10,6 @@ from bitkin.io.rows import Options, Rows
 from bitkin.io.shape import Shape
 from bitkin.io.tables import Body
 from bitkin.io.text import Dialect, Text
-from bitkin.matrices import Array
 
 
 def read_fps(path: str, options: Options) -> Rows:
@@ -37,17 +36,6 @@ def read_fps(path: str, options: Options) -> Rows:
         raise ValueError(
             f"fingerprint {np.flatnonzero(stray)[0] + 1} has bits set beyond #num_bits={stated}"
         )
-    _reverse_bits(rows.data.reshape(-1))
+    _core.reverse_bits(rows.data)  # FPS packs the low bit first
     rows.conventions["hex order"] = "FPS"
     return rows
-
-
-def _reverse_bits(data: Array) -> None:
-    """FPS packs the low bit first. After this, bit i of a code is bit i of the fingerprint."""
-    whole = len(data) // 8 * 8
-    for words in (data[:whole].view(np.uint64), data[whole:]):
-        for at in range(0, len(words), 1 << 14):
-            part = words[at : at + (1 << 14)]
-            for shift, byte in ((4, 0x0F), (2, 0x33), (1, 0x55)):
-                mask = int.from_bytes(bytes([byte]) * words.itemsize)
-                np.bitwise_or((part & mask) << shift, part >> shift & mask, out=part)

@@ -5,6 +5,7 @@ times faster than scikit-learn's reader does the original. Marks that no index c
 before labels and query ids.
 """
 
+import io
 import math
 import re
 from collections.abc import Iterator
@@ -70,11 +71,13 @@ def _parsed(piece: bytes) -> tuple[Array, ...] | None:
         piece = re.sub(rb"#[^\r\n]*+", b"", piece)
     if b"\r" in piece:
         piece = piece.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
-    rows = piece.split(b"\n")
+    if not piece.endswith(b"\n"):
+        piece += b"\n"
+    rows = io.BytesIO(piece).readlines()  # several times as fast as split
     for at, row in enumerate(rows):
         if row[:1].isspace() and b":" not in b"".join(row.split(None, 1)[:1]):
-            rows[at] = row.lstrip()  # indented, rather than without labels
-    marked, n_marks = (b"\n%d:" % LINE).join([b"", *rows]), len(rows)
+            rows[at] = row.lstrip() or b"\n"  # indented, rather than without labels
+    marked, n_marks = (b"%d:" % LINE).join([b"", *rows, b""]), len(rows) + 1
     for token, mark in ((b",", b"\n%d:" % LABEL), (b"qid:", b"%d:" % QUERY)):
         if token[:1] in piece:
             n_marks, marked = n_marks + piece.count(token), marked.replace(token, mark)

@@ -51,7 +51,7 @@ class Activation final : public Layer {
   Activation(ActivationKind kind, size_t width) : kind_(kind), width_(width) {}
   size_t n_inputs() const override { return width_; }
   size_t n_outputs() const override { return width_; }
-  double cost() const override { return kind_ == ActivationKind::kCosine ? 200 : 30; }
+  double cost() const override { return 30; }
   void apply(const Matrix& rows, float* out, Eigen::VectorXf& scratch) const override;
 
  private:

@@ -158,6 +158,9 @@ struct StoredRow {
   float scale, offset;
 };
 
+constexpr float kLeastExponent = -80;  // below this, exp gives denormals, which are slow
+constexpr float kLargestAngle = 8192;
+
 struct RowKernels {
   void (*decode)(StoredRow row, size_t dim, float* out);
   float (*dot)(StoredRow row, size_t dim, const float* query);
@@ -201,6 +204,11 @@ struct Kernels {
   void (*panel_l1_distances)(const PanelProduct& product);
   // out[i] = rows[i] - centre
   void (*subtract)(const float* rows, size_t n, size_t dim, const float* centre, float* out);
+  // These three work in place, on a multiple of kPanelUnit values. The first is exp(-rate * value),
+  // with the exponent kept from kLeastExponent to 0. Cosines take |value| <= kLargestAngle.
+  void (*decays)(float* values, size_t n, float rate);
+  void (*tanhs)(float* values, size_t n);
+  void (*cosines)(float* values, size_t n);
   // Whether every |value| <= limit; NaN fails.
   bool (*all_within)(const float* values, size_t n, float limit);
   // The bits `value > 0` in np.packbits order. Rows are padded to kPanelUnit values.

@@ -3,6 +3,7 @@
 #include "cells.inl"
 #include "codes.inl"
 #include "floats.inl"
+#include "functions.inl"
 #include "planes.inl"
 #include "tables.inl"
 
@@ -26,6 +27,9 @@ constexpr Kernels kKernels{
     .panel_squared_distances = panel_product<SquaredDistance>,
     .panel_l1_distances = panel_product<L1Distance>,
     .subtract = subtract,
+    .decays = decays,
+    .tanhs = tanhs,
+    .cosines = cosines,
     .all_within = all_within,
     .pack_signs = pack_signs,
     .rows = {kRowKernels<float>, kRowKernels<uint16_t>, kRowKernels<uint8_t>},
