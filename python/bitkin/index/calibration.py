@@ -20,6 +20,8 @@ KS = (1, 3, 10, 30, 100)
 N_QUERIES = 1000
 STANDARD_ERRORS = 1.5  # the margin that keeps recall on target for queries not yet seen
 TRACED_RESULTS = 1 << 22  # held at a time
+# Rows without structure need very many candidates. Fewer queries then serve, with a wider margin.
+MOST_TRACED, FEWEST_QUERIES = 1 << 23, 200
 
 
 @dataclass(frozen=True)
@@ -94,7 +96,9 @@ class Probe:
         self.ks = sorted({max(1, min(k, n_rows - self.n_own)) for k in ks})
         self.distances, self.ids = self.results(exact, self.ks[-1])
 
-    def results(self, search: Search, n: int, block: slice = slice(None)) -> tuple[Array, Array]:
+    def results(
+        self, search: Search, n: int, block: slice | Array = slice(None)
+    ) -> tuple[Array, Array]:
         """The first n results of some queries, leaving out each one's own row."""
         distances, ids = search(take_rows(self.queries, block), n + self.n_own)
         if self.own_ids is None or ids.shape[1] == 1:
@@ -112,7 +116,7 @@ class Probe:
         """The effort, with the one candidate more that a row used as a query spends on itself."""
         return effort and (*effort[:-1], effort[-1] + self.n_own)
 
-    def is_true(self, distances: Array, k: int, block: slice = slice(None)) -> Array:
+    def is_true(self, distances: Array, k: int, block: slice | Array = slice(None)) -> Array:
         kth = self.distances[block, k - 1 : k]
         return distances <= kth + 1e-6 * np.abs(kth)
 
@@ -125,10 +129,11 @@ class Probe:
 
         `trace` gives true distances in the order of the candidates. A miss ranks at infinity.
         """
-        ranks = {k: np.full((self.n_queries, k), np.inf) for k in ks}
-        step = max(1, TRACED_RESULTS // n)
-        for first in range(0, self.n_queries, step):
-            block = slice(first, first + step)
+        stride = max(1, min(self.n_queries * n // MOST_TRACED, self.n_queries // FEWEST_QUERIES))
+        used, step = np.arange(0, self.n_queries, stride), max(1, TRACED_RESULTS // n)
+        ranks = {k: np.full((len(used), k), np.inf) for k in ks}
+        for first in range(0, len(used), step):
+            block = used[first : first + step]
             distances, _ = self.results(trace, n, block)
             for k in ks:
                 queries, places = np.nonzero(self.is_true(distances, k, block))

@@ -19,7 +19,8 @@ from bitkin.storage.layout import Layout
 from bitkin.storage.vectors import STORES, unit_rows
 
 REACH_UNIT = 1e-4  # efforts are whole numbers
-CODE_LOSSES = (0.08, 0.2, 0.45)  # shares of the allowed misses that may be left to the codes
+CODE_LOSSES = (0.45, 0.2, 0.08)  # shares of the allowed misses that may be left to the codes
+WORTH_TRYING = 1.05
 
 
 @dataclass(frozen=True)
@@ -100,8 +101,9 @@ class CellRouter(Router):
         reaches = np.ceil(self._coder.reaches(probe.queries) / REACH_UNIT)
         needed = np.take_along_axis(reaches, cells[probe.positions(scope.snapshot)], axis=1)
         efforts: dict[int, Effort] = {}
+        first = 0
         for k in probe.ks:
-            options = []
+            best, most = None, probe.n_rows // 8
             for loss in CODE_LOSSES:
                 reach = least_rank(needed[:, :k], recall + loss * (1 - recall))
                 if reach is None:
@@ -110,19 +112,24 @@ class CellRouter(Router):
                     reach + 1,
                     1 + int(((reaches <= reach).sum(axis=0) @ sizes) / probe.n_queries),
                 )
+                if best:  # a shorter reach needs more candidates, and can afford only so many
+                    spared = self._costs[1] * (best[1] - visit[1])
+                    most = best[2] + int(spared / _candidate_nanoseconds(probe.row_values))
+                    if most < WORTH_TRYING * best[2]:
+                        continue
                 found = probe.candidates_needed(
                     lambda rows, n: self.search(scope, rows, n, (*visit, n), trace=True),  # noqa: B023
                     recall,
-                    most=probe.n_rows // 8,
+                    most=min(most, probe.n_rows // 8),
                     ks=[k],
-                    first=60 + 4 * k,
+                    first=max(60 + 4 * k, first),
                 )
-                options += [(*visit, candidates) for candidates in found.values()]
-            if not options:
+                if not found:
+                    break
+                best, first = (*visit, found[k]), 2 * found[k]
+            if best is None:
                 break
-            efforts[k] = min(
-                options, key=lambda effort: self._nanoseconds(effort, probe.row_values)
-            )
+            efforts[k] = best
         return efforts
 
     def filtered_effort(self, plan: Plan, k: int, n_rows: int, n_eligible: int) -> Effort | None:
@@ -138,7 +145,8 @@ class CellRouter(Router):
         return 1500 + routing, 0.0015 * len(self.learned["bits"])
 
     def _nanoseconds(self, effort: Effort, row_values: int) -> float:
-        return self._costs[0] + self._costs[1] * effort[1] + effort[2] * (70 + 0.13 * row_values)
+        routing, scanning = self._costs
+        return routing + scanning * effort[1] + effort[2] * _candidate_nanoseconds(row_values)
 
     def pays(self, effort: Effort | None, sizes: Sizes) -> bool:
         return self._nanoseconds(effort or (1, 1, 1), sizes.row_values) < exact_nanoseconds(
@@ -168,6 +176,10 @@ class GraphRouter(CellRouter):
 
     def probing(self, k: int) -> tuple[int, set[int]]:
         return min(N_QUERIES, max(250, 4000 // k)), {k}
+
+
+def _candidate_nanoseconds(row_values: int) -> float:
+    return 70 + 0.13 * row_values
 
 
 def _cells_of_rows(scope: Scope) -> tuple[Array, Array]:
