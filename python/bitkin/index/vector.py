@@ -20,7 +20,7 @@ from bitkin.storage.vectors import STORES, unit_rows
 
 REACH_UNIT = 1e-4  # efforts are whole numbers
 CODE_LOSSES = (0.45, 0.2, 0.08)  # shares of the allowed misses that may be left to the codes
-WORTH_TRYING = 1.05
+MANY_CANDIDATES = 1000  # past this, a trial takes too long for a gain of a few percent
 
 
 @dataclass(frozen=True)
@@ -115,7 +115,7 @@ class CellRouter(Router):
                 if best:  # a shorter reach needs more candidates, and can afford only so many
                     spared = self._costs[1] * (best[1] - visit[1])
                     most = best[2] + int(spared / _candidate_nanoseconds(probe.row_values))
-                    if most < WORTH_TRYING * best[2]:
+                    if MANY_CANDIDATES < most < 1.05 * best[2]:
                         continue
                 found = probe.candidates_needed(
                     lambda rows, n: self.search(scope, rows, n, (*visit, n), trace=True),  # noqa: B023
