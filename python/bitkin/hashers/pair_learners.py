@@ -10,6 +10,7 @@ from bitkin.matrices import Array
 
 STEEPNESS = 50  # projections of unit rows are small, and the paper's sigmoid is linear over them
 MOST_PENALTY = 0.3  # a larger step toward orthogonality overshoots
+MOST_REPEATS = 10
 
 
 class HingeHasher(OnlineHasher):
@@ -113,6 +114,14 @@ class AdaptiveHash(HingeHasher):
     _usual_margins = 0.0, 0.25
     _published_margins = 0.1, 0.9
     _linear_as_published = True
+
+    def _pair_order(self, similar: Array, rng: np.random.Generator) -> Array:
+        """The rarer kind of pair is repeated, or the commoner would drown it in the loss."""
+        rare, common = sorted(map(np.flatnonzero, (similar, ~similar)), key=len)
+        if self.published or not 0 < len(rare) < len(common):
+            return super()._pair_order(similar, rng)
+        repeated = np.resize(rare, min(len(common), MOST_REPEATS * len(rare)))
+        return rng.permutation(np.concatenate([repeated, common]))
 
     def _step_pairs(self, left: Array, right: Array, similar: Array) -> Array:
         weights = self.weights_
