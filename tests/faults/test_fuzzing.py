@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from fuzzing import as_tree, check_read, fuzz_loader, fuzz_readers
+from fuzzing import as_tree, check_read, fuzz_loader, fuzz_readers, places
 
 import bitkin
 from bitkin.storage import archive
@@ -31,6 +31,7 @@ GONE = object()
     ("name", "place", "value"),
     [
         ("vector", "model.plan.ks", 7),
+        ("vector", "model.router.learned.centres", lambda centres: centres * np.nan),
         ("vector", "model.plan.efforts.0", [1]),
         ("vector", "model.plan.efforts.0.1", 0),
         ("vector", "model.plan.n_rows", None),
@@ -65,6 +66,15 @@ def test_impossible_settings_are_refused_at_load(tmp_path, name, place, value):
     archive.write(tmp_path / "index", state)
     with pytest.raises(bitkin.CorruptIndexError):
         bitkin.load(tmp_path / "index")
+
+
+def test_an_impossible_hasher_is_refused_when_it_is_rebuilt(tmp_path):
+    state = as_tree(bitkin.load(FORMAT_1 / "scan.bitkin").__getstate__())
+    node = next(node for node, key in places(state) if key == "parameters")
+    node["parameters"]["no_such_argument"] = 1
+    archive.write(tmp_path / "index", state)
+    with pytest.raises(bitkin.CorruptIndexError, match="no_such_argument"):
+        bitkin.load(tmp_path / "index").hasher  # noqa: B018
 
 
 class Marker:

@@ -11,7 +11,7 @@ from bitkin.arguments import check_count
 from bitkin.encoder import Encoder
 from bitkin.foreign import Foreign
 from bitkin.matrices import Array, Matrix, check_values, take_rows, to_float32, to_library
-from bitkin.storage.archive import CannotLoad
+from bitkin.storage.archive import CannotLoad, CorruptIndexError
 
 
 class WithGraph(NamedTuple):
@@ -111,7 +111,10 @@ class Coder:
             return copy.deepcopy(self.state["hasher"].value)
         from bitkin.hashers.state import restore_hasher
 
-        return restore_hasher(self.state["hasher"])
+        try:
+            return restore_hasher(self.state["hasher"])
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise CorruptIndexError(f"the index's saved hasher is impossible: {error}") from error
 
     def refitted(self, rows: Matrix, y: Any) -> "Coder":
         hasher = copy.deepcopy(self.hasher)
