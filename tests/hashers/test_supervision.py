@@ -90,11 +90,13 @@ def test_every_form_of_supervision_teaches_what_distance_hides(cls, form, rng):
     X, y = hidden_classes(650)
     seen = y[:600]
     edges = (seen[:, None] == seen) & (rng.random((600, 600)) < 0.1)
+    if cls in (bitkin.KSH, bitkin.SelfTaughtHash):  # these warn of one-way edges
+        edges = edges | edges.T
     given = {
         "classes": {"y": seen},
         "text": {"y": pd.Series(list("abcd")).iloc[seen]},
         "matrix": {"y": sparse.csr_array(np.eye(4)[seen])},
-        "graph": {"graph": sparse.coo_array(edges | edges.T)},
+        "graph": {"graph": sparse.coo_array(edges)},
     }[form]
     hasher = cls(16).fit(X[:600], **given)
     assert hasher.ranks_by_code
