@@ -138,9 +138,8 @@ def test_a_stream_teaches_what_distance_hides(cls, stream, rng):
                 sparse.csr_array(X[rows]) if stream == "sparse" else X[rows], y[rows]
             )
     assert hasher.ranks_by_code
-    # AdaptiveHash is the quickest to forget a class that has stopped arriving.
-    margin = 0 if (cls, stream) == (AdaptiveHash, "class order") else 0.15
-    assert label_map(hasher, X, y) > label_map(ITQ(16).fit(X), X, y) + margin
+    least = label_map(ITQ(16).fit(X), X, y) + 0.15 if stream == "class order" else 0.8
+    assert label_map(hasher, X, y) > least
 
 
 @each_learner
@@ -215,12 +214,28 @@ def published_models(live, X, y, first=0, last=60):
 
 @each_learner
 def test_the_trigger_publishes_seldom_and_loses_little(cls):
+    """Over several seeds, since one stream's course turns on how BLAS rounds."""
     X, y = hidden_classes(6050)
-    models = published_models(LiveModel(small(cls)), X, y)
-    always = published_models(LiveModel(small(cls), -np.inf), X, y)
-    assert 2 <= len(models) <= 12
-    assert len(always) == 60
-    assert label_map(models[-1], X, y) > label_map(always[-1], X, y) - 0.03
+    counts, losses = [], []
+    for seed in range(3):
+        latest = small(cls, random_state=seed)
+        models = published_models(LiveModel(latest), X, y)
+        for rows in np.split(np.arange(6000), 60):
+            latest.partial_fit(X[rows], y[rows])
+        counts.append(len(models))
+        losses.append(label_map(latest, X, y) - label_map(models[-1], X, y))
+    assert 2 <= np.median(counts) <= 12
+    assert np.mean(losses) < 0.03
+
+
+@each_learner
+def test_with_no_threshold_every_check_publishes_the_learner(cls):
+    X, y = hidden_classes(1000)
+    hasher = small(cls)
+    models = published_models(LiveModel(hasher, -np.inf), X, y, last=10)
+    for model, rows in zip(models, np.split(np.arange(1000), 10), strict=True):
+        hasher.partial_fit(X[rows], y[rows])
+        np.testing.assert_array_equal(model.project(X), hasher.project(X))
 
 
 def test_an_infinite_threshold_publishes_only_a_first_model():

@@ -139,17 +139,12 @@ class OnlineHasher(KernelHasher, LearnsSimilarity):
         rng = self._receive(X)
         features = self.feature_map_.unit_transform(X)
         left, right = np.split(features, 2)
-        order = self._pair_order(similar, rng)
-        for batch in map(order.__getitem__, self._batches(len(order))):
+        for batch in self._batches(len(similar)):
             self._advance(self._step_pairs(left[batch], right[batch], similar[batch]))
         if self.reservoir_.labels is None:
             features = np.concatenate([self._reservoir_features(), features])
             reservoir, kept = self.reservoir_.added(X, None, rng)
             self._set_reservoir(reservoir, features[kept])
-
-    def _pair_order(self, similar: Array, rng: np.random.Generator) -> Array:
-        """Which of the user's pairs to learn from, in turn."""
-        return np.arange(len(similar))
 
     def _arrived(self, X: MatrixLike, name: str) -> Matrix:
         self._check_arguments()

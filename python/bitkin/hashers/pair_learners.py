@@ -10,7 +10,7 @@ from bitkin.matrices import Array
 
 STEEPNESS = 50  # projections of unit rows are small, and the paper's sigmoid is linear over them
 MOST_PENALTY = 0.3  # a larger step toward orthogonality overshoots
-MOST_REPEATS = 10
+PENALTY_SHARE = 0.01  # of the paper's, which forces bits off the few directions that matter
 
 
 class HingeHasher(OnlineHasher):
@@ -115,14 +115,6 @@ class AdaptiveHash(HingeHasher):
     _published_margins = 0.1, 0.9
     _linear_as_published = True
 
-    def _pair_order(self, similar: Array, rng: np.random.Generator) -> Array:
-        """The rarer kind of pair is repeated, or the commoner would drown it in the loss."""
-        rare, common = sorted(map(np.flatnonzero, (similar, ~similar)), key=len)
-        if self.published or not 0 < len(rare) < len(common):
-            return super()._pair_order(similar, rng)
-        repeated = np.resize(rare, min(len(common), MOST_REPEATS * len(rare)))
-        return rng.permutation(np.concatenate([repeated, common]))
-
     def _step_pairs(self, left: Array, right: Array, similar: Array) -> Array:
         weights = self.weights_
         u, v = left @ weights, right @ weights
@@ -133,10 +125,8 @@ class AdaptiveHash(HingeHasher):
         steepness = 1 if self.published else STEEPNESS
         u_slopes, v_slopes = squared_loss_slopes(u * steepness, v * steepness, similar)
         gradient = left.T @ (u_slopes * worst) + right.T @ (v_slopes * worst)
-        # Both terms grow with the number of bits, so the default steps fall with it.
-        step = self._step(1.0 if self.published else 0.064 / self.n_bits)
-        penalty = min(0.01 * n_missed, MOST_PENALTY) * (
-            1 if self.published else min(1, 32 / self.n_bits)
-        )
+        # The gradient grows with the number of bits, so the default step falls with it.
+        step = self._step(1.0 if self.published else 0.1 / self.n_bits)
+        penalty = min(0.01 * n_missed, MOST_PENALTY) * (1 if self.published else PENALTY_SHARE)
         crowding = np.linalg.multi_dot([weights, weights.T, weights]) - weights
         return unit_columns(weights - step * gradient - penalty * crowding)
