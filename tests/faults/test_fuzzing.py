@@ -111,7 +111,7 @@ def test_impossible_offsets_and_sizes_are_refused(tmp_path, field, value):
     with zipfile.ZipFile(path, "a") as members:
         name = list(json.loads(members.read("manifest.json"))["xxh3"])[-1]
         setattr(members.getinfo(name), field, value)
-        members.comment = b"rewrites the directory"
+        members.comment = b""  # has the directory written again
     for mmap in (False, True):
         with pytest.raises(bitkin.CorruptIndexError):
             bitkin.load(path, mmap=mmap)

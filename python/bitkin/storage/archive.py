@@ -1,4 +1,4 @@
-"""The index file: a stored ZIP64 of aligned .npy members and a JSON manifest."""
+"""The index file's contents: checksummed .npy members and a JSON manifest."""
 
 import io
 import json
@@ -6,9 +6,7 @@ import math
 import mmap
 import os
 import re
-import struct
 import weakref
-import zipfile
 from collections.abc import Iterator, Mapping
 from typing import Any, BinaryIO
 
@@ -17,17 +15,14 @@ import xxhash
 
 from bitkin.foreign import Foreign
 from bitkin.matrices import Array
+from bitkin.storage import container
 from bitkin.storage.atomic import PathLike, replacing, start_writing_out
 from bitkin.storage.columns import empty
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 MAX_MANIFEST_BYTES = 1 << 24
-ALIGNMENT = 64
 CHUNK_BYTES = 1 << 20  # hashed while still in cache, and short enough for Ctrl-C
-LOCAL_HEADER = struct.Struct("<26xHH")  # ends with the lengths of the name and the extra field
-ZIP64_EXTRA_BYTES = 20
-PADDING_FIELD = 0xD935
 # All that `write` produces. NumPy's own parser would take most of a small file's loading time.
 NPY_HEADER = re.compile(
     rb"\x93NUMPY\x01\0..\{'descr': '([<>|][biufcSUMm]\d+(?:\[\w+\])?)', 'fortran_order': False, "
@@ -69,8 +64,8 @@ def _chunks(data: Array) -> Iterator[memoryview]:
 
 def write(path: PathLike, state: dict[str, Any]) -> None:
     """Save a tree of dicts, sequences, scalars, arrays and Foreign marks."""
-    with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
-        writer = _Writer(file, archive)
+    with replacing(path) as file:
+        writer = _Writer(file)
         tree = writer.pack(state)
         manifest = {
             "format": "bitkin",
@@ -78,15 +73,16 @@ def write(path: PathLike, state: dict[str, Any]) -> None:
             "xxh3": writer.sums,
             "state": tree,
         }
-        text = json.dumps(manifest, indent=1).encode()
+        text = json.dumps(manifest).encode()
         if len(text) > MAX_MANIFEST_BYTES:
             raise ValueError(f"the settings take over {MAX_MANIFEST_BYTES} bytes as JSON")
-        archive.writestr(zipfile.ZipInfo(MANIFEST), text)
+        writer.members.add(MANIFEST, len(text), [text])
+        writer.members.finish()
 
 
 class _Writer:
-    def __init__(self, file: BinaryIO, archive: zipfile.ZipFile) -> None:
-        self.file, self.archive = file, archive
+    def __init__(self, file: BinaryIO) -> None:
+        self.file, self.members = file, container.Writer(file)
         self.sums: dict[str, str] = {}
         self.written: dict[int, tuple[weakref.ref[Array], str]] = {}
 
@@ -115,37 +111,32 @@ class _Writer:
         np.lib.format.write_array_header_1_0(
             header, np.lib.format.header_data_from_array_1_0(array)
         )
-        info = zipfile.ZipInfo(name)
-        used = self.file.tell() + LOCAL_HEADER.size + len(name.encode()) + ZIP64_EXTRA_BYTES + 4
-        padding = -used % ALIGNMENT
-        info.extra = struct.pack("<HH", PADDING_FIELD, padding) + bytes(padding)
         checksum = xxhash.xxh3_64()
-        with self.archive.open(info, "w", force_zip64=True) as member:
+
+        def chunks() -> Iterator[memoryview]:
             for chunk in (header.getbuffer(), *_chunks(array)):
                 checksum.update(chunk)
-                member.write(chunk)
+                yield chunk
                 if len(chunk) == CHUNK_BYTES:
                     start_writing_out(self.file, CHUNK_BYTES)
+
+        self.members.add(name, header.tell() + array.nbytes, chunks())
         self.sums[name] = checksum.hexdigest()
 
 
 def read(file: io.BufferedReader, mapped: bool, foreign: Mapping[str, Any]) -> Any:
     """The saved tree, with every member verified. Damage raises whatever its parser raises."""
-    with zipfile.ZipFile(file) as archive:
-        info = archive.getinfo(MANIFEST)
-        if info.compress_type != zipfile.ZIP_STORED or info.file_size > MAX_MANIFEST_BYTES:
-            raise ValueError("the manifest is compressed or too large")
-        manifest = json.loads(archive.read(info))
-        if manifest["format"] != "bitkin":
-            raise ValueError("the manifest is not bitkin's")
-        check_version(manifest["version"])
-        members = {name: archive.getinfo(name) for name in manifest["xxh3"]}
-    if sum(info.file_size for info in members.values()) > os.fstat(file.fileno()).st_size:
-        raise ValueError("the members are larger than the file")
+    members = container.read_directory(file)
+    if MANIFEST not in members or members[MANIFEST].size > MAX_MANIFEST_BYTES:
+        raise ValueError("the manifest is missing or too large")
+    manifest = json.loads(members[MANIFEST].read(file))
+    if manifest["format"] != "bitkin":
+        raise ValueError("the manifest is not bitkin's")
+    check_version(manifest["version"])
     mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else None
     arrays = {
-        name: _read_member(file, mapping, info, manifest["xxh3"][name])
-        for name, info in members.items()
+        name: _read_member(file, mapping, name, members[name], checksum)
+        for name, checksum in manifest["xxh3"].items()
     }
     if mapping is not None:  # verifying touched every page, and searches need only a few
         mapping.madvise(mmap.MADV_DONTNEED)
@@ -175,31 +166,31 @@ def read(file: io.BufferedReader, mapped: bool, foreign: Mapping[str, Any]) -> A
 
 
 def _read_member(
-    file: io.BufferedReader, mapping: mmap.mmap | None, info: zipfile.ZipInfo, expected: str
+    file: io.BufferedReader,
+    mapping: mmap.mmap | None,
+    name: str,
+    member: container.Member,
+    expected: str,
 ) -> Array:
-    file.seek(info.header_offset)
-    start = info.header_offset + LOCAL_HEADER.size
-    start += sum(LOCAL_HEADER.unpack(file.read(LOCAL_HEADER.size)))
-    if start % ALIGNMENT:
-        raise ValueError(f"{info.filename} is not aligned")
-    file.seek(start)
+    if (start := member.start(file)) % container.ALIGNMENT:
+        raise ValueError(f"{name} is not aligned")
     if mapping is None:
-        data = empty([info.file_size], np.uint8)
+        data = empty([member.size], np.uint8)
     else:
-        data = np.frombuffer(mapping, np.uint8, info.file_size, start)
+        data = np.frombuffer(mapping, np.uint8, member.size, start)
     checksum = xxhash.xxh3_64()
     for chunk in _chunks(data):
         if mapping is None and file.readinto(chunk) != len(chunk):
-            raise ValueError(f"{info.filename} is cut short")
+            raise ValueError(f"{name} is cut short")
         checksum.update(chunk)
     if checksum.hexdigest() != expected:
-        raise ValueError(f"{info.filename} fails its checksum")
+        raise ValueError(f"{name} fails its checksum")
 
     header = NPY_HEADER.match(data[:4096].data)
     if header is None:
-        raise ValueError(f"{info.filename} has an impossible header")
+        raise ValueError(f"{name} has an impossible header")
     dtype, shape = np.dtype(header[1].decode()), tuple(map(int, re.findall(rb"\d+", header[2])))
     values = data[header.end() :]
     if math.prod(shape) * dtype.itemsize != len(values):
-        raise ValueError(f"{info.filename} is not the size that its header gives")
+        raise ValueError(f"{name} is not the size that its header gives")
     return np.ndarray(shape, dtype, values)
