@@ -277,3 +277,25 @@ def test_rows_come_back_by_id_and_ids_by_name(kind, rng, tmp_path):
     for missing in lambda: index.rows([3]), lambda: index.ids_of("row"):
         with pytest.raises(KeyError):
             missing()
+
+
+@every_kind
+@pytest.mark.parametrize("named", [False, True])
+def test_a_search_after_each_add_sees_it_and_earlier_copies_do_not(kind, rng, named):
+    X, index, copies = kind.rows(rng, 340), kind.make(), []
+    if isinstance(X, np.ndarray) and X.dtype.kind == "f":
+        X[100:120] = np.abs(X[100:120]).round()  # stored as bytes, unlike the rows around them
+    names = ["x" * (row % 50) if named and row % 97 else None for row in range(340)]
+    exact = truth.distances(X[:3], X, kind.metric)
+    first = 0
+    for last in [*range(1, 300), *range(300, 341, 4)]:
+        index.add(X[first:last], names=names[first:last] if named else None)
+        truth.assert_same(index.search(X[:3], 5), truth.nearest(exact[:, :last], 5))
+        copies.append(copy.copy(index))
+        first = last
+    assert len(index._state[0].segments) < 10
+    for twin in copies[::23]:
+        twin.add(X[:1])
+        assert twin.names(twin.ids) == [*names[: len(twin) - 1], None]
+    assert index.names(index.ids) == names
+    assert abs(index.rows(index.ids) - X).max() == 0

@@ -8,6 +8,7 @@ import numpy as np
 from bitkin.matrices import Array
 from bitkin.storage.columns import Columns, name_columns
 from bitkin.storage.table import Table
+from bitkin.storage.tail import Tail, appended
 
 SMALL_WRITE = 32  # rows
 LAST_ID = 2**63 - 1  # what happens at the end of int64 is left to the table
@@ -21,11 +22,22 @@ class Queue:
     """Changed only under the index's queue lock, and only by runs of statements with no call in
     them, which neither a signal nor another thread can come between."""
 
-    __slots__ = ("dtype", "entries", "n_added", "n_removed", "next_id", "room", "shape", "table")
+    __slots__ = (
+        "dtype",
+        "entries",
+        "n_added",
+        "n_removed",
+        "next_id",
+        "room",
+        "shape",
+        "table",
+        "tail",
+    )
 
     def __init__(self, table: Table, dtype: Any, width: int, room: int) -> None:
         self.table, self.dtype, self.shape = table, np.dtype(dtype), (1, width)
         self.entries: dict[int, Entry] = {}
+        self.tail: Tail | None = None
         self.next_id, self.n_added, self.n_removed = table.next_id, 0, 0
         self.room = min(room, MOST_WRITES, MOST_BYTES // (width * self.dtype.itemsize))
 
@@ -82,15 +94,17 @@ class Queue:
             return self.entries[id][1]
         return self.table.names(np.array([id]))[0] if self.table.has_names else None
 
-    def applied(self, columns_of: Callable[[Array], Columns]) -> Table:
-        table, entries = self.table, self.entries
-        if replaced := [id for id, entry in entries.items() if entry[2]]:
+    def applied(self, columns_of: Callable[[Array], Columns]) -> tuple[Table, Tail | None]:
+        table, tail, entries = self.table, self.tail, self.entries
+        if self.n_removed and (replaced := [id for id, entry in entries.items() if entry[2]]):
             table = table.without(np.array(replaced, np.int64))
         if ids := sorted([id for id, entry in entries.items() if entry[0] is not None]):
             rows, names, _ = zip(*map(entries.__getitem__, ids), strict=True)
-            batch = columns_of(np.frombuffer(b"".join(rows), self.dtype).reshape(len(ids), -1))
+            batch = columns_of(np.ndarray((len(ids), self.shape[1]), self.dtype, b"".join(rows)))
             batch["ids"] = np.array(ids, np.int64)
             if names.count(None) < len(names):
                 batch |= name_columns(names)
-            table = table.appended(batch)
-        return Table(table.layout, table.segments, self.next_id)
+            table, tail = appended(table, tail, batch)
+        if table.next_id < self.next_id:
+            table = Table(table.layout, table.segments, self.next_id)
+        return table, tail

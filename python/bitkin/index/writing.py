@@ -4,6 +4,7 @@ import os
 import threading
 import weakref
 from abc import ABC, abstractmethod
+from functools import partial
 from typing import Any, Generic, TypeAlias, TypeVar
 
 import numpy as np
@@ -21,6 +22,7 @@ from bitkin.index.queue import SMALL_WRITE, Queue
 from bitkin.matrices import Array, Csr, Matrix, MatrixLike, take_rows
 from bitkin.storage.columns import Columns, name_columns
 from bitkin.storage.table import MAX_ROWS, SEGMENT_BYTES, Table, too_many_rows
+from bitkin.storage.tail import Tail
 
 Model = TypeVar("Model")
 State: TypeAlias = tuple[Table, Model]
@@ -50,15 +52,14 @@ class Writable(ABC, Generic[Model]):
     @property
     def _state(self) -> State[Model]:
         state, queue = self._current
-        if queue is None:
+        if queue is None or not queue.entries:
             return state
         with self._queue_lock:
             state, queue = self._current
-            if queue is not None:
-                if queue.entries:
-                    table = queue.applied(lambda rows: self._columns(state, rows))
-                    state = self._changed((table, state[1]), queue.n_added, queue.n_removed)
-                self._current = state, None
+            if queue is not None and queue.entries:
+                table, tail = queue.applied(partial(self._columns, state))
+                state = self._changed((table, state[1]), queue.n_added, queue.n_removed)
+                self._open_queue(state, tail)
             return state
 
     @_state.setter
@@ -108,7 +109,7 @@ class Writable(ABC, Generic[Model]):
         with self._lock:
             if few := few_ids(ids):
                 with self._queue_lock:
-                    queue = self._current[1] or self._open_queue()
+                    queue = self._current[1] or self._open_queue(self._current[0])
                     if queue and queue.remove(few):
                         return
             unique = np.sort(as_ids(ids), axis=None)
@@ -124,11 +125,10 @@ class Writable(ABC, Generic[Model]):
         (table, _), queue = self._current
         return is_id(id) and (queue.state_of(int(id))[0] if queue else int(id) in table.snapshot())
 
-    def _open_queue(self) -> Queue | None:
-        state = self._current[0]
+    def _open_queue(self, state: State[Model], tail: Tail | None = None) -> Queue | None:
         if (queue := self._new_queue(state)) is not None:
-            queue.room = min(queue.room, MAX_ROWS - state[0].n_rows)
-            self._current = state, queue
+            queue.room, queue.tail = min(queue.room, MAX_ROWS - state[0].n_rows), tail
+        self._current = state, queue
         return queue
 
     def _write(self, X: MatrixLike, ids: Any, names: Any, replace: bool) -> Array:
@@ -158,7 +158,7 @@ class Writable(ABC, Generic[Model]):
     def _queued(self, rows: Any, ids: Any, names: Any, replace: bool) -> Array | None:
         """None leaves the write, and the wording of any error, to `_store`."""
         with self._queue_lock:
-            if not (queue := self._current[1] or self._open_queue()):
+            if not (queue := self._current[1] or self._open_queue(self._current[0])):
                 return None
             rows, first = rows.astype(queue.dtype, order="C"), queue.next_id
             few = list(range(first, first + len(rows))) if ids is None else few_ids(ids)

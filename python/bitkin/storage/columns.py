@@ -21,7 +21,7 @@ def empty(shape: Sequence[int], dtype: Any) -> Array:
 
 
 def n_bytes(columns: Columns) -> int:
-    return sum(column.nbytes for column in columns.values())
+    return sum([column.nbytes for column in columns.values()])
 
 
 def take(columns: Columns, rows: Array) -> Columns:

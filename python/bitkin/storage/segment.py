@@ -1,5 +1,6 @@
 """A run of rows that never changes. Removing rows makes a new mask over the same arrays."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +11,17 @@ from bitkin.storage.columns import Columns, in_id_order, n_bytes, take
 from bitkin.storage.layout import Layout
 
 PICKING_COST = 128  # of one row out of bit planes, in rows decoded in bulk
+
+
+def _all_live(n_rows: int) -> Array:
+    live = np.zeros(-(-n_rows // _core.TILE_ROWS) * _core.TILE_ROWS // 64, np.uint64)
+    live[: n_rows // 64] = 2**64 - 1
+    if n_rows % 64:
+        live[n_rows // 64] = (1 << n_rows % 64) - 1
+    return live
+
+
+_all_live_shared = lru_cache(_core.TILE_ROWS)(_all_live)
 
 
 class Segment(NamedTuple):
@@ -24,10 +36,7 @@ class Segment(NamedTuple):
     @classmethod
     def of(cls, layout: Layout, rows: Columns, arranged: Columns) -> "Segment":
         n_rows = len(rows["ids"])
-        live = np.zeros(-(-n_rows // _core.TILE_ROWS) * _core.TILE_ROWS // 64, np.uint64)
-        live[: n_rows // 64] = 2**64 - 1
-        if n_rows % 64:
-            live[n_rows // 64] = (1 << n_rows % 64) - 1
+        live = (_all_live_shared if n_rows <= _core.TILE_ROWS else _all_live)(n_rows)
         columns = rows | arranged
         native = _core.Segment(layout.schema, columns)
         return cls(rows, arranged, native, live, n_rows, n_rows, n_bytes(columns) + live.nbytes)
@@ -35,7 +44,11 @@ class Segment(NamedTuple):
     @classmethod
     def build(cls, layout: Layout, batch: Columns) -> "Segment":
         """From rows in any order, with their row-major codes in the column "codes"."""
-        rows = dict(in_id_order(batch))
+        return cls.in_order(layout, in_id_order(batch))
+
+    @classmethod
+    def in_order(cls, layout: Layout, batch: Columns) -> "Segment":
+        rows = dict(batch)
         arranged = layout.arrange(rows.pop("codes", None))
         return cls.of(layout, rows, arranged)
 

@@ -129,15 +129,15 @@ class Table:
         if self.n_rows + len(ids) > MAX_ROWS:
             raise too_many_rows()
         next_id = max(self.next_id, int(ids[-1]) + 1)
-        segments = (*self.segments, Segment.build(self.layout, batch))
-        return Table(self.layout, self._tidy(segments), next_id)
+        segments = (*self.segments, Segment.in_order(self.layout, batch))
+        return Table(self.layout, segments, next_id).tidied()
 
     def without(self, ids: Array) -> "Table":
         """`ids` are distinct. One that is unknown raises KeyError."""
         segments = list(self.segments)
         for number, segment, _, rows in self._find(ids):
             segments[number] = segment.without(rows)
-        return Table(self.layout, self._tidy(tuple(segments)), self.next_id)
+        return Table(self.layout, tuple(segments), self.next_id).tidied()
 
     def rearranged(self, layout: Layout) -> "Table":
         """With the same codes in another layout."""
@@ -151,26 +151,27 @@ class Table:
             segments.append(new._replace(live=old.live, n_live=old.n_live))
         return Table(layout, tuple(segments), self.next_id)
 
-    def _tidy(self, segments: tuple[Segment, ...]) -> tuple[Segment, ...]:
+    def tidied(self) -> "Table":
         """Reclaim removed rows, and merge so that sizes fall geometrically.
 
         A row is then copied O(log n) times, and a search visits O(log n) segments.
         """
-        limit = min(SEGMENT_BYTES, max(MERGE_BYTES, sum([s.nbytes for s in segments]) // 8))
+        limit = min(SEGMENT_BYTES, max(MERGE_BYTES, self.nbytes // 8))
         groups: list[tuple[list[Segment], int, float]] = []
-        for segment in segments:
+        for segment in self.segments:
             group, n_live, size = [segment], segment.n_live, segment.live_bytes
             while groups and groups[-1][1] <= 2 * n_live and groups[-1][2] + size <= limit:
                 earlier = groups.pop()
                 group, n_live, size = earlier[0] + group, earlier[1] + n_live, earlier[2] + size
             if n_live:
                 groups.append((group, n_live, size))
-        return tuple(
+        segments = tuple(
             group[0]
             if len(group) == 1 and n_live > 0.8 * group[0].n_rows
             else Segment.build(self.layout, concatenate([s.batch(self.layout) for s in group]))
             for group, n_live, _ in groups
         )
+        return Table(self.layout, segments, self.next_id)
 
     # Saving
 
