@@ -23,6 +23,21 @@ Array<uint32_t> nearest_centres(py::handle given, bool coarse, py::handle rows) 
   return cells;
 }
 
+// Of the rows in each cell.
+Array<float> cell_sums(py::handle given_rows, py::handle given_cells, size_t n_cells) {
+  const auto rows = eigen_matrix(given_rows, "rows");
+  const uint32_t* cells = view<uint32_t>(given_cells, {size_t(rows.rows())}, "cells").data();
+  require(std::all_of(cells, cells + rows.rows(), [&](uint32_t cell) { return cell < n_cells; }),
+          "a row names a missing cell");
+  Array<float> result({n_cells, size_t(rows.cols())});
+  Eigen::Map<RowMajorMatrix> sums(result.mutable_data(), n_cells, rows.cols());
+  run_job(1, [&](Job&) {
+    sums.setZero();
+    for (Eigen::Index i = 0; i < rows.rows(); ++i) sums.row(cells[i]) += rows.row(i);
+  });
+  return result;
+}
+
 CellCoder make_coder(const Schema& schema, py::handle axes, py::handle mean, py::handle centres,
                      bool coarse, py::handle spreads, float outside, py::handle bits) {
   const auto matrix = eigen_matrix(axes, "axes"), values = eigen_matrix(centres, "centres");
@@ -135,6 +150,7 @@ void bind_cells(py::module_& module) {
       .def("encode", encode)
       .def("reaches", reaches);
   module.def("nearest_centres", nearest_centres);
+  module.def("cell_sums", cell_sums);
   module.def("cells_from_codes", cells_from_codes);
   module.def("codes_from_cells", codes_from_cells);
   module.def("search_cells", search_cells);

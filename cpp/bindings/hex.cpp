@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "bitkin/simd/kernels.h"
 #include "support.h"
 
 namespace bitkin::bindings {
@@ -37,7 +38,7 @@ void reverse_rows(py::handle given_codes) {
   const size_t width = codes.shape(1), n = codes.shape(0);
   run_job(0, [&](Job& job) {
     job.for_blocks(n, width / 10.0, [&](size_t begin, size_t end) {
-      reverse_bits({bytes + begin * width, bytes + end * width});
+      kernels().reverse_bits(bytes + begin * width, (end - begin) * width);
     });
   });
 }

@@ -195,3 +195,14 @@ KERNEL_TEST(signs_pack_first_bit_highest) {
               (bit < n_bits && values[row * stride + bit] > 0));
   }
 }
+
+KERNEL_TEST(bits_reverse_within_each_byte) {
+  for (size_t n : {0, 1, 63, 64, 200}) {
+    std::vector<uint8_t> bytes(n);
+    for (uint8_t& byte : bytes) byte = uint8_t(random());
+    auto reversed = bytes;
+    set.reverse_bits(reversed.data(), n);
+    for (size_t bit = 0; bit < 8 * n; ++bit)
+      CHECK(bit_of(reversed.data(), bit) == bit_of(bytes.data(), bit ^ 7));
+  }
+}

@@ -31,9 +31,16 @@ void check_row(const RowKernels& kernel, StoredRow row, const std::vector<double
     absolute += std::abs(values[d] - query[d]);
     squared += std::pow(values[d] - query[d], 2);
   }
-  CHECK(close(kernel.dot(row, dim, query.data()), dot));
-  CHECK(close(kernel.squared_distance(row, dim, query.data()), squared));
-  CHECK(close(kernel.l1_distance(row, dim, query.data()), absolute));
+  const auto check = [&](const Reduction& reduction, double expected) {
+    const float alone = reduction.one(row, dim, query.data());
+    const uint32_t twice[2] = {};
+    float each[2];
+    reduction.each({row.raw, &row.scale, &row.offset, twice, 2}, dim, query.data(), each);
+    CHECK(close(alone, expected) && each[0] == alone && each[1] == alone);
+  };
+  check(kernel.dot, dot);
+  check(kernel.squared_distance, squared);
+  check(kernel.l1_distance, absolute);
 }
 
 }  // namespace

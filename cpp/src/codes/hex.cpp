@@ -51,12 +51,4 @@ size_t decode_hex(std::span<const uint8_t> text, std::span<uint8_t> code) {
   return halves[0] | halves[1] ? 0 : text.size();
 }
 
-void reverse_bits(std::span<uint8_t> bytes) {
-  for (uint8_t& byte : bytes) {
-    const uint8_t halves = byte << 4 | byte >> 4;
-    const uint8_t pairs = (halves & 0x33) << 2 | (halves >> 2 & 0x33);
-    byte = (pairs & 0x55) << 1 | (pairs >> 1 & 0x55);
-  }
-}
-
 }  // namespace bitkin

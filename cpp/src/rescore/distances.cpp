@@ -7,7 +7,7 @@ namespace bitkin {
 
 float inverse_norm(const float* values, size_t n) {
   // Squares in float32 are much faster, and enough unless they underflow.
-  const float quick = kernels().rows[0].dot({values, 1, 0}, n, values);
+  const float quick = kernels().rows[0].dot.one({values, 1, 0}, n, values);
   if (quick > 1e-20f) return 1 / std::sqrt(quick);
   double sum = 0;
   for (size_t i = 0; i < n; ++i) sum += double(values[i]) * values[i];
@@ -24,27 +24,51 @@ DenseQuery::DenseQuery(const Schema& schema, const float* values)
   kernels().rows[0].decode({values, scale, 0}, schema.dim, unit_.data());
 }
 
-float DenseQuery::distance(const Vectors& vectors, size_t row) const {
-  const StoredRow stored = vectors.row(row);
+const Reduction& DenseQuery::reduction(const Vectors& vectors) const {
   const RowKernels& kernel = vectors.row_kernels();
+  return metric_ == Metric::kInnerProduct ? kernel.dot
+         : metric_ == Metric::kLp         ? kernel.l1_distance
+                                          : kernel.squared_distance;
+}
+
+inline float DenseQuery::from_sum(float sum, const Vectors& vectors, size_t row) const {
   switch (metric_) {
     case Metric::kInnerProduct:
-      return 0 - kernel.dot(stored, vectors.dim, values_);
+      return 0 - sum;
     case Metric::kLp:
-      if (p_ == 1) return kernel.l1_distance(stored, vectors.dim, values_);
-      gaps_.resize(vectors.dim);
-      kernel.decode(stored, vectors.dim, gaps_.data());
-      gaps_ = (gaps_ - Eigen::Map<const Eigen::ArrayXf>(values_, vectors.dim)).abs();
-      // Eigen's exp and log are several times faster than its pow. The sign keeps 0 at 0.
-      gaps_ = (gaps_.max(1e-37f).log() * p_).exp() * gaps_.sign();
-      return float(std::pow(double(gaps_.sum()), 1 / double(p_)));
+      return sum;
     case Metric::kCosine:
-      if (zero_ || (stored.scale == 0 && stored.offset == 0)) return 1;
+      if (zero_ || (vectors.row(row).scale == 0 && vectors.row(row).offset == 0)) return 1;
       // Equal to 1 - cos, without the cancellation that would blur near duplicates.
-      return std::min(2.0f, kernel.squared_distance(stored, vectors.dim, unit_.data()) / 2);
+      return std::min(2.0f, sum / 2);
     default:
-      return std::sqrt(kernel.squared_distance(stored, vectors.dim, values_));
+      return std::sqrt(sum);
   }
+}
+
+float DenseQuery::fractional_distance(const Vectors& vectors, size_t row) const {
+  gaps_.resize(vectors.dim);
+  vectors.decode(row, gaps_.data());
+  gaps_ = (gaps_ - Eigen::Map<const Eigen::ArrayXf>(values_, vectors.dim)).abs();
+  // Eigen's exp and log are several times faster than its pow. The sign keeps 0 at 0.
+  gaps_ = (gaps_.max(1e-37f).log() * p_).exp() * gaps_.sign();
+  return float(std::pow(double(gaps_.sum()), 1 / double(p_)));
+}
+
+float DenseQuery::distance(const Vectors& vectors, size_t row) const {
+  if (fractional()) return fractional_distance(vectors, row);
+  return from_sum(reduction(vectors).one(vectors.row(row), vectors.dim, values()), vectors, row);
+}
+
+void DenseQuery::distances(const Vectors& vectors, std::span<const uint32_t> rows,
+                           float* out) const {
+  if (fractional()) {
+    for (uint32_t row : rows) *out++ = fractional_distance(vectors, row);
+    return;
+  }
+  reduction(vectors).each({vectors.raw, vectors.scales, vectors.offsets, rows.data(), rows.size()},
+                          vectors.dim, values(), out);
+  for (size_t i = 0; i < rows.size(); ++i) out[i] = from_sum(out[i], vectors, rows[i]);
 }
 
 // calloc leaves untouched pages unmapped, so a wide space costs only what the queries use.

@@ -152,9 +152,12 @@ void ExactDistances::find(Task& task) const {
   if (queries.size() >= kLeastForPanels && (schema.metric != Metric::kLp || schema.p == 1))
     return find_by_products(task, queries);
   for_eligible_rows(task, [&](const Part& part, std::span<uint32_t> eligible) {
-    for (uint32_t row : eligible)
-      for (size_t q = 0; q < queries.size(); ++q)
-        part.offer(task.collectors[q], queries[q].distance(part.segment->vectors, row), row);
+    float distances[kRowsPerProduct];
+    for (size_t q = 0; q < queries.size(); ++q) {
+      queries[q].distances(part.segment->vectors, eligible, distances);
+      for (size_t i = 0; i < eligible.size(); ++i)
+        part.offer(task.collectors[q], distances[i], eligible[i]);
+    }
   });
 }
 

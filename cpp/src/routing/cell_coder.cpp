@@ -19,7 +19,7 @@ constexpr size_t kRowsAtOnce = 48;
 using Row = Eigen::Map<const Eigen::RowVectorXf>;
 
 float dot(const float* a, const float* b, size_t n) {
-  return kernels().rows[0].dot({a, 1, 0}, n, b);
+  return kernels().rows[0].dot.one({a, 1, 0}, n, b);
 }
 
 }  // namespace

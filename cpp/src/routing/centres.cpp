@@ -59,7 +59,7 @@ void Centres::score(const Matrix& points, bool by_product, float* scores, float*
     uint8_t* out = &scratch.points[i * width];
     for (size_t axis = 0; axis < n; ++axis)
       out[axis] = uint8_t(int32_t(point[axis] * inverse + (kPointZero + 0.5f)));
-    if (!by_product) constants[i] = kernels().rows[0].dot({point, 1, 0}, n, point);
+    if (!by_product) constants[i] = kernels().rows[0].dot.one({point, 1, 0}, n, point);
   }
   kernels().route_cells({scratch.points.data(), scratch.scales.data(), points.n_rows, width,
                          quads_.data(), starts_.data(), scales_.data(),

@@ -10,7 +10,4 @@ namespace bitkin {
 // that do not fit are counted, and leave `code` unspecified.
 size_t decode_hex(std::span<const uint8_t> text, std::span<uint8_t> code);
 
-// Within each byte, for formats that pack the low bit first.
-void reverse_bits(std::span<uint8_t> bytes);
-
 }  // namespace bitkin

@@ -21,8 +21,14 @@ class DenseQuery {
   // Of unit length under cosine.
   const float* values() const { return unit_.size() == 0 ? values_ : unit_.data(); }
   float distance(const Vectors& vectors, size_t row) const;
+  void distances(const Vectors& vectors, std::span<const uint32_t> rows, float* out) const;
 
  private:
+  bool fractional() const { return metric_ == Metric::kLp && p_ != 1; }
+  float fractional_distance(const Vectors& vectors, size_t row) const;
+  const Reduction& reduction(const Vectors& vectors) const;
+  float from_sum(float sum, const Vectors& vectors, size_t row) const;
+
   Metric metric_;
   float p_;
   mutable Eigen::ArrayXf gaps_;

@@ -161,11 +161,23 @@ struct StoredRow {
 constexpr float kLeastExponent = -80;  // below this, exp gives denormals, which are slow
 constexpr float kLargestAngle = 8192;
 
+// Some of a store's dense rows. `scales` and `offsets` may be null.
+struct ChosenRows {
+  const void* raw;
+  const float *scales, *offsets;
+  const uint32_t* rows;
+  size_t n;
+};
+
+// A sum over a row and a query. Both forms round alike.
+struct Reduction {
+  float (*one)(StoredRow row, size_t dim, const float* query);
+  void (*each)(ChosenRows chosen, size_t dim, const float* query, float* out);
+};
+
 struct RowKernels {
   void (*decode)(StoredRow row, size_t dim, float* out);
-  float (*dot)(StoredRow row, size_t dim, const float* query);
-  float (*squared_distance)(StoredRow row, size_t dim, const float* query);
-  float (*l1_distance)(StoredRow row, size_t dim, const float* query);
+  Reduction dot, squared_distance, l1_distance;
 };
 
 struct Kernels {
@@ -213,6 +225,8 @@ struct Kernels {
   bool (*all_within)(const float* values, size_t n, float limit);
   // The bits `value > 0` in np.packbits order. Rows are padded to kPanelUnit values.
   void (*pack_signs)(const float* values, size_t stride, size_t n, size_t n_bits, uint8_t* out);
+  // Within each byte, for formats that pack the low bit first.
+  void (*reverse_bits)(uint8_t* bytes, size_t n);
   RowKernels rows[kScalarKinds];
 };
 

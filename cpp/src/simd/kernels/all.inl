@@ -32,5 +32,6 @@ constexpr Kernels kKernels{
     .cosines = cosines,
     .all_within = all_within,
     .pack_signs = pack_signs,
+    .reverse_bits = reverse_bits,
     .rows = {kRowKernels<float>, kRowKernels<uint16_t>, kRowKernels<uint8_t>},
 };

@@ -34,10 +34,17 @@ void count_ones(const uint8_t* codes, size_t n, size_t code_bytes, uint32_t* out
     out[i] = differing_bits<false>(codes + i * code_bytes, nullptr, code_bytes);
 }
 
-BITKIN_INLINE uint32_t reverse_each_byte(uint32_t bits) {
+template <class Word>
+BITKIN_INLINE Word reverse_each_byte(Word bits) {
   bits = (bits & 0xf0f0f0f0) >> 4 | (bits & 0x0f0f0f0f) << 4;
   bits = (bits & 0xcccccccc) >> 2 | (bits & 0x33333333) << 2;
   return (bits & 0xaaaaaaaa) >> 1 | (bits & 0x55555555) << 1;
+}
+
+void reverse_bits(uint8_t* bytes, size_t n) {
+  size_t i = 0;
+  for (; i + kWidth <= n; i += kWidth) store(bytes + i, reverse_each_byte(load<Bits>(bytes + i)));
+  for (; i < n; ++i) bytes[i] = uint8_t(reverse_each_byte<uint32_t>(bytes[i]));
 }
 
 void pack_signs(const float* values, size_t stride, size_t n, size_t n_bits, uint8_t* out) {

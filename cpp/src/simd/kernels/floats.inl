@@ -110,7 +110,7 @@ void decode_row(StoredRow row, size_t dim, float* out) {
 }
 
 template <class Op, class Raw>
-float reduce_row(StoredRow row, size_t dim, const float* query) {
+BITKIN_INLINE float reduce_row(StoredRow row, size_t dim, const float* query) {
   Floats first{}, second{};
   size_t d = 0;
   for (; d + 2 * kLanes <= dim; d += 2 * kLanes) {
@@ -127,6 +127,20 @@ float reduce_row(StoredRow row, size_t dim, const float* query) {
   return sum_lanes(first + second);
 }
 
+template <class Op, class Raw>
+void reduce_rows(ChosenRows chosen, size_t dim, const float* query, float* out) {
+  for (size_t i = 0; i < chosen.n; ++i) {
+    const size_t row = chosen.rows[i];
+    const StoredRow stored{static_cast<const Raw*>(chosen.raw) + row * dim,
+                           chosen.scales ? chosen.scales[row] : 1.0f,
+                           chosen.offsets ? chosen.offsets[row] : 0.0f};
+    out[i] = reduce_row<Op, Raw>(stored, dim, query);
+  }
+}
+
+template <class Op, class Raw>
+constexpr Reduction kReduction{reduce_row<Op, Raw>, reduce_rows<Op, Raw>};
+
 template <class Raw>
-constexpr RowKernels kRowKernels{decode_row<Raw>, reduce_row<Dot, Raw>,
-                                 reduce_row<SquaredDistance, Raw>, reduce_row<L1Distance, Raw>};
+constexpr RowKernels kRowKernels{decode_row<Raw>, kReduction<Dot, Raw>,
+                                 kReduction<SquaredDistance, Raw>, kReduction<L1Distance, Raw>};
