@@ -134,3 +134,13 @@ def test_an_unknown_instruction_set_is_refused(run_python):
     assert "BITKIN_SIMD=mmx cannot run" in run_python(
         "import bitkin", check=False, BITKIN_SIMD="mmx"
     )
+
+
+def test_learning_cells_imports_no_learning_libraries(run_python):
+    script = """
+        import bitkin, sys, numpy as np
+        index = bitkin.VectorIndex()
+        index.add(np.random.default_rng(0).standard_normal((3000, 8)))
+        print(index.is_trained, [name for name in ("sklearn", "scipy") if name in sys.modules])
+    """
+    assert run_python(script) == "True []"

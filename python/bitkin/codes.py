@@ -8,7 +8,7 @@ import numpy as np
 
 from bitkin import _core, hexadecimal
 from bitkin.arguments import check_choice, check_count
-from bitkin.matrices import Array
+from bitkin.matrices import Array, is_sparse
 
 ENCODINGS = (None, "bytes", "ubinary", "binary", "bits", "hex")
 
@@ -63,7 +63,7 @@ def _check_length(codes: Array, n_bits: int) -> None:
 
 
 def _to_bytes(data: Any, encoding: str | None, n_bits: int | None) -> Array:
-    if hasattr(data, "tocsr"):
+    if is_sparse(data):
         data, encoding = data.toarray(), encoding or "bits"
     if isinstance(data, list | tuple) and (not data or np.ndim(data[0]) == 0 or _is_bytes(data[0])):
         return _from_items(data, encoding, n_bits)  # NumPy would round integers and trim bytes

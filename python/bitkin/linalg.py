@@ -1,14 +1,12 @@
-"""Linear algebra that the hashers and VectorIndex's cells share."""
+"""Linear algebra that the hashers and VectorIndex's cells share. Dense rows need no SciPy."""
 
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import linalg, sparse
-from scipy.sparse.linalg import LinearOperator, eigsh
 
 from bitkin import _core
-from bitkin.matrices import Array
+from bitkin.matrices import Array, is_sparse
 
 BLOCK_ROWS = 2048
 BYTES_PER_WEIGHT = 8  # a float here, and one in the core
@@ -50,7 +48,7 @@ def principal_axes(X: Any, mean: Array, most: int, rng: np.random.Generator) -> 
     """Up to `most` columns, by falling variance. There is always one, but none past the rank."""
     n_rows, n_features = X.shape
     if n_features <= COVARIANCE_FEATURES:
-        if sparse.issparse(X):
+        if is_sparse(X):
             wide = X.astype(np.float64)
             exact_mean = np.asarray(wide.mean(axis=0)).ravel()
             scatter = (wide.T @ wide).toarray() - n_rows * np.outer(exact_mean, exact_mean)
@@ -61,7 +59,7 @@ def principal_axes(X: Any, mean: Array, most: int, rng: np.random.Generator) -> 
                 centred = block - mean
                 centred *= scale
                 scatter += centred.T @ centred
-        variances, axes = linalg.eigh(scatter, driver="evd")
+        variances, axes = np.linalg.eigh(scatter)
         variances, axes = variances[::-1][:most], axes[:, ::-1][:, :most]
     elif (X.max(axis=0) - X.min(axis=0)).max() == 0:
         return random_directions(n_features, 1, rng)
@@ -70,7 +68,7 @@ def principal_axes(X: Any, mean: Array, most: int, rng: np.random.Generator) -> 
 
         pca = PCA(
             min(most, n_rows - 1, n_features - 1),
-            svd_solver="arpack" if sparse.issparse(X) else "randomized",
+            svd_solver="arpack" if is_sparse(X) else "randomized",
             random_state=int(rng.integers(2**31)),
         ).fit(X)
         variances, axes = pca.explained_variance_, pca.components_.T
@@ -92,8 +90,10 @@ def top_eigenpairs(
 ) -> tuple[Array, Array]:
     """The n largest eigenvalues of a symmetric matrix known by its product, and their vectors."""
     if size <= max(DENSE_EIGENPROBLEM, 4 * n):
-        values, vectors = linalg.eigh(product(np.eye(size)), driver="evd")
+        values, vectors = np.linalg.eigh(product(np.eye(size)))
     else:
+        from scipy.sparse.linalg import LinearOperator, eigsh
+
         dtype = precision_for(tolerance)
         operator = LinearOperator((size, size), lambda v: product(v.reshape(-1, 1)), dtype=dtype)
         start = rng.standard_normal(size).astype(dtype)
@@ -128,7 +128,7 @@ def _blocks(X: Array, n_rows: int = BLOCK_ROWS) -> list[Array]:
 
 
 def centred_scores(X: Any, mean: Array, axes: Array) -> Array:
-    if sparse.issparse(X):
+    if is_sparse(X):
         return np.asarray(X @ axes - mean @ axes)
     return np.concatenate([(block - mean) @ axes for block in _blocks(X)])
 
@@ -148,7 +148,7 @@ def itq_rotation(scores: Array, n_bits: int, n_iter: int, rng: np.random.Generat
 
 
 def squared_lengths(X: Any) -> Array:
-    if sparse.issparse(X):
+    if is_sparse(X):
         return np.asarray(X.astype(np.float64).power(2).sum(axis=1)).ravel()
     return np.asarray(np.einsum("ij,ij->i", X, X), np.float64)
 
@@ -163,7 +163,7 @@ def mean_squared_distance(X: Any) -> float:
 def _squared_offsets(X: Any) -> Array:
     """Each row's squared distance from the mean."""
     mean = column_means(X)
-    if not sparse.issparse(X):
+    if not is_sparse(X):
         return squared_lengths(X - mean)
     wide = mean.astype(np.float64)
     return np.asarray(np.maximum(squared_lengths(X) - 2 * (X @ wide) + wide @ wide, 0))
@@ -172,7 +172,7 @@ def _squared_offsets(X: Any) -> Array:
 def used_columns(X: Any) -> tuple[Any, Callable[[Array], Array]]:
     """X without the empty columns that hashed features leave, and a way to put zeros in their place
     in an array with a row for each column."""
-    if not (sparse.issparse(X) and X.nnz):
+    if not (is_sparse(X) and X.nnz):
         return X, np.asarray
     used = np.flatnonzero(np.bincount(X.indices))
 
@@ -186,14 +186,16 @@ def used_columns(X: Any) -> tuple[Any, Callable[[Array], Array]]:
 
 
 def to_dense(X: Any) -> Array:
-    return np.asarray(X.toarray() if sparse.issparse(X) else X)
+    return np.asarray(X.toarray() if is_sparse(X) else X)
 
 
 def unit_rows(X: Any) -> Any:
     """Rows scaled to length one; zero rows stay zero."""
     lengths = np.sqrt(squared_lengths(X))
     scales = (1 / np.where(lengths > 0, lengths, 1)).astype(X.dtype)
-    if not sparse.issparse(X):
+    if not is_sparse(X):
         return X * scales[:, None]
+    from scipy import sparse
+
     values = X.data * np.repeat(scales, np.diff(X.indptr))
     return sparse.csr_matrix((values, X.indices.copy(), X.indptr.copy()), X.shape)

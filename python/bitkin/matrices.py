@@ -50,11 +50,16 @@ class Csr(NamedTuple):
 Matrix: TypeAlias = Array | Csr
 
 
+def is_sparse(X: MatrixLike) -> bool:
+    """Whether X is SciPy's, without importing SciPy."""
+    return hasattr(X, "tocsr")
+
+
 def as_matrix(X: MatrixLike, name: str = "X") -> Matrix:
     """X as real 2-D rows. Arrays are neither copied nor read."""
     if isinstance(X, Csr):
         return X
-    sparse = hasattr(X, "tocsr")
+    sparse = is_sparse(X)
     if not sparse:
         if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
             raise ValueError(f"{name} has masked values; fill them or drop their rows")

@@ -13,6 +13,7 @@ from bitkin.index.base import Index
 from bitkin.index.binary import METRICS, BinaryIndex
 from bitkin.index.choosing import index_for
 from bitkin.io.rows import Rows
+from bitkin.matrices import is_sparse
 
 
 def add_metric_argument(parser: ArgumentParser) -> None:
@@ -29,7 +30,7 @@ def metric_of(rows: Rows, given: str | None) -> str:
         return metric if metric in METRICS else "hamming"
     if rows.n_bits and metric not in METRICS:
         raise ValueError(f"it holds hashes, which --metric {metric} does not apply to")
-    if metric is None and rows.data.dtype == np.uint8 and not hasattr(rows.data, "tocsr"):
+    if metric is None and rows.data.dtype == np.uint8 and not is_sparse(rows.data):
         raise ValueError(
             "bytes may be packed codes or vectors; pass --metric hamming or --metric l2"
         )

@@ -7,6 +7,7 @@ from typing import Any
 from bitkin.cli.inputs import add_reading_arguments, read_rows
 from bitkin.index.loading import load
 from bitkin.io.rows import Rows
+from bitkin.matrices import is_sparse
 from bitkin.storage.archive import is_index
 
 EXAMPLE = "  bitkin info docs.bitkin\n  bitkin info embeddings.csv"
@@ -49,7 +50,7 @@ def _of_rows(rows: Rows) -> dict[str, Any]:
     first = rows.data[:1]
     if rows.n_bits:
         facts |= {"n_bits": rows.n_bits, "first": first.tobytes().hex()}
-    elif hasattr(first, "tocsr"):
+    elif is_sparse(first):
         facts |= {"n_features": first.shape[1], "nonzeros": rows.data.nnz}
     else:
         values = [float(str(+value)) for value in first.ravel()[:SHOWN] * 1]

@@ -12,7 +12,7 @@ from bitkin.index.base import Index
 from bitkin.index.binary import BinaryIndex
 from bitkin.io.reading import READERS, read
 from bitkin.io.rows import Rows
-from bitkin.matrices import as_matrix, check_values, row_blocks
+from bitkin.matrices import as_matrix, check_values, is_sparse, row_blocks
 
 CONVENTIONS = "file conventions"  # in an index's metadata
 
@@ -114,7 +114,7 @@ def codes_of(rows: Rows, n_bits: int | None) -> tuple[Any, int]:
     if encoding is None and data.ndim == 2:
         if (
             data.dtype == bool
-            or hasattr(data, "tocsr")
+            or is_sparse(data)
             or (data.dtype.kind == "f" and np.isin(data[:1000], (0, 1)).all())
         ):
             encoding = "bits"

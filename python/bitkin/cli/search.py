@@ -11,7 +11,7 @@ from bitkin.cli.output import Batch, add_output_arguments, check_output, write
 from bitkin.index.binary import BinaryIndex
 from bitkin.index.loading import load
 from bitkin.io.rows import Rows
-from bitkin.matrices import as_matrix, check_values
+from bitkin.matrices import as_matrix, check_values, is_sparse
 from bitkin.progress import with_progress
 
 EXAMPLE = """\
@@ -56,7 +56,7 @@ def run(arguments: Namespace) -> None:
 
 
 def _are_bits(data: Any) -> bool:
-    return hasattr(data, "tocsr") or bool(np.isin(data[:1000], (0, 1)).all())
+    return is_sparse(data) or bool(np.isin(data[:1000], (0, 1)).all())
 
 
 def _results(index: Any, queries: Rows, arguments: Namespace) -> Iterator[Batch]:

@@ -33,6 +33,7 @@ from bitkin.matrices import (
     bad_value_error,
     check_features,
     check_values,
+    is_sparse,
     row_blocks,
     take_rows,
     to_float32,
@@ -231,7 +232,7 @@ class ApproximateIndex(Index[Model]):
             lone = len(Q) > 0 and np.ndim(Q[0]) == 0
             Q = [Q] if lone else Q
         elif lone := getattr(Q, "ndim", 2) == 1:
-            Q = Q.reshape(1, -1) if hasattr(Q, "tocsr") else np.asanyarray(Q)[None]
+            Q = Q.reshape(1, -1) if is_sparse(Q) else np.asanyarray(Q)[None]
         return self._conform(state, Q, "Q"), lone
 
     def _find(

@@ -44,20 +44,15 @@ def cluster(
     points: Array, n_cells: int, n_rounds: int, rng: "np.random.Generator"
 ) -> tuple[Array, Array]:
     """k-means: the centres, and each point's cell."""
-    from scipy.sparse import csr_array
-
     n_points = len(points)
     centres = points[rng.choice(n_points, n_cells, replace=False)]
     coarse = suits_eight_bits(points, centres)
     for turn in range(n_rounds):
         cells = _core.nearest_centres(centres, coarse, points)
         sizes = np.bincount(cells, minlength=n_cells)
-        members = csr_array(
-            (np.ones(n_points, np.float32), (cells, np.arange(n_points))), (n_cells, n_points)
-        )
-        centres = np.where(
-            sizes[:, None] > 0, members @ points / np.maximum(1, sizes[:, None]), centres
-        ).astype(np.float32)
+        sums = _core.cell_sums(points, cells, n_cells)
+        means = sums / np.maximum(1, sizes[:, None])
+        centres = np.where(sizes[:, None] > 0, means, centres).astype(np.float32)
         if turn < n_rounds - 2:  # starved cells start again inside crowded ones
             starved, weights = (
                 np.flatnonzero(sizes < n_points / n_cells / 8),

@@ -5,6 +5,7 @@ from typing import Any
 from bitkin.index.approximate import ApproximateIndex
 from bitkin.index.hashed import HashIndex
 from bitkin.index.vector import CellRouter, GraphRouter, VectorIndex
+from bitkin.matrices import is_sparse
 
 RANDOM_BITS = 256
 RANDOM_WEIGHTS = 1 << 24  # hashed text can have millions of features
@@ -14,7 +15,7 @@ def index_for(
     X: Any, metric: str, recall: float, store: str = "float32", random_state: int | None = 0
 ) -> ApproximateIndex:
     """An empty index. Sparse rows stay sparse."""
-    if not hasattr(X, "tocsr") and X.shape[-1] <= CellRouter.most_features:
+    if not is_sparse(X) and X.shape[-1] <= CellRouter.most_features:
         return VectorIndex(metric, recall=recall, store=store, random_state=random_state)
     from bitkin.hashers import SimHash
 

@@ -73,6 +73,10 @@ class Router(ABC):
     def check_rows(self, rows: Matrix, name: str) -> None:  # noqa: B027
         """Raise for finite rows that this router cannot code."""
 
+    def suits(self, table: Table) -> bool:
+        """False if it was learned from rows so unlike these that searches lose their speed."""
+        return True
+
     def sample_size(self, n_rows: int) -> int:
         """How many of an index's rows to learn from."""
         return 100_000

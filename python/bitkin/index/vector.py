@@ -1,8 +1,9 @@
 """The default index for embeddings: learned cells, binary codes of the offsets, and rescoring."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Self
 
 import numpy as np
@@ -16,10 +17,12 @@ from bitkin.index.results import Found
 from bitkin.index.router import Router, Scope, Sizes, exact_nanoseconds
 from bitkin.matrices import Array, Matrix, dense_sample
 from bitkin.storage.layout import Layout
+from bitkin.storage.table import Table
 from bitkin.storage.vectors import STORES, unit_rows
 
 REACH_UNIT = 1e-4  # efforts are whole numbers
 CODE_LOSSES = (0.45, 0.2, 0.08)  # shares of the allowed misses that may be left to the codes
+MOST_EMPTY_CELLS = 0.02
 MANY_CANDIDATES = 1000  # past this, a trial takes too long for a gain of a few percent
 
 
@@ -56,6 +59,13 @@ class CellRouter(Router):
         return _core.CellCoder(
             _core.Schema(self.metric, 0, len(self.learned["mean"])), **self.learned
         )
+
+    def suits(self, table: Table) -> bool:
+        """A query whose cells are all empty is searched exactly."""
+        if self.learned is None or not table.segments:
+            return True
+        sizes = np.sum([np.diff(s.arranged["cell_starts"]) for s in table.segments], axis=0)
+        return bool((sizes == 0).mean() <= MOST_EMPTY_CELLS)
 
     def sample_size(self, n_rows: int) -> int:
         return max(self.care.pca_rows, self.care.rows_per_cell * cell_count(n_rows))
@@ -100,37 +110,54 @@ class CellRouter(Router):
         cells, sizes = _cells_of_rows(scope)
         reaches = np.ceil(self._coder.reaches(probe.queries) / REACH_UNIT)
         needed = np.take_along_axis(reaches, cells[probe.positions(scope.snapshot)], axis=1)
-        efforts: dict[int, Effort] = {}
-        first = 0
-        for k in probe.ks:
-            best, most = None, probe.n_rows // 8
+
+        def visits(k: int) -> Iterator[tuple[int, int]]:
+            """Ever shorter reaches, each with the rows that it typically scans."""
             for loss in CODE_LOSSES:
-                reach = least_rank(needed[:, :k], recall + loss * (1 - recall))
-                if reach is None:
-                    continue
-                visit = (
-                    reach + 1,
-                    1 + int(((reaches <= reach).sum(axis=0) @ sizes) / probe.n_queries),
-                )
-                if best:  # a shorter reach needs more candidates, and can afford only so many
-                    spared = self._costs[1] * (best[1] - visit[1])
-                    most = best[2] + int(spared / _candidate_nanoseconds(probe.row_values))
-                    if MANY_CANDIDATES < most < 1.05 * best[2]:
-                        continue
-                found = probe.candidates_needed(
-                    lambda rows, n: self.search(scope, rows, n, (*visit, n), trace=True),  # noqa: B023
-                    recall,
-                    most=min(most, probe.n_rows // 8),
-                    ks=[k],
-                    first=max(60 + 4 * k, first),
-                )
-                if not found:
-                    break
-                best, first = (*visit, found[k]), 2 * found[k]
-            if best is None:
+                if (reach := least_rank(needed[:, :k], recall + loss * (1 - recall))) is not None:
+                    n_scanned = ((reaches <= reach).sum(axis=0) @ sizes) / probe.n_queries
+                    yield reach + 1, 1 + int(n_scanned)
+
+        efforts: dict[int, Effort] = {}
+        candidates = 0
+        for k in probe.ks:
+            if (best := self._cheapest(scope, probe, recall, k, visits(k), candidates)) is None:
                 break
-            efforts[k] = best
+            efforts[k], candidates = best, best[2]
         return efforts
+
+    def _cheapest(
+        self,
+        scope: Scope,
+        probe: Probe,
+        recall: float,
+        k: int,
+        visits: Iterator[tuple[int, int]],
+        candidates: int,
+    ) -> Effort | None:
+        """A shorter reach needs more candidates, and can afford only as many as it spares.
+
+        `candidates` were needed for a smaller k, which says where to start looking.
+        """
+        best, most = None, probe.n_rows // 8
+        for visit in visits:
+            affordable = most
+            if best:
+                spared = self._costs[1] * (best[1] - visit[1])
+                affordable = candidates + int(spared / _candidate_nanoseconds(probe.row_values))
+                if MANY_CANDIDATES < affordable < 1.05 * candidates:
+                    continue
+            trace = partial(self._trace, scope, visit)
+            first = max(60 + 4 * k, 2 * candidates)
+            if not (
+                found := probe.candidates_needed(trace, recall, min(most, affordable), [k], first)
+            ):
+                break
+            best, candidates = (*visit, found[k]), found[k]
+        return best
+
+    def _trace(self, scope: Scope, visit: tuple[int, int], queries: Matrix, n: int) -> Found:
+        return self.search(scope, queries, n, (*visit, n), trace=True)
 
     def filtered_effort(self, plan: Plan, k: int, n_rows: int, n_eligible: int) -> Effort | None:
         """The allowed neighbours lie as far off as those of a larger k, but have as few rivals."""
