@@ -36,9 +36,9 @@ def client():
 def shard(client):
     opened = []
 
-    def shard(index, n_shards=3):
+    def shard(index, n_shards=3, replicas=1):
         client.wait_for_workers(2)
-        opened.append(ShardedIndex(index, client, n_shards=n_shards))
+        opened.append(ShardedIndex(index, client, n_shards=n_shards, replicas=replicas))
         return opened[-1]
 
     yield shard
@@ -82,7 +82,7 @@ def test_every_verb_gives_one_indexs_answer(shard, client, kind, rng, tmp_path):
         index.upsert(X[300:], np.arange(1150, 1250))
         index.remove([1249])
     sharded.save(tmp_path)
-    with ShardedIndex.load(tmp_path, client, mmap=True) as loaded:
+    with ShardedIndex.load(tmp_path, client, mmap=True, replicas=2) as loaded:
         for index in sharded, loaded:
             assert_same(index.search(Q, 25), single.search(Q, 25))
             assert_same(index.search(Q, 500, allow=ids[::3]), single.search(Q, 500, allow=ids[::3]))
@@ -94,7 +94,8 @@ def test_every_verb_gives_one_indexs_answer(shard, client, kind, rng, tmp_path):
         assert loaded.names(some) == single.names(some)
         assert loaded.ids_of("row 250") == single.ids_of("row 250")
         assert abs(loaded.rows(some) - single.rows(some)).max() == 0
-        assert loaded.add(X[:1]).tolist() == [1250]
+        assert loaded.add(X[:1]).tolist() == single.add(X[:1]).tolist() == [1250]
+        assert_same(loaded.search(X[:5], 400), single.search(X[:5], 400))
 
 
 @pytest.mark.parametrize(("metric", "radius"), [("hamming", 4), ("tanimoto", 0.25)])
@@ -133,6 +134,37 @@ def test_one_fit_serves_every_shard_and_recall_holds(shard, rng, tmp_path, sourc
     assert (sharded.search(Q).distances <= kth).mean() > 0.985
 
 
+def test_rows_sorted_by_class_leave_no_shard_with_empty_cells(shard, rng):
+    X = truth.clustered_rows(rng, 12_200, 16)
+    X[6100:] += 50
+    Q, X = X[::61], np.delete(X, np.s_[::61], axis=0)
+    sharded, exact = shard(bitkin.VectorIndex(), 2), bitkin.VectorIndex(recall=1)
+    for index in sharded, exact:
+        index.add(X)
+    starts = sharded._ask(lambda index: index._state[0].segments[0].arranged["cell_starts"])
+    assert all((np.diff(own) > 0).mean() > 0.95 for own in starts)
+    assert (sharded.search(Q).distances <= exact.search(Q).distances[:, -1:]).mean() > 0.94
+
+
+def test_replicas_divide_a_batch_between_workers(shard, client, rng, monkeypatch):
+    X = rng.standard_normal((101, 4))
+    sharded, single = shard(bitkin.VectorIndex(), None, replicas=2), bitkin.VectorIndex()
+    assert sharded.search(X).ids.shape == (101, 0)
+    for index in sharded, single:
+        index.add(X)
+    for Q in X, X[:1], X[0], X[:0], X[:3].tolist():
+        assert_same(sharded.search(Q), single.search(Q))
+    X[99, 0] = np.nan
+    with pytest.raises(ValueError, match="NaN in row 99"):
+        sharded.search(X)
+    monkeypatch.setattr(verbs, "search", lambda index, verb, Q, *_: (get_worker().address, len(Q)))
+    [(first, n_first)], [(second, n_second)] = sharded._search("search", X[:99], 1, None, {})
+    assert first != second
+    assert (n_first, n_second) == (49, 50)
+    with pytest.raises(ValueError, match="replicas"):
+        ShardedIndex(bitkin.VectorIndex(), client, replicas=0)
+
+
 def test_shards_that_rank_by_code_share_their_hasher(shard, rng):
     X = truth.clustered_rows(rng, 900, 20)
     sharded, single = (bitkin.HashIndex(bitkin.ITQ(16), rescore=False) for _ in range(2))
@@ -168,11 +200,12 @@ def test_a_write_that_fails_on_one_shard_changes_none(shard, rng, tmp_path, monk
     assert sharded.add(X[:1]).tolist() == [10]
 
 
+@pytest.mark.parametrize("replicas", [1, 2])
 def test_a_worker_killed_mid_search_comes_back_with_every_write(
-    shard, client, rng, tmp_path, monkeypatch
+    shard, client, rng, tmp_path, monkeypatch, replicas
 ):
     kind = KINDS[0]
-    X, sharded, single = kind.rows(rng, 1200), shard(kind.make()), kind.make()
+    X, sharded, single = kind.rows(rng, 1200), shard(kind.make(), 3, replicas), kind.make()
     np.save(tmp_path / "x.npy", X[300:600])
     sharded.add(X[:300])
     sharded.save(tmp_path / "saved")

@@ -16,6 +16,8 @@ def _joined(parts: Sequence[Found]) -> tuple[Array, Array]:
 
 
 def nearest(parts: Sequence[Found], k: int) -> Neighbors:
+    if len(parts) == 1:
+        return Neighbors(*parts[0])
     distances, ids = _joined(parts)
     order = np.lexsort((ids, distances))[..., :k]
     return Neighbors(np.take_along_axis(distances, order, -1), np.take_along_axis(ids, order, -1))

@@ -1,4 +1,4 @@
-"""Rows on their way to shards: from the client, from files, or from a Dask array."""
+"""Rows and queries on their way to shards: from the client, files, or a Dask array."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -10,7 +10,16 @@ import xxhash
 
 from bitkin.index.base import Index
 from bitkin.io.reading import read
-from bitkin.matrices import Array, Csr, as_matrix, row_blocks, take_rows, to_library
+from bitkin.matrices import (
+    Array,
+    Csr,
+    as_matrix,
+    check_values,
+    is_sparse,
+    row_blocks,
+    take_rows,
+    to_library,
+)
 
 PIECE_BYTES = 1 << 28
 LEAST_SPLIT = 1024  # fewer rows go to one shard
@@ -33,9 +42,7 @@ def survey(path: str, options: dict[str, Any]) -> Survey:
     rows = read(path, **options)
     first = rows.data[:1]
     ids = None if rows.ids is None else np.array(rows.ids)
-    return Survey(
-        len(rows), ids, first if hasattr(first, "tocsr") else np.array(first), rows.conventions
-    )
+    return Survey(len(rows), ids, first if is_sparse(first) else np.array(first), rows.conventions)
 
 
 def absolute(paths: Any) -> list[str]:
@@ -66,6 +73,18 @@ def spans(counts: Sequence[int], cuts: Sequence[int]) -> Iterator[tuple[int, sli
         )
         yield from ((number, slice(*pair)) for pair in pairwise(edges))
         start += count
+
+
+def query_runs(empty: Index[Any], Q: Any, most: int) -> list[Any]:
+    """Q in up to `most` runs of about one length."""
+    if most == 1:
+        return [Q]
+    queries, _ = empty._queries(empty._state, Q)
+    if (n_queries := queries.shape[0]) < 2:
+        return [Q]
+    check_values(queries, "Q")  # here, so that an error names the caller's row
+    edges = np.linspace(0, n_queries, min(most, n_queries) + 1).astype(int).tolist()
+    return [to_library(take_rows(queries, slice(*pair))) for pair in pairwise(edges)]
 
 
 def loaded(source: Any) -> tuple[Any, list[str] | None]:
@@ -119,7 +138,7 @@ def sample(step: int, source: Any) -> Any:
 def stacked(parts: Sequence[Any]) -> Any:
     if len(parts) == 1:
         return parts[0]
-    if not any(hasattr(part, "tocsr") for part in parts):
+    if not any(is_sparse(part) for part in parts):
         return np.concatenate(parts)
     from scipy import sparse
 

@@ -26,7 +26,7 @@ from bitkin.index.binary import BinaryIndex
 from bitkin.index.ids import as_ids, is_id, lowest_ids
 from bitkin.index.joins import Groups, Pairs
 from bitkin.index.model import check_recall
-from bitkin.index.results import Neighbors, RangeResult
+from bitkin.index.results import Found, Neighbors, RangeResult, join_results
 from bitkin.matrices import Array, MatrixLike
 from bitkin.storage.archive import CorruptIndexError
 from bitkin.storage.atomic import PathLike, locked
@@ -40,7 +40,8 @@ class ShardedIndex:
     index: an empty index of any kind, fitted or not, which each shard copies.
     client: a `distributed.Client`. Without one, the index starts `n_workers` processes on this
         machine, by default one for each CPU, and stops them on `close`.
-    n_shards: by default one for each worker.
+    n_shards: by default the workers divided by `replicas`.
+    replicas: how many copies of each shard to hold. They divide a batch of queries between them.
 
     If a worker dies, its shards are built again with every write that returned, and the call goes
     on. If that cannot be done, it raises ShardLostError. No answer ever lacks a shard.
@@ -53,6 +54,7 @@ class ShardedIndex:
         *,
         n_shards: int | None = None,
         n_workers: int | None = None,
+        replicas: int = 1,
     ) -> None:
         if not isinstance(index, Index):
             raise TypeError(f"index must be an index such as bitkin.VectorIndex(), not {index!r}")
@@ -60,7 +62,7 @@ class ShardedIndex:
             raise ValueError(
                 f"index must be empty, but has {len(index):,} rows; add them afterwards"
             )
-        self._open(index, index._state[0].next_id, client, n_shards, n_workers)
+        self._open(index, index._state[0].next_id, client, n_shards, n_workers, replicas)
         self._begin(lambda number: Change(verbs.start, (self._empty,)))
 
     def _open(
@@ -70,9 +72,11 @@ class ShardedIndex:
         client: Any,
         n_shards: int | None,
         n_workers: int | None,
+        replicas: int,
     ) -> None:
         for name, count in ("n_shards", n_shards), ("n_workers", n_workers):
             check_count(name, 1 if count is None else count, most=MAX_SHARDS)
+        replicas = check_count("replicas", replicas, most=MAX_SHARDS // (n_shards or 1))
         if client is not None and n_workers is not None:
             raise ValueError(
                 "n_workers is for a cluster that the index starts, but you gave a client"
@@ -80,7 +84,7 @@ class ShardedIndex:
         self._empty, self._next_id, self._lock = copy.copy(empty), next_id, threading.RLock()
         self.metadata = dict(empty.metadata)
         self.client = client or local_client(n_workers)
-        self._shards = Shards(Cluster(self.client), n_shards)
+        self._shards = Shards(Cluster(self.client), n_shards, replicas)
         self._finalizer = weakref.finalize(self, _close, self._shards, client is None)
 
     def _begin(self, first_change: Callable[[int], Change]) -> None:
@@ -218,14 +222,25 @@ class ShardedIndex:
 
     def search(self, Q: MatrixLike, k: int = 10, *, allow: Any = None, **options: Any) -> Neighbors:
         """`n_threads`, and `candidates` where the index takes it, are for each shard."""
-        options["allow"] = None if allow is None else as_ids(allow, "allow")
-        return merging.nearest(self._ask(verbs.search, "search", Q, k, options), k)
+        answers = self._search("search", Q, k, allow, options)
+        return Neighbors(*join_results([merging.nearest(parts, k) for parts in answers]))
 
     def range_search(
         self, Q: MatrixLike, radius: float, *, allow: Any = None, **options: Any
     ) -> RangeResult:
+        answers = self._search("range_search", Q, radius, allow, options)
+        return RangeResult(*join_results([merging.within(parts) for parts in answers]))
+
+    def _search(
+        self, verb: str, Q: MatrixLike, goal: float, allow: Any, options: dict[str, Any]
+    ) -> list[list[Found]]:
+        """For each run of the queries, every shard's results."""
         options["allow"] = None if allow is None else as_ids(allow, "allow")
-        return merging.within(self._ask(verbs.search, "range_search", Q, radius, options))
+        with self._lock:
+            runs = pieces.query_runs(self._empty, Q, self._shards.replicas)
+            return self._shards.ask_replicas(
+                verbs.search, [(verb, run, goal, options) for run in runs]
+            )
 
     def _join(self, verb: str, radius: float, *arguments: Any) -> Any:
         if not isinstance(self._empty, BinaryIndex):
@@ -278,13 +293,14 @@ class ShardedIndex:
         *,
         mmap: bool = False,
         n_workers: int | None = None,
+        replicas: int = 1,
         **own_code: Any,
     ) -> Self:
         """Open a saved folder, on any number of workers. The rest is as for `bitkin.load`."""
         self = cls.__new__(cls)
         with locked(path):
             empty, next_id, paths, sizes = folder.read_manifest(Path(path).absolute(), own_code)
-            self._open(empty, next_id, client, len(paths), n_workers)
+            self._open(empty, next_id, client, len(paths), n_workers, replicas)
             self._begin(lambda number: Change(verbs.start_from, (paths[number], mmap, own_code)))
         if sizes != [shard.n_rows for shard in self._shards.all]:
             self.close()

@@ -33,74 +33,86 @@ class Shard(NamedTuple):
 
 
 class Shards:
-    """One call at a time."""
+    """One call at a time. With n shards, copy c holds shard c % n; the first n stand for all."""
 
-    def __init__(self, cluster: Cluster, n_shards: int | None) -> None:
+    def __init__(self, cluster: Cluster, n_shards: int | None, replicas: int) -> None:
         self.cluster, self.owner, self._journal = cluster, os.urandom(16).hex(), Journal()
-        self._versions = itertools.count(1)
-        n_shards = n_shards or len(self._live_workers(lambda workers: True, 0))
-        self.all = [Shard(Key(self.owner, number, 0)) for number in range(n_shards)]
+        self._versions, self.replicas = itertools.count(1), replicas
+        n_shards = n_shards or max(1, len(self._live_workers(lambda workers: True, 0)) // replicas)
+        self._copies = [Shard(Key(self.owner, at, 0)) for at in range(n_shards * replicas)]
 
     def __len__(self) -> int:
-        return len(self.all)
+        return len(self._copies) // self.replicas
+
+    @property
+    def all(self) -> list[Shard]:
+        return self._copies[: len(self)]
 
     def surely(self, work: Callable[[], T]) -> T:
         """Run work that uses the shards, again from its start if any is lost meanwhile."""
         for attempt in range(ATTEMPTS):
             try:
-                if attempt or not all(shard.worker for shard in self.all):
+                if attempt or not all(shard.worker for shard in self._copies):
                     self._restore()
                 return work()
             except WorkerLost as lost:
                 cause = lost
                 for number in lost.args[1:]:
-                    self.all[number] = self.all[number]._replace(worker=None)
+                    self._copies[number] = self._copies[number]._replace(worker=None)
         raise ShardLostError(f"gave up after {ATTEMPTS} attempts: {cause.args[0]}") from cause
 
     def call(
         self, number: int, function: Callable[..., Any], *arguments: Any, inputs: Sequence[Any] = ()
     ) -> Call:
         """`function(index, *arguments, *inputs)` on one shard."""
-        key, place = self.all[number][:2]
+        key, place = self._copies[number][:2]
         return Call(str(place), worker.ask, (key, function, arguments), inputs)
 
     def ask(self, function: Callable[..., Any], *arguments: Any) -> list[Any]:
         """Every shard's answer."""
-        numbers = range(len(self))
-        return self.surely(
-            lambda: self.cluster.run([self.call(n, function, *arguments) for n in numbers])
-        )
+        return self.ask_replicas(function, [arguments])[0]
+
+    def ask_replicas(
+        self, function: Callable[..., Any], questions: Sequence[tuple[Any, ...]]
+    ) -> list[list[Any]]:
+        """Every shard's answer to each of these arguments, which go to one replica each."""
+        n = len(self)
+
+        def work() -> list[Any]:
+            copies = range(n * len(questions))
+            return self.cluster.run([self.call(at, function, *questions[at // n]) for at in copies])
+
+        answers = self.surely(work)
+        return [answers[first : first + n] for first in range(0, len(answers), n)]
 
     def change(self, changes: Mapping[int, Sequence[Change]]) -> dict[int, list[Any]]:
         """Make every change or none, and return what they gave."""
+        n = len(self)
+        by_copy = {at: changes[at % n] for at in range(len(self._copies)) if at % n in changes}
 
         def work() -> dict[int, list[Any]]:
-            shards, results = list(self.all), {number: list[Any]() for number in changes}
+            copies, results = list(self._copies), {at: list[Any]() for at in by_copy}
             for step in range(max(map(len, changes.values()), default=0)):
-                now = {n: own[step] for n, own in changes.items() if step < len(own)}
-                done = self._advance(shards, {n: [change] for n, change in now.items()})
-                for number, (result,) in done.items():
-                    results[number].append(result)
+                now = {at: [own[step]] for at, own in by_copy.items() if step < len(own)}
+                for at, (result,) in self._advance(copies, now).items():
+                    results[at].append(result)
+            if any(_digests(results[at]) != _digests(results[at % n]) for at in by_copy):
+                raise ValueError("the file or array changed while the replicas were reading it")
+            histories = [shard.history for shard in self.all]
             for number, own in changes.items():
-                for change, result in zip(own, results[number], strict=True):
-                    digest = result if isinstance(result, str) else None
-                    history = self._journal.append(
-                        shards[number].history, change._replace(digest=digest)
-                    )
-                    shards[number] = shards[number]._replace(history=history)
-            self.all = shards
-            return results
+                for change, digest in zip(own, _digests(results[number]), strict=True):
+                    change = change._replace(digest=digest)
+                    histories[number] = self._journal.append(histories[number], change)
+            self._copies = _with_histories(copies, histories)
+            return {number: results[number] for number in changes}
 
         return self.surely(work)
 
     def restart_journal(self, changes: Sequence[Change]) -> None:
         """Each shard now follows from one change, such as loading its file."""
         old, journal = self._journal, Journal()
-        shards = [
-            shard._replace(history=journal.append(None, change))
-            for shard, change in zip(self.all, changes, strict=True)
-        ]
-        self._journal, self.all = journal, shards
+        histories = [journal.append(None, change) for change in changes]
+        self._journal, self._copies = journal, _with_histories(self._copies, histories)
         old.close()
 
     def _advance(
@@ -110,7 +122,7 @@ class Shards:
         for number, own in changes.items():
             blocks = [change.block for change in own if change.block is not None]
             marked = [change._replace(block=change.block is not None) for change in own]
-            arguments = shards[number].key, self.all[number].key.version, version, marked
+            arguments = shards[number].key, self._copies[number].key.version, version, marked
             calls.append(Call(str(shards[number].worker), worker.change, arguments, blocks))
         results = {}
         for number, (n_rows, returned) in zip(changes, self.cluster.run(calls), strict=True):
@@ -132,22 +144,24 @@ class Shards:
     def _restore(self) -> None:
         n_before = len(self.cluster.needed)
         workers = self._live_workers(lambda workers: len(workers) >= n_before, RESTART_SECONDS)
-        loads = Counter(shard.worker for shard in self.all if shard.worker in workers)
+        loads = Counter(shard.worker for shard in self._copies if shard.worker in workers)
         places = {}
-        for number, shard in enumerate(self.all):
+        for number, shard in enumerate(self._copies):
             if shard.worker not in workers:
                 places[number] = min(workers, key=loads.__getitem__)
                 loads[places[number]] += 1
         self.cluster.needed = frozenset(map(str, loads))
         for number, place in places.items():
-            shards = list(self.all)
+            shards = list(self._copies)
             shards[number] = shards[number]._replace(key=Key(self.owner, number, 0), worker=place)
             try:
                 for batch in self._journal.batches(shards[number].history):
                     self._advance(shards, {number: batch})
             except (OSError, ValueError, TypeError) as error:
-                raise ShardLostError(f"shard {number} could not be built again: {error}") from error
-            self.all = shards
+                raise ShardLostError(
+                    f"shard {number % len(self)} could not be built again: {error}"
+                ) from error
+            self._copies = shards
 
     def close(self) -> None:
         self._journal.close()
@@ -160,3 +174,11 @@ class Shards:
                     worker.drop, self.owner, workers=[place], allow_other_workers=True, pure=False
                 )
             )
+
+
+def _digests(results: Sequence[Any]) -> list[str | None]:
+    return [result if isinstance(result, str) else None for result in results]
+
+
+def _with_histories(copies: Sequence[Shard], histories: Sequence[Entry | None]) -> list[Shard]:
+    return [copy._replace(history=histories[at % len(histories)]) for at, copy in enumerate(copies)]

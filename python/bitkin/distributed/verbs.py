@@ -10,6 +10,7 @@ from bitkin.distributed.pieces import stacked
 from bitkin.index.approximate import ApproximateIndex
 from bitkin.index.base import Index
 from bitkin.index.loading import load
+from bitkin.index.model import planned, relearned
 from bitkin.matrices import Array
 
 
@@ -34,6 +35,14 @@ def learn(empty: ApproximateIndex, y: Any, n_rows: int | None, *parts: Any) -> A
 
 def adopt(index: ApproximateIndex, fitted: ApproximateIndex) -> tuple[Index[Any], None]:
     index._adopt(fitted)
+    return index, None
+
+
+def settle(index: ApproximateIndex) -> tuple[Index[Any], None]:
+    """Rows that came sorted leave each shard only a part of what the shared model describes."""
+    table, model = index._state
+    if model.can_learn(table.n_rows) and not model.router.suits(table):
+        index._state = planned(*relearned(table, model))
     return index, None
 
 

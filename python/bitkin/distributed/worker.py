@@ -15,7 +15,7 @@ from bitkin.index.base import Index
 
 class Key(NamedTuple):
     owner: str
-    number: int
+    number: int  # of the copy; see Shards
     version: int  # 0 is before the shard exists
 
 
@@ -40,7 +40,7 @@ def _held(key: Key, committed: int) -> Index[Any]:
     """Older versions go, but for the committed one, which a failed write returns to."""
     with _lock:
         if key not in _shards:
-            raise WorkerLost(f"shard {key.number} is no longer on its worker", key.number)
+            raise WorkerLost("a shard is no longer on its worker", key.number)
         for old in [old for old in _shards if old[:2] == key[:2] and old < key]:
             if old.version != committed:
                 del _shards[old]
