@@ -1,5 +1,7 @@
 """Brute force in NumPy, and data for it: what the indexes are checked against."""
 
+import pickle
+
 import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
@@ -77,3 +79,11 @@ def assert_same(result, expected, atol=1e-6):
     np.testing.assert_allclose(result[-2], expected[-2], rtol=1e-5, atol=atol)
     if len(result) == 3:
         np.testing.assert_array_equal(result[0], expected[0])
+
+
+def unaligned(value):
+    """A copy whose arrays start at odd addresses, as Dask may deliver them."""
+    buffers = []
+    pickled = pickle.dumps(value, 5, buffer_callback=buffers.append)
+    moved = [memoryview(bytearray(1) + buffer.raw())[1:] for buffer in buffers]
+    return pickle.loads(pickled, buffers=moved)

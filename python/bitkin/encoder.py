@@ -13,6 +13,7 @@ from bitkin.matrices import (
     Array,
     Csr,
     Matrix,
+    aligned,
     bad_value_error,
     row_blocks,
     take_rows,
@@ -132,7 +133,7 @@ class Encoder:
     """Layers applied in turn. A row gets the same values alone as in any batch."""
 
     def __init__(self, layers: Sequence[tuple[str, dict[str, Any]]]) -> None:
-        self.layers = [Layer(*layer) for layer in layers]
+        self.layers = [Layer(kind, aligned(given)) for kind, given in layers]
         self.native = _core.Encoder([LAYER_KINDS[kind](**given) for kind, given in self.layers])
         self.n_features = self.native.n_inputs
         self.n_bits = self.native.n_outputs

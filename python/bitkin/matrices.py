@@ -15,6 +15,18 @@ MAX_FEATURES = 2**31 - 1
 BLOCK_VALUES = 1 << 22  # converted at a time, so that a memmap is never copied whole
 
 
+def aligned(value: Any) -> Any:
+    """An array, or dicts and sequences of them, as the core can read it. Dask and other users of
+    pickle's protocol 5 hand over arrays that start at any byte."""
+    if isinstance(value, np.ndarray):
+        return value if value.flags.aligned else value.copy()
+    if isinstance(value, dict):
+        return {key: aligned(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return getattr(value, "_make", type(value))(map(aligned, value))
+    return value
+
+
 class Csr(NamedTuple):
     """Sparse rows with sorted, distinct columns. Using them does not import SciPy."""
 
@@ -29,12 +41,10 @@ class Csr(NamedTuple):
         if not csr.has_canonical_format:
             csr = csr.copy()
             csr.sum_duplicates()
-        return cls(
-            np.ascontiguousarray(csr.data[: csr.nnz]),
-            np.ascontiguousarray(csr.indices[: csr.nnz], np.int32),
-            np.ascontiguousarray(csr.indptr, np.int64),
-            csr.shape,
-        )
+        values = np.ascontiguousarray(csr.data[: csr.nnz])
+        columns = np.ascontiguousarray(csr.indices[: csr.nnz], np.int32)
+        starts = np.ascontiguousarray(csr.indptr, np.int64)
+        return cls(values, aligned(columns), aligned(starts), csr.shape)
 
     def to_dense(self) -> Array:
         dense = np.zeros(self.shape, self.values.dtype)

@@ -1,6 +1,5 @@
 """What every hasher promises."""
 
-import pickle
 from functools import partial
 
 import numpy as np
@@ -13,6 +12,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import bitkin
+import truth
 from bitkin import hashers
 from bitkin.hashers.state import hasher_state, restore_hasher
 from learners import TRAINABLE, brief
@@ -75,7 +75,7 @@ def test_sparse_rows_project_like_dense_ones(cls):
 def test_one_seed_gives_one_hasher_which_survives_saving(cls):
     X, y = labelled_rows()
     hasher = cls(16).fit(X, y)
-    copies = cls(16).fit(X, y), pickle.loads(pickle.dumps(hasher))
+    copies = cls(16).fit(X, y), truth.unaligned(hasher)
     for other in (*copies, restore_hasher(hasher_state(hasher))):
         np.testing.assert_array_equal(other.transform(X), hasher.transform(X))
 

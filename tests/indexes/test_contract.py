@@ -299,3 +299,17 @@ def test_a_search_after_each_add_sees_it_and_earlier_copies_do_not(kind, rng, na
         assert twin.names(twin.ids) == [*names[: len(twin) - 1], None]
     assert index.names(index.ids) == names
     assert abs(index.rows(index.ids) - X).max() == 0
+
+
+@every_kind
+def test_arrays_may_start_at_any_byte(kind, rng):
+    X, ids = kind.rows(rng, 400), np.arange(400)
+    index = kind.filled(X[:300])
+    X, ids, moved = truth.unaligned((X, ids, index))
+    assert not ids.flags.aligned
+    for each in index, moved:
+        each.upsert(X[250:], ids[250:])
+        each.remove(ids[:50])
+    expected = truth.nearest(truth.distances(X[:5], X[50:], kind.metric), 10, ids[50:])
+    truth.assert_same(moved.search(X[:5], allow=ids), expected)
+    assert moved.rows(ids[50:]).shape[0] == 350

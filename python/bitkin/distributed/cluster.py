@@ -49,6 +49,20 @@ def _perform(pickled: bytes, *inputs: Any) -> Any:
         return _Failure(error)
 
 
+class _Desk:
+    """An actor on a worker. Calls to it skip the scheduler's queue, which takes about 15 ms."""
+
+    def perform(self, pickled: bytes) -> bytes:
+        return bytes(cloudpickle.dumps(_perform(pickled)))
+
+
+def _values(found: list[Any]) -> list[Any]:
+    for value in found:
+        if isinstance(value, _Failure):
+            raise value.error
+    return found
+
+
 def local_client(n_workers: int | None) -> Any:
     """Worker processes of one thread each, which listen only on this machine."""
     cpus = (
@@ -67,13 +81,17 @@ def local_client(n_workers: int | None) -> Any:
             memory_limit=0,  # Dask cannot spill a shard, so at a limit it would only pause for ever
             silence_logs=logging.ERROR,
         )
-    return Client(cluster, set_as_default=False)
+    return Client(cluster, set_as_default=False, direct_to_workers=True)
 
 
 class Cluster:
     def __init__(self, client: Any) -> None:
         self.client, self.closed = client, False
         self.needed: frozenset[str] = frozenset()  # the workers whose death ends a call
+        self._desks: dict[str, Any] = {}
+
+    def close(self) -> None:
+        self.closed, self._desks = True, {}
 
     def workers(self) -> list[str]:
         return sorted(self.client.nthreads())
@@ -84,11 +102,34 @@ class Cluster:
         async def results() -> Any:
             return await self.client.gather([await self._submit(call) for call in calls])
 
-        found: list[Any] = self._watching(results)
-        for value in found:
-            if isinstance(value, _Failure):
-                raise value.error
-        return found
+        return _values(self._watching(results))
+
+    def ask(self, calls: Sequence[Call]) -> list[Any]:
+        """Like `run`, for calls that have no inputs and change nothing."""
+        questions = [cloudpickle.dumps((call.function, call.arguments)) for call in calls]
+
+        async def answers() -> Any:
+            try:
+                with self.client.as_current():  # an actor finds its client so
+                    desks = [await self._desk(call.worker) for call in calls]
+                    asked = [desk.perform(q) for desk, q in zip(desks, questions, strict=True)]
+                return [await answer for answer in asked]
+            except (OSError, RuntimeError, KeyError) as error:  # as Dask reports a lost actor
+                await asyncio.sleep(POLL_SECONDS)  # for the scheduler to learn of it too
+                raise WorkerLost(f"a worker did not answer: {error}") from error
+
+        try:
+            return _values([cloudpickle.loads(answer) for answer in self._watching(answers)])
+        except WorkerLost:
+            self._desks = {}
+            raise
+
+    async def _desk(self, worker: str) -> Any:
+        if worker not in self._desks:
+            key = f"bitkin-desk-{os.urandom(16).hex()}"
+            future = self.client.submit(_Desk, actor=True, workers=[worker], key=key)
+            self._desks[worker] = await future
+        return self._desks[worker]
 
     def start(self, calls: Sequence[Call]) -> list[Any]:
         """Futures, whose values stay on the workers as inputs for other calls."""

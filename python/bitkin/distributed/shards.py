@@ -80,7 +80,7 @@ class Shards:
 
         def work() -> list[Any]:
             copies = range(n * len(questions))
-            return self.cluster.run([self.call(at, function, *questions[at // n]) for at in copies])
+            return self.cluster.ask([self.call(at, function, *questions[at // n]) for at in copies])
 
         answers = self.surely(work)
         return [answers[first : first + n] for first in range(0, len(answers), n)]
@@ -165,7 +165,7 @@ class Shards:
 
     def close(self) -> None:
         self._journal.close()
-        self.cluster.closed = True
+        self.cluster.close()
         client = self.cluster.client
         for place in self.cluster.needed if client.status == "running" else ():
             # If that worker is dead, any other can do nothing in its place.

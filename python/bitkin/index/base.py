@@ -13,7 +13,7 @@ from bitkin.index.ids import (
 )
 from bitkin.index.results import Found, Neighbors, RangeResult
 from bitkin.index.writing import Model, State, Writable
-from bitkin.matrices import Array, Matrix, MatrixLike
+from bitkin.matrices import Array, Matrix, MatrixLike, aligned
 from bitkin.storage import archive
 from bitkin.storage.atomic import PathLike
 from bitkin.storage.table import MAX_ROWS, Table
@@ -168,7 +168,7 @@ class Index(Writable[Model]):
 
     def __setstate__(self, saved: dict[str, Any]) -> None:
         archive.check_version(saved["version"])
-        self._restore(saved)
+        self._restore(aligned(saved))
 
 
 def check_threads(n_threads: int | None) -> int:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bitkin.index.queue import SMALL_WRITE
-from bitkin.matrices import Array
+from bitkin.matrices import Array, aligned
 
 MAX_ID = 2**63 - 1
 _INT64 = np.dtype(np.int64)
@@ -31,7 +31,7 @@ def as_ids(ids: Any, name: str = "ids") -> Array:
         for extreme in (int(array.min()), int(array.max())):
             if not -MAX_ID - 1 <= extreme <= MAX_ID:
                 raise ValueError(f"{name} has {extreme}, which is outside the range of int64")
-    return np.ascontiguousarray(array, np.int64)
+    return np.asarray(aligned(np.ascontiguousarray(array, np.int64)))
 
 
 def _not_integers(name: str, value: object) -> TypeError:
