@@ -151,16 +151,19 @@ class Bench:
 
         Times are divided by `per`, such as the queries in a call.
         """
-        for threads in self.each_thread_count() if self.wants(label) else ():
+        for _ in self.each_thread_count() if self.wants(label) else ():
             times = best_seconds({"bitkin": ours, **peers}, rounds)
-            own, peer = times.pop("bitkin"), min(times, key=times.__getitem__)
-            self.row(
-                {
-                    "case": label,
-                    "threads": threads,
-                    "bitkin": duration(own / per),
-                    "fastest peer": peer,
-                    "peer": duration(times[peer] / per),
-                    "ratio": f"{times[peer] / own:.{1 + (times[peer] < own)}f}x",
-                }
-            )
+            self.report(label, times.pop("bitkin"), times, per)
+
+    def report(self, label: str, own: float, peers: Mapping[str, float], per: int = 1) -> None:
+        peer = min(peers, key=peers.__getitem__)
+        self.row(
+            {
+                "case": label,
+                "threads": self.threads,
+                "bitkin": duration(own / per),
+                "fastest peer": peer,
+                "peer": duration(peers[peer] / per),
+                "ratio": f"{peers[peer] / own:.{1 + (peers[peer] < own)}f}x",
+            }
+        )

@@ -16,7 +16,7 @@ import numpy as np
 
 import bitkin
 from bench import datasets
-from bench.harness import Bench, Call, least_setting
+from bench.harness import Bench, Call, least_setting, one_by_one
 from bitkin.matrices import Array
 
 SIZES = (1000, 100_000, 1_000_000)
@@ -75,6 +75,8 @@ class Contest:
                 self._their_search(Q, k, allow, ours().distances),
                 len(Q),
             )
+        lone = one_by_one(partial(self.ours.search, k=K), Q)
+        self.race(f"top {K}, lone", lone, one_by_one(partial(self.theirs.search, k=K), Q), len(Q))
         if self.binary:
             radius = int(np.median(self.ours.search(Q, K).distances[:, -1]))
             theirs = partial(self.theirs.range_search, Q, radius + 1)
@@ -121,7 +123,12 @@ class Contest:
         self.ours.save(ours)
         write_safely()
         self.race("save", partial(self.ours.save, ours), write_safely)
-        self.race("load", partial(bitkin.load, ours), partial(read, theirs))
+        self.race("load again", partial(bitkin.load, ours), partial(read, theirs))
+        if self.bench.wants(label := f"{self.kind}, load, {len(self.rows):,}"):
+            for _ in self.bench.each_thread_count():
+                loads = ("bitkin", "load", ours), ("faiss", read.__name__, theirs)
+                own, peer = (min(first_load(*load) for _ in range(5)) for load in loads)
+                self.bench.report(label, own, {"Faiss": peer})
 
         np.save(rows := self.folder / "rows.npy", self.rows)
         np.save(queries := self.folder / "queries.npy", self.queries)
@@ -195,6 +202,13 @@ def sync(path: str) -> None:
     descriptor = os.open(path, os.O_RDONLY)
     os.fsync(descriptor)
     os.close(descriptor)
+
+
+def first_load(module: str, function: str, path: str) -> float:
+    """Seconds in a new process. In a loop, Faiss gets back the memory of its last load."""
+    code = f"from {module} import {function} as load; from time import perf_counter as now; "
+    code += f"start = now(); index = load({path!r}); print(now() - start)"
+    return float(subprocess.check_output([sys.executable, "-c", code]))
 
 
 def script(code: str) -> Call:

@@ -88,7 +88,9 @@ def _parsed(piece: bytes) -> tuple[Array, ...] | None:
     try:
         table = arrow_csv.read_csv(
             pa.BufferReader(pa.py_buffer(lines)),
-            arrow_csv.ReadOptions(column_names=["index", "value"], use_threads=False),
+            arrow_csv.ReadOptions(
+                column_names=["index", "value"], use_threads=False, block_size=4 * PIECE_BYTES
+            ),
             arrow_csv.ParseOptions(delimiter=":", quote_char=False),
             arrow_csv.ConvertOptions(
                 column_types={"index": pa.int32(), "value": pa.float64()}, null_values=[""]
