@@ -1,5 +1,7 @@
 // The kernels of scans and of float rows. Items are rows, times queries.
 
+#include <numeric>
+
 #include "bitkin/codes/planes.h"
 #include "support.h"
 
@@ -103,20 +105,47 @@ void pack_signs(State& state, const Kernels* set) {
           [&] { set->pack_signs(values.data(), n_bits, kRows, n_bits, codes.data()); });
 }
 
-template <Scalar Type, auto Kernel>
-void stored_row(State& state, const Kernels* set) {
+void reverse_bits(State& state, const Kernels* set) {
+  std::vector<uint8_t> bytes(kRows * state.range(0) / 8);
+  measure(state, kRows, [&] { set->reverse_bits(bytes.data(), bytes.size()); });
+}
+
+template <Scalar Type>
+void decode_row(State& state, const Kernels* set) {
   Aligned<float> raw(state.range(0)), values(raw.size());
-  measure(state, 1, [&] {
-    (set->rows[size_t(Type)].*Kernel)({raw.data(), 1, 0}, raw.size(), values.data());
+  measure(state, 1,
+          [&] { set->rows[size_t(Type)].decode({raw.data(), 1, 0}, raw.size(), values.data()); });
+}
+
+template <Scalar Type, auto Kernel, bool Each>
+void reduce_rows(State& state, const Kernels* set) {
+  constexpr size_t kChosen = 48;
+  const size_t dim = state.range(0);
+  Aligned<float> raw(kChosen * dim), query(dim), out(kChosen);
+  std::vector<uint32_t> rows(kChosen);
+  std::iota(rows.begin(), rows.end(), 0);
+  const Reduction& reduction = set->rows[size_t(Type)].*Kernel;
+  measure(state, Each ? kChosen : 1, [&] {
+    if (Each)
+      reduction.each({raw.data(), nullptr, nullptr, rows.data(), kChosen}, dim, query.data(),
+                     out.data());
+    else
+      reduction.one({raw.data(), 1, 0}, dim, query.data());
   });
+}
+
+template <Scalar Type, auto Kernel>
+void add_reduction(const std::string& name) {
+  add(name, reduce_rows<Type, Kernel, false>);
+  add("each_" + name, reduce_rows<Type, Kernel, true>);
 }
 
 template <Scalar Type>
 void add_stored(const std::string& type) {
-  add("decode_" + type, stored_row<Type, &RowKernels::decode>);
-  add("l1_distance_" + type, stored_row<Type, &RowKernels::l1_distance>);
-  add("dot_" + type, stored_row<Type, &RowKernels::dot>);
-  add("squared_distance_" + type, stored_row<Type, &RowKernels::squared_distance>);
+  add("decode_" + type, decode_row<Type>);
+  add_reduction<Type, &RowKernels::l1_distance>("l1_distance_" + type);
+  add_reduction<Type, &RowKernels::dot>("dot_" + type);
+  add_reduction<Type, &RowKernels::squared_distance>("squared_distance_" + type);
 }
 
 const bool registered = [] {
@@ -135,6 +164,7 @@ const bool registered = [] {
   add("cosines", element_wise<&Kernels::cosines>);
   add("all_within", all_within);
   add("pack_signs", pack_signs);
+  add("reverse_bits", reverse_bits);
   add_stored<Scalar::kFloat32>("float32");
   add_stored<Scalar::kFloat16>("float16");
   add_stored<Scalar::kUint8>("int8");

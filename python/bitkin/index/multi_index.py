@@ -151,6 +151,7 @@ class Demand(NamedTuple):
 
     def best_guess(self, n_rows: int, kth_distances: list[float]) -> float | None:
         """The radius to try first for queries like these, if that beats scanning for them all."""
+        n_rows -= n_rows % (1 << n_rows.bit_length() - 5)  # so that a growing index reuses shapes
         scan, options = self.scan_nanoseconds(n_rows), []
         for share in (0.5, 0.75, 0.95):
             radius = sorted(kth_distances)[int(share * len(kth_distances))] + 1e-6
