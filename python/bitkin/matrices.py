@@ -19,7 +19,7 @@ def aligned(value: Any) -> Any:
     """An array, or dicts and sequences of them, as the core can read it. Dask and other users of
     pickle's protocol 5 hand over arrays that start at any byte."""
     if isinstance(value, np.ndarray):
-        return value if value.flags.aligned else value.copy()
+        return value if value.flags.aligned else value.copy("K")
     if isinstance(value, dict):
         return {key: aligned(item) for key, item in value.items()}
     if isinstance(value, list | tuple):

@@ -9,7 +9,6 @@ from examples import hidden_classes, label_map, slope_along
 from scipy import sparse
 from sklearn.metrics import mutual_info_score
 
-import truth
 from bitkin import ITQ, AdaptiveHash, MIHash, OnlineKernelHash
 from bitkin.hashers.information import Bins
 from bitkin.hashers.live import LiveModel
@@ -162,7 +161,7 @@ def test_a_saved_learner_goes_on_as_it_would_have(cls, labels, layout, tmp_path)
     first, second = ((layout(X[s]), None if y is None else y[s]) for s in np.s_[:300, 300:])
     hasher = small(cls).partial_fit(*first)
     saved = restore_hasher(through_a_file(hasher_state(hasher), tmp_path / "state"))
-    for other in (saved, truth.unaligned(hasher)):
+    for other in (saved, pickle.loads(pickle.dumps(hasher))):
         expected = copy.deepcopy(hasher).partial_fit(*second).project(X)
         np.testing.assert_array_equal(other.partial_fit(*second).project(X), expected)
 

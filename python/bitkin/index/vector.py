@@ -149,9 +149,8 @@ class CellRouter(Router):
                     continue
             trace = partial(self._trace, scope, visit)
             first = max(60 + 4 * k, 2 * candidates)
-            if not (
-                found := probe.candidates_needed(trace, recall, min(most, affordable), [k], first)
-            ):
+            found = probe.candidates_needed(trace, recall, min(most, affordable), [k], first)
+            if not found:
                 break
             best, candidates = (*visit, found[k]), found[k]
         return best
