@@ -34,6 +34,10 @@ class Call(NamedTuple):
     arguments: tuple[Any, ...] = ()
     inputs: Sequence[Any] = ()  # Dask futures or collections, whose values follow the arguments
 
+    def pickled(self) -> bytes:
+        """As `_perform` takes it."""
+        return bytes(cloudpickle.dumps((self.function, self.arguments)))
+
 
 class _Failure(NamedTuple):
     error: Exception
@@ -106,7 +110,7 @@ class Cluster:
 
     def ask(self, calls: Sequence[Call]) -> list[Any]:
         """Like `run`, for calls that have no inputs and change nothing."""
-        questions = [cloudpickle.dumps((call.function, call.arguments)) for call in calls]
+        questions = [call.pickled() for call in calls]
 
         async def answers() -> Any:
             try:
@@ -140,7 +144,7 @@ class Cluster:
         return list(self._watching(futures))
 
     async def _submit(self, call: Call) -> Any:
-        pickled = cloudpickle.dumps((call.function, call.arguments))
+        pickled = call.pickled()
         if len(pickled) > SCATTER_BYTES:
             pickled = await self.client.scatter(pickled, workers=[call.worker], hash=False)
         inputs = [self.client.compute(x) if dask.is_dask_collection(x) else x for x in call.inputs]

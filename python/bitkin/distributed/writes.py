@@ -15,7 +15,6 @@ from bitkin.index.approximate import ApproximateIndex
 from bitkin.index.base import Index
 from bitkin.index.ids import check_names, check_new_ids, counted_ids, id_taken_error
 from bitkin.index.model import REPLAN_SHARE, learning_rows
-from bitkin.index.vector import VectorIndex
 from bitkin.matrices import Array, Csr, take_rows, to_library
 
 
@@ -168,7 +167,7 @@ class Write:
         return ids, homes
 
     def _commit(self, ids: Array) -> Array:
-        if isinstance(self.empty, VectorIndex) and len(ids) > REPLAN_SHARE * sum(self.sizes):
+        if isinstance(self.empty, ApproximateIndex) and len(ids) > REPLAN_SHARE * sum(self.sizes):
             for changes in self.changes.values():
                 changes.append(Change(verbs.settle, ()))
         self.shards.change(self.changes)

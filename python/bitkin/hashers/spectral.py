@@ -106,9 +106,8 @@ class SpectralHash(Hasher):
         axes = principal_axes(X, mean, self.n_bits, data.rng)
         scores = centred_scores(X, mean, axes)
         n_outliers = 0 if self.published else int(TAIL * len(scores))
-        low, high = np.sort(scores, axis=0)[
-            [n_outliers, -1 - n_outliers]
-        ]  # far quicker than quantile
+        ordered = np.sort(scores, axis=0)  # far quicker than np.quantile
+        low, high = ordered[n_outliers], ordered[-1 - n_outliers]
         spans = np.maximum(high - low, 1e-6 * np.abs(scores).max() or 1)
         frequencies = np.pi * np.arange(1, self.n_bits + 1)[:, None] / spans
         slowest = np.argsort(frequencies, axis=None, kind="stable")[: self.n_bits]

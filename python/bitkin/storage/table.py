@@ -125,12 +125,14 @@ class Table:
 
     def appended(self, batch: Columns) -> "Table":
         """With a batch of new ids in rising order. Only its "codes" may be the caller's memory."""
-        ids = batch["ids"]
-        if self.n_rows + len(ids) > MAX_ROWS:
+        if self.n_rows + len(batch["ids"]) > MAX_ROWS:
             raise too_many_rows()
-        next_id = max(self.next_id, int(ids[-1]) + 1)
-        segments = (*self.segments, Segment.in_order(self.layout, batch))
-        return Table(self.layout, segments, next_id).tidied()
+        return self.ending_in(Segment.in_order(self.layout, batch), self.segments).tidied()
+
+    def ending_in(self, newest: Segment, earlier: tuple[Segment, ...]) -> "Table":
+        """With these segments in place of its own, and the id counter past the newest's ids."""
+        next_id = max(self.next_id, newest.rows["ids"].item(-1) + 1)
+        return Table(self.layout, (*earlier, newest), next_id)
 
     def without(self, ids: Array) -> "Table":
         """`ids` are distinct. One that is unknown raises KeyError."""

@@ -39,8 +39,7 @@ def appended(table: Table, tail: Tail | None, batch: Columns) -> tuple[Table, Ta
         return table.appended(batch), None
     assert rows is not None
     segment = Segment.in_order(table.layout, rows)
-    next_id = max(table.next_id, batch["ids"].item(-1) + 1)
-    return Table(table.layout, (*earlier, segment), next_id), Tail(buffers, segment)
+    return table.ending_in(segment, earlier), Tail(buffers, segment)
 
 
 def _room_for(column: Array, growth: int) -> Array:
