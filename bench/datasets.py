@@ -12,6 +12,7 @@ from bitkin.cli.demo import patches
 from bitkin.matrices import Array
 
 HOME = Path(os.environ.get("BITKIN_DATA", Path.home() / ".cache" / "bitkin-data"))
+INNER_PRODUCT_SETS = ("attention", "vocabulary", "factors")
 
 
 @dataclass
@@ -40,9 +41,11 @@ def load(name: str, n_queries: int = 2000) -> Dataset:
     path = path_of(name)
     if path.suffix == ".npz":
         with np.load(path) as arrays:
-            base, queries = arrays["base"], arrays["queries"][:n_queries]
+            base, queries = np.ascontiguousarray(arrays["base"]), arrays["queries"][:n_queries]
         metric = "hamming" if base.dtype == np.uint8 else "l2"
-        if metric == "l2" and np.allclose(np.linalg.norm(base[:1000], axis=1), 1, atol=1e-3):
+        if path.stem in INNER_PRODUCT_SETS:
+            metric = "ip"
+        elif metric == "l2" and np.allclose(np.linalg.norm(base[:1000], axis=1), 1, atol=1e-3):
             metric = "cosine"
     else:
         train = bitkin.read(path)

@@ -1,10 +1,10 @@
 // Cells: learning them, coding rows, and searching.
 
-#include "bitkin/rescore/exact.h"
 #include "bitkin/routing/cell_finder.h"
 #include "matrices.h"
 #include "queries.h"
 #include "results.h"
+#include "stopping.h"
 
 namespace bitkin::bindings {
 namespace {
@@ -71,14 +71,6 @@ Array<uint8_t> encode(const CellCoder& coder, py::handle given) {
   return codes;
 }
 
-Array<float> reaches(const CellCoder& coder, py::handle given) {
-  const Matrix rows = dense_rows(given, coder.dim());
-  Array<float> result({rows.n_rows, coder.centres().size()});
-  float* out = result.mutable_data();
-  run_job(0, [&](Job& job) { cell_reaches(coder, rows, out, job); });
-  return result;
-}
-
 py::dict cells_from_codes(const Schema& schema, py::handle given) {
   const size_t row_bytes = schema.code_bytes();
   require(schema.n_cells > 0, "the layout has no cells");
@@ -88,15 +80,16 @@ py::dict cells_from_codes(const Schema& schema, py::handle given) {
   count_cell_slots(codes.data(), n_rows, row_bytes, schema.n_cells, starts.mutable_data());
   const size_t n_slots = starts.at(schema.n_cells), padded = n_slots + CellSlots::kPadding;
   Array<uint32_t> rows(padded);
-  Array<float> constants(padded), factors(padded);
+  Array<float> constants(padded), factors(padded), excesses(padded), bounds(2 * schema.n_cells);
   Array<uint8_t> slot_codes(n_slots * (row_bytes - sizeof(CellHeader)) + CellSlots::kPadding);
   run_job(1, [&](Job&) {
     fill_cell_slots(codes.data(), n_rows, row_bytes, schema.n_cells, starts.data(),
                     rows.mutable_data(), constants.mutable_data(), factors.mutable_data(),
-                    slot_codes.mutable_data());
+                    excesses.mutable_data(), bounds.mutable_data(), slot_codes.mutable_data());
   });
   return py::dict("cell_starts"_a = starts, "cell_rows"_a = rows, "cell_constants"_a = constants,
-                  "cell_factors"_a = factors, "cell_codes"_a = slot_codes);
+                  "cell_factors"_a = factors, "cell_excesses"_a = excesses,
+                  "cell_bounds"_a = bounds, "cell_codes"_a = slot_codes);
 }
 
 Array<uint8_t> codes_from_cells(const Schema& schema, const Segment& segment) {
@@ -110,11 +103,8 @@ Array<uint8_t> codes_from_cells(const Schema& schema, const Segment& segment) {
   return codes;
 }
 
-// With `trace`, every candidate is returned, in order of its estimate; missing ones are at
-// infinity.
 py::tuple search_cells(const Snapshot& snapshot, const CellCoder& coder, py::handle rows,
-                       py::handle target, float reach, size_t n_scanned, size_t candidates,
-                       bool trace, size_t n_threads) {
+                       py::handle target, py::handle given_stages, size_t n_threads) {
   const Schema& schema = snapshot.schema();
   const Matrix queries = dense_rows(rows, coder.dim());
   require_vectors(snapshot, queries);
@@ -122,19 +112,12 @@ py::tuple search_cells(const Snapshot& snapshot, const CellCoder& coder, py::han
               every_segment(snapshot, [](const Segment& segment) { return segment.cells.starts; }),
           "the cells do not match the coder");
   const Goal goal = goal_from(target);
-  candidates = std::max<size_t>(candidates, goal.k == kEveryHit ? 1 : goal.k);
+  const Stages stages(given_stages, queries.n_rows);
+  require(stages.probing() && stages.rescoring(), "a search of cells has two stages");
   Results results(snapshot, queries.n_rows, goal, false);
   run_job(n_threads, [&](Job& job) {
-    const CellFinder finder(snapshot, coder, queries, {reach, n_scanned, candidates}, !trace);
-    if (!trace) return run_search({snapshot, finder, queries.n_rows, goal}, job, results.sink());
-    const ExactDistances exact(snapshot, queries);
-    run_search({snapshot, finder, queries.n_rows, goal, Shortlist::kTrace, candidates, &exact}, job,
-               [sink = results.sink(), width = std::min(goal.k, snapshot.n_eligible())](
-                   size_t query, std::span<const Hit> hits) {
-                 std::vector<Hit> padded(hits.begin(), hits.end());
-                 padded.resize(width, {kInfinity, 0, 0});
-                 sink(query, padded);
-               });
+    const CellFinder finder(snapshot, coder, queries, *stages.probing(), *stages.rescoring());
+    run_search({snapshot, finder, queries.n_rows, goal}, job, results.sink(true));
   });
   return results.arrays();
 }
@@ -147,8 +130,7 @@ void bind_cells(py::module_& module) {
            "spreads"_a, "outside"_a, "bits"_a)
       .def_readonly_static("UNUSED", &CellCoder::kUnused)
       .def_property_readonly("row_bytes", &CellCoder::row_bytes)
-      .def("encode", encode)
-      .def("reaches", reaches);
+      .def("encode", encode);
   module.def("nearest_centres", nearest_centres);
   module.def("cell_sums", cell_sums);
   module.def("cells_from_codes", cells_from_codes);

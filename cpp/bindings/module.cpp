@@ -19,6 +19,7 @@ PYBIND11_MODULE(_core, module) {
   module.def("aligned_empty", aligned_empty);
   bind_encoder(module);
   bind_storage(module);
+  bind_stopping(module);
   bind_search(module);
   bind_tables(module);
   bind_cells(module);

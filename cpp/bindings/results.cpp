@@ -40,11 +40,14 @@ void Results::write(size_t at, std::span<const Hit> hits) {
   }
 }
 
-Sink Results::sink() {
-  return [this](size_t query, std::span<const Hit> hits) {
+Sink Results::sink(bool may_be_unfinished) {
+  return [this, may_be_unfinished](size_t query, std::span<const Hit> hits) {
     if (ragged_) return gathered_[query].assign(hits.begin(), hits.end());
-    require(hits.size() == width_, "the index holds values that cannot be compared");
+    require(hits.size() == width_ || may_be_unfinished,
+            "the index holds values that cannot be compared");
     write(query * width_, hits);
+    const Hit padding{0, 0, 0};
+    for (size_t i = hits.size(); i < width_; ++i) write(query * width_ + i, {&padding, 1});
   };
 }
 

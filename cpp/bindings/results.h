@@ -13,8 +13,8 @@ class Results {
  public:
   Results(const Snapshot& snapshot, size_t n_queries, Goal goal, bool integer_distances);
 
-  // Needs no GIL.
-  Sink sink();
+  // Needs no GIL. If `may_be_unfinished`, a query may have under k hits, and the rest is padding.
+  Sink sink(bool may_be_unfinished = false);
   py::tuple arrays();
 
  private:

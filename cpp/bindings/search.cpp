@@ -6,6 +6,7 @@
 #include "bitkin/rescore/postings.h"
 #include "queries.h"
 #include "results.h"
+#include "stopping.h"
 
 namespace bitkin::bindings {
 namespace {
@@ -68,15 +69,15 @@ py::tuple search_postings(const Snapshot& snapshot, const std::vector<const Post
 }
 
 py::tuple search_hashed(const Snapshot& snapshot, py::handle rows, py::handle projector,
-                        bool hamming, py::handle target, Shortlist shortlist, size_t candidates,
-                        size_t n_threads) {
+                        bool hamming, py::handle target, py::handle given_stages,
+                        py::handle distances, size_t n_threads) {
   const size_t n_bits = snapshot.schema().n_bits;
   const ProjectedQueries projected(rows, projector, n_bits);
   const Matrix& queries = projected.rows;
   const size_t n = queries.n_rows;
   require(every_segment(snapshot, hamming ? has_planes : has_blocks), "the index has no codes");
-  const bool rescores = shortlist != Shortlist::kNone;
-  require(!rescores || candidates > 0, "rescoring needs candidates");
+  const Stages stages(given_stages, n);
+  const bool rescores = stages.rescoring();
   if (rescores) require_vectors(snapshot, queries);
   const Goal goal = goal_from(target);
   Results results(snapshot, n, goal, hamming && !rescores);
@@ -89,8 +90,9 @@ py::tuple search_hashed(const Snapshot& snapshot, py::handle rows, py::handle pr
     const PlaneFinder by_hamming(snapshot, codes.data());
     const BlockFinder by_quantization(snapshot, projections.data());
     const Finder& finder = hamming ? static_cast<const Finder&>(by_hamming) : by_quantization;
-    const ExactDistances exact(snapshot, queries);
-    run_search({snapshot, finder, n, goal, shortlist, candidates, &exact}, job, results.sink());
+    const auto rescorer = make_rescorer(snapshot, queries, distances);
+    run_search({snapshot, finder, n, goal, stages.rescoring(), rescorer.get()}, job,
+               results.sink());
   });
   return results.arrays();
 }
@@ -99,11 +101,6 @@ py::tuple search_hashed(const Snapshot& snapshot, py::handle rows, py::handle pr
 
 void bind_search(py::module_& module) {
   py::register_exception<ResultTooLarge>(module, "ResultTooLarge", PyExc_MemoryError);
-  py::enum_<Shortlist>(module, "Shortlist")
-      .value("NONE", Shortlist::kNone)
-      .value("FIRST", Shortlist::kFirst)
-      .value("AND_TWINS", Shortlist::kAndTwins)
-      .value("TRACE", Shortlist::kTrace);
   module.def("search_codes", search_codes);
   module.def("search_exact", search_exact);
   py::class_<Postings>(module, "Postings")

@@ -8,7 +8,7 @@
 #include "bitkin/rescore/distances.h"
 #include "bitkin/routing/cell_coder.h"
 #include "bitkin/storage/snapshot.h"
-#include "support.h"
+#include "matrices.h"
 
 namespace bitkin::bindings {
 namespace {
@@ -90,6 +90,10 @@ CellSlots cells_view(const Schema& schema, const py::dict& columns, size_t n_row
   cells.rows = view<uint32_t>(columns["cell_rows"], {padded}, "cell_rows").data();
   cells.constants = view<float>(columns["cell_constants"], {padded}, "cell_constants").data();
   cells.factors = view<float>(columns["cell_factors"], {padded}, "cell_factors").data();
+  cells.excesses = view<float>(columns["cell_excesses"], {padded}, "cell_excesses").data();
+  cells.bounds = view<float>(columns["cell_bounds"], {2 * schema.n_cells}, "cell_bounds").data();
+  for (size_t cell = 0; cell < schema.n_cells; ++cell)
+    cells.largest = std::max(cells.largest, cells.size(cell));
   cells.codes = view<uint8_t>(columns["cell_codes"], {n_bytes}, "cell_codes").data();
   require_rows(cells.rows, padded, n_rows);
   return cells;
@@ -137,6 +141,14 @@ Snapshot snapshot_view(const Schema& schema, const py::tuple& segments, size_t n
 std::span<const int64_t> id_span(py::handle ids) {
   const auto array = view<int64_t>(ids, {kAny}, "ids");
   return {array.data(), size_t(array.size())};
+}
+
+template <auto kFilter>
+Snapshot filtered(const Snapshot& snapshot, py::handle ids) {
+  const auto given = id_span(ids);
+  std::optional<Snapshot> result;
+  run_job(1, [&](Job& job) { result = (snapshot.*kFilter)(given, job); });
+  return std::move(*result);
 }
 
 py::dict planes_from_codes(const Schema& schema, py::handle codes) {
@@ -203,7 +215,7 @@ Array<float> inverse_norms(py::handle rows) {
 }
 
 Schema make_schema(const std::string& metric, size_t n_bits, size_t dim, size_t n_tables,
-                   size_t key_bits, size_t n_cells, float p) {
+                   size_t key_bits, size_t n_cells, float p, py::handle centre) {
   static const std::map<std::string, Metric> kMetrics{
       {"hamming", Metric::kHamming}, {"tanimoto", Metric::kTanimoto}, {"l2", Metric::kL2},
       {"cosine", Metric::kCosine},   {"ip", Metric::kInnerProduct},   {"lp", Metric::kLp}};
@@ -214,7 +226,13 @@ Schema make_schema(const std::string& metric, size_t n_bits, size_t dim, size_t 
   require(n_cells == 0 || (n_cells < 1 << 24 && n_bits > 8 * sizeof(CellHeader)),
           "the cells are impossible");
   require(p > 0 && p <= 2, "p is out of range");
-  return {kMetrics.at(metric), n_bits, dim, n_tables, key_bits, n_cells, p};
+  Schema schema{kMetrics.at(metric), n_bits, dim, n_tables, key_bits, n_cells, p};
+  if (!centre.is_none()) {
+    const auto values = eigen_vector(centre, dim, "centre");
+    require(values.allFinite(), "the store's centre is not finite");
+    schema.centre = std::make_shared<std::vector<float>>(values.begin(), values.end());
+  }
+  return schema;
 }
 
 }  // namespace
@@ -224,7 +242,7 @@ void bind_storage(py::module_& module) {
   module.attr("BLOCK_ROWS") = kBlockRows;
   py::class_<Schema>(module, "Schema")
       .def(py::init(&make_schema), "metric"_a, "n_bits"_a, "dim"_a, "n_tables"_a = 0,
-           "key_bits"_a = 0, "n_cells"_a = 0, "p"_a = 2);
+           "key_bits"_a = 0, "n_cells"_a = 0, "p"_a = 2, "centre"_a = py::none());
   py::class_<Segment>(module, "Segment")
       .def(py::init(&segment_view), py::keep_alive<1, 3>())
       .def("codes_from_planes", codes_from_planes)
@@ -247,15 +265,8 @@ void bind_storage(py::module_& module) {
              run_job(1, [&](Job& job) { snapshot.locate(wanted, out, job); });
              return positions;
            })
-      .def(
-          "restrict",
-          [](const Snapshot& snapshot, py::handle ids) {
-            const auto allowed = id_span(ids);
-            std::optional<Snapshot> result;
-            run_job(1, [&](Job& job) { result = snapshot.restrict(allowed, job); });
-            return std::move(*result);
-          },
-          py::keep_alive<0, 1>());
+      .def("restrict", filtered<&Snapshot::restrict>, py::keep_alive<0, 1>())
+      .def("exclude", filtered<&Snapshot::exclude>, py::keep_alive<0, 1>());
   module.def("planes_from_codes", planes_from_codes);
   module.def("decode", decode);
   module.def("all_within", [](py::handle rows, float limit) {

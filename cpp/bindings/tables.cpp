@@ -1,9 +1,9 @@
 // Bucket tables: building them, and searching them in probe order.
 
-#include "bitkin/rescore/exact.h"
 #include "bitkin/routing/buckets.h"
 #include "queries.h"
 #include "results.h"
+#include "stopping.h"
 
 namespace bitkin::bindings {
 namespace {
@@ -96,44 +96,27 @@ size_t checked_width(const Snapshot& snapshot, const Keying& keying) {
 
 // Rows are scored by code if `by_code`, and then shortlisted; otherwise by their true distance.
 py::tuple search_buckets(const Snapshot& snapshot, py::handle rows, py::handle projector,
-                         const Keying& keying, bool hamming, Budget budget, bool by_code,
-                         float stop_factor, py::handle target, Shortlist shortlist,
-                         size_t candidates, size_t n_threads) {
+                         const Keying& keying, py::handle target, py::handle given_stages,
+                         size_t max_rows, size_t n_threads, bool hamming, bool by_code,
+                         float stop_factor, py::handle distances) {
   const size_t width = checked_width(snapshot, keying);
   const ProjectedQueries queries(rows, projector, width);
-  const bool reads_rows = !by_code || shortlist != Shortlist::kNone;
+  const size_t n = queries.rows.n_rows;
+  const Stages stages(given_stages, n);
+  const bool reads_rows = !by_code || stages.rescoring();
   require(!by_code || keying.power == 0, "p-stable tables hold no codes");
-  require(shortlist == Shortlist::kNone || candidates > 0, "rescoring needs candidates");
   if (reads_rows) require_vectors(snapshot, queries.rows);
   const Goal goal = goal_from(target);
-  Results results(snapshot, queries.rows.n_rows, goal, hamming && !reads_rows);
+  Results results(snapshot, n, goal, hamming && !reads_rows);
   run_job(n_threads, [&](Job& job) {
     const std::vector<float> projections = queries.project(job, hamming);
-    const ExactDistances exact(snapshot, queries.rows);
-    const BucketFinder finder(snapshot, keying, projections.data(), width, budget,
-                              by_code ? nullptr : &exact, stop_factor);
-    run_search({snapshot, finder, queries.rows.n_rows, goal, shortlist, candidates, &exact}, job,
-               results.sink());
+    const auto rescorer = make_rescorer(snapshot, queries.rows, distances);
+    const BucketFinder finder(snapshot, keying, projections.data(), width, stages.probing(),
+                              max_rows, by_code ? nullptr : rescorer.get(), stop_factor);
+    run_search({snapshot, finder, n, goal, stages.rescoring(), rescorer.get()}, job,
+               results.sink(stages.probing()));
   });
   return results.arrays();
-}
-
-py::tuple bucket_ranks(const Snapshot& snapshot, py::handle rows, py::handle projector,
-                       const Keying& keying, bool hamming, Budget budget, py::handle positions) {
-  const size_t width = checked_width(snapshot, keying);
-  const ProjectedQueries queries(rows, projector, width);
-  const auto targets = view<int64_t>(positions, {queries.rows.n_rows, kAny}, "positions");
-  const size_t n = targets.shape(0), n_targets = targets.shape(1);
-  Array<float> n_rows({n, n_targets}), n_probes({n, n_targets});
-  float *to_rows = n_rows.mutable_data(), *to_probes = n_probes.mutable_data();
-  run_job(0, [&](Job& job) {
-    std::fill_n(to_rows, n * n_targets, kInfinity);
-    std::fill_n(to_probes, n * n_targets, kInfinity);
-    const std::vector<float> projections = queries.project(job, hamming);
-    BucketFinder(snapshot, keying, projections.data(), width, budget, nullptr, 0)
-        .ranks(n, targets.data(), n_targets, to_rows, to_probes, job);
-  });
-  return py::make_tuple(n_rows, n_probes);
 }
 
 }  // namespace
@@ -143,16 +126,11 @@ void bind_tables(py::module_& module) {
       .def(py::init(&make_keying), "n_tables"_a, "n_coordinates"_a, "power"_a = 0)
       .def("home_keys", home_keys)
       .def("first_probes", first_probes);
-  py::class_<Budget>(module, "Budget")
-      .def(py::init([](size_t rows, size_t probes, size_t least, bool whole) {
-             return Budget{rows, probes, least, whole};
-           }),
-           "rows"_a = SIZE_MAX, "probes"_a = SIZE_MAX, "least_rows"_a = 0,
-           "whole_buckets"_a = true);
   module.def("cheapest_sets", cheapest_sets);
   module.def("tables_from_codes", tables_from_codes);
-  module.def("search_buckets", search_buckets);
-  module.def("bucket_ranks", bucket_ranks);
+  module.def("search_buckets", search_buckets, "snapshot"_a, "rows"_a, "projector"_a, "keying"_a,
+             "goal"_a, "stages"_a, "max_rows"_a, "n_threads"_a, "hamming"_a = false,
+             "by_code"_a = false, "stop_factor"_a = 0, "distances"_a = py::none());
 }
 
 }  // namespace bitkin::bindings

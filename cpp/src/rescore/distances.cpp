@@ -17,11 +17,19 @@ float inverse_norm(const float* values, size_t n) {
 
 DenseQuery::DenseQuery(const Schema& schema, const float* values)
     : metric_(schema.metric), p_(schema.p), values_(values) {
-  if (metric_ != Metric::kCosine) return;
-  const float scale = inverse_norm(values, schema.dim);
-  zero_ = scale == 0;
-  unit_.resize(schema.dim);
-  kernels().rows[0].decode({values, scale, 0}, schema.dim, unit_.data());
+  if (metric_ == Metric::kCosine) {
+    const float scale = inverse_norm(values, schema.dim);
+    zero_ = scale == 0;
+    moved_.resize(schema.dim);
+    kernels().rows[0].decode({values, scale, 0}, schema.dim, moved_.data());
+  }
+  if (!schema.centre) return;
+  const Eigen::Map<const Eigen::VectorXf> own(this->values(), schema.dim),
+      centre(schema.centre->data(), schema.dim);
+  if (metric_ == Metric::kInnerProduct)
+    centre_product_ = float(own.cast<double>().dot(centre.cast<double>()));
+  else
+    moved_ = own - centre;
 }
 
 const Reduction& DenseQuery::reduction(const Vectors& vectors) const {
@@ -34,7 +42,7 @@ const Reduction& DenseQuery::reduction(const Vectors& vectors) const {
 inline float DenseQuery::from_sum(float sum, const Vectors& vectors, size_t row) const {
   switch (metric_) {
     case Metric::kInnerProduct:
-      return 0 - sum;
+      return 0 - (sum + centre_product_);
     case Metric::kLp:
       return sum;
     case Metric::kCosine:
@@ -49,7 +57,7 @@ inline float DenseQuery::from_sum(float sum, const Vectors& vectors, size_t row)
 float DenseQuery::fractional_distance(const Vectors& vectors, size_t row) const {
   gaps_.resize(vectors.dim);
   vectors.decode(row, gaps_.data());
-  gaps_ = (gaps_ - Eigen::Map<const Eigen::ArrayXf>(values_, vectors.dim)).abs();
+  gaps_ = (gaps_ - Eigen::Map<const Eigen::ArrayXf>(values(), vectors.dim)).abs();
   // Eigen's exp and log are several times faster than its pow. The sign keeps 0 at 0.
   gaps_ = (gaps_.max(1e-37f).log() * p_).exp() * gaps_.sign();
   return float(std::pow(double(gaps_.sum()), 1 / double(p_)));

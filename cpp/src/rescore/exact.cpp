@@ -66,7 +66,9 @@ void find_by_products(Task& task, const std::vector<DenseQuery>& queries) {
   const Panels panels(columns);
   const Eigen::RowVectorXf lengths = columns.colwise().norm();
   RowMajorMatrix decoded(kRowsPerProduct, dim), products(kRowsPerProduct, panels.stride());
-  Eigen::RowVectorXf limits(n);
+  Eigen::RowVectorXf limits(n), centre_terms(n);
+  for (size_t q = 0; q < n; ++q)
+    centre_terms[q] = queries[q].centre_product() + margin * std::abs(queries[q].centre_product());
 
   for_eligible_rows(task, [&](const Part& part, std::span<uint32_t> rows) {
     const Vectors& vectors = part.segment->vectors;
@@ -81,9 +83,10 @@ void find_by_products(Task& task, const std::vector<DenseQuery>& queries) {
 
     for (size_t q = 0; q < n; ++q) limits[q] = task.collectors[q].bound().distance;
     if (dots)
-      limits += lengths * (margin * decoded.topRows(rows.size()).rowwise().norm().maxCoeff());
-    else if (schema.metric == Metric::kCosine)
-      limits *= 2 + 2 * margin;
+      limits += lengths * (margin * decoded.topRows(rows.size()).rowwise().norm().maxCoeff()) +
+                centre_terms;
+    else if (schema.metric == Metric::kCosine)  // a zero row is at 1 whatever its stored values
+      limits = (limits.array() < 1).select(limits * (2 + 2 * margin), kInfinity);
     else if (schema.metric == Metric::kLp)
       limits *= 1 + margin;
     else
@@ -104,11 +107,6 @@ void find_by_products(Task& task, const std::vector<DenseQuery>& queries) {
 ExactDistances::ExactDistances(const Snapshot& snapshot, const Matrix& queries)
     : snapshot_(snapshot), queries_(queries), row_values_(queries.sparse() ? 1000 : queries.dim) {}
 
-void ExactDistances::rescore(size_t query, std::span<Hit> hits) const {
-  const size_t end = hits.size();
-  rescore(query, {&end, 1}, hits);
-}
-
 void ExactDistances::rescore(size_t query, std::span<const size_t> ends,
                              std::span<Hit> hits) const {
   const size_t ahead = size_t(std::clamp(kValuesAhead / row_values_, 3.0, 48.0));
@@ -124,12 +122,12 @@ void ExactDistances::rescore(size_t query, std::span<const size_t> ends,
     }
   };
   for (size_t end : ends) {
-    if (queries_.sparse()) {
+    if (end > next && queries_.sparse()) {
       SparseQueries<1> prepared(snapshot_.schema(), queries_.slice(query, query + 1));
       measure(end, [&](const Vectors& vectors, size_t row) {
         return prepared.distances(vectors, row)[0];
       });
-    } else {
+    } else if (end > next) {
       const DenseQuery prepared(snapshot_.schema(), queries_.row(query));
       measure(end,
               [&](const Vectors& vectors, size_t row) { return prepared.distance(vectors, row); });

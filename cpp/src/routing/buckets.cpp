@@ -1,8 +1,7 @@
 #include "bitkin/routing/buckets.h"
 
-#include <bitset>
-
 #include "bitkin/codes/blocks.h"
+#include "bitkin/rescore/shortlist.h"
 
 namespace bitkin {
 namespace {
@@ -39,20 +38,16 @@ class BucketFinder::Walk {
                   ? ceil_div(finder.snapshot_.n_rows(), 64)
                   : 0) {}
 
-  size_t n_rows = 0, n_probes = 0, rows_before_bucket = 0;
+  size_t n_rows = 0, n_probes = 0;
 
-  // Calls meet(Slots) with the new eligible rows, until the budget is spent or
-  // done(the next bucket's cost). `least` rows are met whatever the budget.
+  // Calls meet(Slots) with the new eligible rows, until there are `max_rows` of them, the buckets
+  // run out, or done(the next bucket's cost).
   template <class Meet, class Done>
-  void run(size_t query, size_t least, Meet meet, Done done) {
-    const Budget& budget = finder_.budget_;
-    const size_t n_eligible = finder_.snapshot_.n_eligible();
-    least = std::min(std::max(least, budget.least_rows), n_eligible);
-    const size_t wanted = std::min(std::max(budget.rows, least), n_eligible);
+  void run(size_t query, Meet meet, Done done) {
     // Past this many probes, reading every row is quicker than looking further.
     const size_t hopeless =
         finder_.keying_.power > 0 ? finder_.snapshot_.n_rows() / 4 + 1000 : SIZE_MAX;
-    const size_t most = budget.whole_buckets ? n_eligible : wanted;
+    const size_t most = finder_.probing_ ? finder_.snapshot_.n_eligible() : finder_.max_rows_;
     prober_.start(finder_.projections_ + query * finder_.stride_);
     for (uint32_t word : touched_) seen_[word] = 0;
     touched_.clear();
@@ -61,9 +56,7 @@ class BucketFinder::Walk {
     while (n_probes < hopeless && look_up_more()) {
       const Lookup* lookup = lookups_.data();
       for (const Probe& probe : probes_) {
-        if (n_rows >= wanted || (n_probes >= budget.probes && n_rows >= least) || done(probe.cost))
-          return;
-        rows_before_bucket = n_rows;
+        if (n_rows >= finder_.max_rows_ || done(probe.cost)) return;
         if (++n_probes % 4096 == 0) job_.checkpoint();
         for (const Part& part : finder_.snapshot_.parts()) {
           const auto [slots, rows, codes] = *lookup++;
@@ -84,7 +77,7 @@ class BucketFinder::Walk {
         }
       }
     }
-    if (finder_.keying_.power == 0 || (budget.whole_buckets && n_rows >= least)) return;
+    if (finder_.keying_.power == 0 || finder_.probing_) return;
     for (const Part& part : finder_.snapshot_.parts())
       for (uint32_t row = 0; row < part.segment->n_rows && n_rows < most; ++row)
         if (is_new(part, row)) meet(Slots{part, &row, nullptr, 1});
@@ -158,86 +151,131 @@ class BucketFinder::Walk {
   std::vector<uint32_t> touched_;
 };
 
+// One query's scoring of the rows that it meets, and its evidence for when to stop.
+class BucketFinder::Search {
+ public:
+  Search(const BucketFinder& finder, Walk& walk, size_t query, Collector& collector)
+      : finder_(finder),
+        stage_(finder.probing_),
+        walk_(walk),
+        query_(query),
+        collector_(collector),
+        next_check_(stage_ ? stage_->rule.min_units : SIZE_MAX),
+        evidence_bound_(stage_ ? kInfinity : -kInfinity) {}
+
+  void run() {
+    const auto done = [&](float cost) { return finished_ = is_done(cost); };
+    if (finder_.rescorer_) {
+      walk_.run(query_, [&](const Slots& slots) { gather(slots); }, done);
+      rescore();
+    } else {
+      QuantizedQuery costs(finder_.projections_ + query_ * finder_.stride_,
+                           finder_.snapshot_.schema().n_bits);
+      walk_.run(query_, [&](const Slots& slots) { score_codes(costs, slots); }, done);
+    }
+    if (!stage_) return;
+    stage_->record(query_, Stage::kUnits, walk_.n_probes);
+    stage_->record(query_, Stage::kRows, walk_.n_rows);
+    if (!finished_ && walk_.n_rows < finder_.snapshot_.n_eligible())
+      stage_->record(query_, Stage::kUnfinished, 1);
+  }
+
+ private:
+  bool is_done(float cost) {
+    // The margin covers the rounding of the costs.
+    if (finder_.stop_factor_ > 0 &&
+        cost > 1.001f * finder_.stop_factor_ * collector_.bound().distance)
+      return true;
+    if (!stage_) return false;
+    // p-stable tables take turns, so their costs rise only on the whole.
+    costs_.push_back(costs_.empty() ? cost : std::max(cost, costs_.back()));
+    if (walk_.n_probes < next_check_) return false;
+    rescore();
+    thin_evidence();
+    const bool exact = finder_.rescorer_ != nullptr;
+    const float offset = exact ? true_distance_offset(metric()) : 0;
+    next_check_ =
+        stage_->next_check(query_, {best_, 0, costs_, walk_.n_probes,
+                                    finder_.snapshot_.n_rows() + walk_.n_probes, offset, exact});
+    return next_check_ <= walk_.n_probes;
+  }
+
+  Metric metric() const { return finder_.snapshot_.schema().metric; }
+
+  void add_evidence(float distance, size_t probe) {
+    if (!(distance < evidence_bound_)) return;
+    best_.push(distance, uint32_t(probe));
+    if (best_.size() >= 2 * stage_->rule.n_hits) thin_evidence();
+  }
+
+  void thin_evidence() {
+    best_.keep_least(stage_->rule.n_hits);
+    if (best_.size() == stage_->rule.n_hits) evidence_bound_ = best_.values()[best_.size() - 1];
+  }
+
+  void score_codes(QuantizedQuery& costs, const Slots& slots) {
+    const TableQuery bound = costs.within(std::max(collector_.bound().distance, evidence_bound_));
+    TableReport reports[kBlockRows / kLeastReportRows + 1];
+    const TableReport* end = kernels().scan_tables(
+        {slots.codes, 1, finder_.snapshot_.schema().code_bytes()}, &bound, 1, reports);
+    uint64_t passed = 0;
+    for (const TableReport* report = reports; report != end; ++report)
+      passed |= report->passed << report->first_row;
+    for_each_lane(passed & slots.met, [&](size_t i) {
+      const float distance = costs.exact(slots.codes + i);
+      slots.part.offer(collector_, distance, slots.rows[i]);
+      add_evidence(distance, walk_.n_probes - 1);
+    });
+  }
+
+  // Until it is rescored, a hit's id is the number of the probe that met it.
+  void gather(const Slots& slots) {
+    for_each_lane(slots.met, [&](size_t i) {
+      batch_.push_back(
+          {0, uint32_t(slots.part.first + slots.rows[i]), int64_t(walk_.n_probes) - 1});
+    });
+    if (batch_.size() < batch_size_) return;
+    rescore();
+    batch_size_ = std::min(2 * batch_size_, kLargestBatch);
+  }
+
+  void rescore() {
+    const size_t end = batch_.size();
+    if (end == 0) return;
+    finder_.rescorer_->rescore(query_, {&end, 1}, batch_);
+    for (const Hit& hit : batch_) {
+      const Part& part = finder_.snapshot_.part_at(hit.position);
+      part.offer(collector_, hit.distance, hit.position - part.first);
+      add_evidence(on_score_scale(metric(), hit.distance), size_t(hit.id));
+    }
+    batch_.clear();
+  }
+
+  const BucketFinder& finder_;
+  const Stage* stage_;
+  Walk& walk_;
+  const size_t query_;
+  Collector& collector_;
+  size_t next_check_, batch_size_ = kFirstBatch;
+  float evidence_bound_;
+  bool finished_ = false;
+  std::vector<Hit> batch_;
+  std::vector<float> costs_;
+  TaggedValues best_;
+};
+
 double BucketFinder::nanoseconds() const {
   const double rows =
-      std::min({double(budget_.rows), 20.0 * double(budget_.probes), double(snapshot_.n_rows())});
+      std::min(double(max_rows_), probing_ ? 40.0 * double(probing_->rule.min_units) : 1e18);
   return 2000 + rows * (rescorer_ ? rescorer_->nanoseconds_per_hit() : 6);
 }
 
 void BucketFinder::find(Task& task) const {
   Walk walk(*this, task.job);
-  std::vector<Hit> batch;
   for (size_t q = 0; q < task.collectors.size(); ++q) {
-    const size_t query = task.first_query + q;
-    Collector& collector = task.collectors[q];
-    const size_t least = collector.k() == kEveryHit ? 0 : collector.k();
-    // The margin covers the rounding of the costs.
-    const auto out_of_reach = [&](float cost) {
-      return stop_factor_ > 0 && cost > 1.001f * stop_factor_ * collector.bound().distance;
-    };
-    if (!rescorer_) {
-      QuantizedQuery costs(projections_ + query * stride_, snapshot_.schema().n_bits);
-      const auto meet = [&](const Slots& slots) {
-        const TableQuery bound = costs.within(collector.bound().distance);
-        TableReport reports[kBlockRows / kLeastReportRows + 1];
-        const TableReport* end = kernels().scan_tables(
-            {slots.codes, 1, snapshot_.schema().code_bytes()}, &bound, 1, reports);
-        uint64_t passed = 0;
-        for (const TableReport* report = reports; report != end; ++report)
-          passed |= report->passed << report->first_row;
-        for_each_lane(passed & slots.met, [&](size_t i) {
-          slots.part.offer(collector, costs.exact(slots.codes + i), slots.rows[i]);
-        });
-      };
-      walk.run(query, least, meet, out_of_reach);
-    } else {
-      size_t batch_size = kFirstBatch;
-      const auto rescore = [&] {
-        rescorer_->rescore(query, batch);
-        for (const Hit& hit : batch) {
-          const Part& part = snapshot_.part_at(hit.position);
-          part.offer(collector, hit.distance, hit.position - part.first);
-        }
-        batch.clear();
-        batch_size = std::min(2 * batch_size, kLargestBatch);
-      };
-      const auto meet = [&](const Slots& slots) {
-        for_each_lane(slots.met, [&](size_t i) {
-          batch.push_back({0, uint32_t(slots.part.first + slots.rows[i]), 0});
-        });
-        if (batch.size() >= batch_size) rescore();
-      };
-      walk.run(query, least, meet, out_of_reach);
-      rescore();
-    }
+    Search(*this, walk, task.first_query + q, task.collectors[q]).run();
     task.checkpoint();
   }
-}
-
-void BucketFinder::ranks(size_t n_queries, const int64_t* targets, size_t n_targets, float* rows,
-                         float* probes, Job& job) const {
-  job.for_blocks(n_queries, nanoseconds(), [&](size_t begin, size_t end) {
-    Walk walk(*this, job);
-    for (size_t query = begin; query < end; ++query) {
-      const size_t first = query * n_targets;
-      std::bitset<1 << 16> may_be_target;
-      for (size_t i = 0; i < n_targets; ++i) may_be_target.set(uint16_t(targets[first + i]));
-      size_t n_missing = n_targets;
-      const auto check = [&](size_t position) {
-        if (!may_be_target[uint16_t(position)]) return;
-        for (size_t i = first; i < first + n_targets; ++i) {
-          if (targets[i] != int64_t(position)) continue;
-          rows[i] = float(walk.rows_before_bucket + 1);
-          probes[i] = float(walk.n_probes);
-          --n_missing;
-        }
-      };
-      const auto meet = [&](const Slots& slots) {
-        for_each_lane(slots.met, [&](size_t i) { check(slots.part.first + slots.rows[i]); });
-      };
-      walk.run(query, 0, meet, [&](float) { return n_missing == 0; });
-    }
-  });
 }
 
 }  // namespace bitkin

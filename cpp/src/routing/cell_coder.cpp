@@ -2,6 +2,7 @@
 
 #include <cmath>
 #include <cstring>
+#include <limits>
 
 #include "bitkin/encode/encoder.h"
 #include "bitkin/rescore/distances.h"
@@ -13,6 +14,13 @@ namespace {
 constexpr float kSteps[] = {0, 1.596f, 0.996f, 0.586f, 0.335f};
 // Neighbours also agree somewhat off the axes, so only this share of a row's length there counts.
 constexpr float kOutsideShare = 0.7f;
+// An uncoded square of up to this many times the mean is no excess. Under "ip" the query's whole
+// uncoded part counts against it, so a lower bar made real sets probe up to ten times the cells.
+constexpr float kUsualUncoded = 1.5f, kUsualUncodedByProduct = 4;
+// Under "ip", a cell's best row is taken to beat its centre by this many standard deviations, and a
+// row its estimate. These gave the least work on the inner-product sets of the benchmarks.
+constexpr float kCellOptimism = 1.5f, kRowOptimism = 0.5f;
+constexpr float kRoundingError = 0.35f;  // the standard deviation of a coded value, in steps
 constexpr float kLargestGroupSum = 255 - kCellTableGroup;  // each entry may round up by a half
 constexpr size_t kRowsAtOnce = 48;
 
@@ -31,8 +39,6 @@ CellCoder::CellCoder(Metric metric, const Eigen::Ref<const RowMajorMatrix>& axes
       axes_(axes),
       mean_(mean),
       centres_(std::move(centres)),
-      outside_(outside),
-      offset_square_(spreads.squaredNorm()),
       bits_(std::move(bits)),
       bit_weights_(bits_.size()) {
   std::vector<uint32_t> depths(spreads.size());
@@ -48,8 +54,15 @@ CellCoder::CellCoder(Metric metric, const Eigen::Ref<const RowMajorMatrix>& axes
   }
   coded_ = per_step_.cwiseSign();
   n_coded_ = std::max(1.0f, coded_.sum());
+  const float coded_square = spreads.cwiseProduct(coded_).squaredNorm();
+  const float usual = metric == Metric::kInnerProduct ? kUsualUncodedByProduct : kUsualUncoded;
+  // The last term keeps rounding from passing for an excess where every direction is coded.
+  usual_uncoded_ =
+      usual * (outside + (spreads.squaredNorm() - coded_square)) + 0.01f * coded_square;
   // Relative to the largest, so that terms stay in range at any scale of data.
-  steps_ /= std::max(steps_.maxCoeff(), 1e-30f);
+  const float largest = std::max(steps_.maxCoeff(), 1e-30f);
+  steps_ /= largest;
+  code_spreads_ = spreads.cwiseProduct(coded_) / largest;
   for (size_t i = 0; i < bits_.size(); ++i)
     bit_weights_[i] =
         bits_[i].place == kUnused ? 0 : steps_[bits_[i].axis] * float(1 << bits_[i].place) / 2;
@@ -98,6 +111,16 @@ void CellCoder::quantize(const float* point, size_t cell, Offset& offset) const 
   factor = along > 0 ? 2 * coded_square / along : 0;
 }
 
+float CellCoder::uncoded_square(const float* row, const float* point, const Offset& offset) const {
+  const size_t width = axes_.columns();
+  const float outside = width < dim() ? dot(row, row, dim()) - dot(point, point, width) : 0;
+  return std::max(0.0f, offset.whole_square - offset.coded_square) + std::max(0.0f, outside);
+}
+
+float CellCoder::excess(float uncoded_square) const {
+  return std::sqrt(std::max(0.0f, uncoded_square - usual_uncoded_));
+}
+
 void CellCoder::encode(const Matrix& rows, uint8_t* codes, Job& job) const {
   const size_t width = axes_.columns();
   job.for_blocks(rows.n_rows, 1000 + 0.02 * double(dim() * width), [&](size_t begin, size_t end) {
@@ -113,15 +136,14 @@ void CellCoder::encode(const Matrix& rows, uint8_t* codes, Job& job) const {
       for (size_t i = 0; i < n; ++i) {
         const float *point = &points[i * width], *row = &centred[i * dim()];
         quantize(point, cells[i], offset);
-        CellHeader header{cells[i], 0, offset.factor};
+        const float uncoded = uncoded_square(row, point, offset);
+        CellHeader header{cells[i], 0, offset.factor, excess(uncoded)};
         if (metric_ != Metric::kInnerProduct) {
-          float uncoded = offset.whole_square - offset.coded_square;
-          if (width < dim())
-            uncoded += std::max(0.0f, dot(row, row, dim()) - dot(point, point, width));
           const float along_centre =
               dot(centres_.values().row(cells[i]).data(), offset.decoded.data(), width);
-          header.constant =
-              offset.coded_square + kOutsideShare * uncoded + offset.factor * along_centre;
+          header.constant = offset.coded_square +
+                            kOutsideShare * std::min(uncoded, usual_uncoded_) +
+                            header.excess * header.excess + offset.factor * along_centre;
         }
         uint8_t* out = codes + (first + i) * row_bytes();
         std::memcpy(out, &header, sizeof header);
@@ -146,33 +168,40 @@ CellCoder::Queries::Queries(const CellCoder& coder, size_t most)
       terms_(coder.n_bits()),
       offset_(coder.axes_.columns()) {}
 
-float CellCoder::Queries::own_factor(size_t i, size_t cell) {
-  coder_.quantize(&points_[i * coder_.axes_.columns()], cell, offset_);
-  return offset_.factor;
-}
-
 void CellCoder::Queries::load(const Matrix& rows) {
   check_values(rows);
+  rows_ = rows;
   const bool by_product = coder_.metric_ == Metric::kInnerProduct;
   coder_.project(rows, !by_product, centred_.data(), points_.data());
   coder_.centres_.score({rows.n_rows, coder_.axes_.columns(), points_.data()}, by_product,
                         scores_.data(), constants_, scratch_);
 }
 
-float CellCoder::Queries::scale(size_t i, float best) const {
+auto CellCoder::Queries::traits_by_product(size_t i) -> Traits {
   const size_t width = coder_.axes_.columns();
-  const float* point = &points_[i * width];
-  if (coder_.metric_ == Metric::kInnerProduct)
-    return std::sqrt(dot(point, point, width)) * std::sqrt(coder_.offset_square_) + 1e-30f;
-  return std::max(0.0f, best + constants_[i]) + coder_.outside_ + 0.1f * coder_.offset_square_ +
-         1e-30f;
+  Eigen::RowVectorXf& values = offset_.values;
+  values = Row(point(i), width).cwiseProduct(coder_.coded_);
+  const float whole = dot(rows_.row(i), rows_.row(i), rows_.dim);
+  const float uncoded = std::max(0.0f, whole - dot(values.data(), values.data(), width));
+  return {.excess_bonus = 2 * std::sqrt(uncoded),
+          .factor_bonus = kCellOptimism * values.cwiseProduct(coder_.code_spreads_).norm(),
+          .score_offset = std::numeric_limits<float>::quiet_NaN()};
+}
+
+auto CellCoder::Queries::traits_by_distance(size_t i, size_t nearest_cell) -> Traits {
+  coder_.quantize(point(i), nearest_cell, offset_);
+  const float uncoded = coder_.uncoded_square(&centred_[i * rows_.dim], point(i), offset_);
+  const float off_axes = uncoded - std::max(0.0f, offset_.whole_square - offset_.coded_square);
+  return {.excess_bonus = 2 * coder_.excess(uncoded),
+          .own_factor = offset_.factor,
+          .score_offset = constants_[i] + off_axes};
 }
 
 // A table entry is the sum of its set bits' terms, less the least such sum, in whole steps.
-void CellCoder::Queries::fill(size_t i, uint8_t* tables, CellQuery& query) {
+void CellCoder::Queries::fill(size_t i, const Traits& traits, uint8_t* tables, CellQuery& query) {
   constexpr size_t kGroupBits = 8 * kCellTableGroup;
-  const float* point = &points_[i * coder_.axes_.columns()];
-  for (size_t bit = 0; bit < coder_.n_bits(); ++bit) terms_[bit] = point[coder_.bits_[bit].axis];
+  const float* values = point(i);
+  for (size_t bit = 0; bit < coder_.n_bits(); ++bit) terms_[bit] = values[coder_.bits_[bit].axis];
   terms_.array() *= coder_.bit_weights_.array();
   float total = 0, heaviest = 1e-30f;
   for (size_t first = 0; first < coder_.n_bits(); first += kGroupBits) {
@@ -185,6 +214,10 @@ void CellCoder::Queries::fill(size_t i, uint8_t* tables, CellQuery& query) {
   query.tables = tables;
   query.step = -2 * heaviest / kLargestGroupSum;
   query.start = total;
+  query.excess_bonus = traits.excess_bonus;
+  if (coder_.metric_ == Metric::kInnerProduct)
+    query.start -= kRowOptimism * kRoundingError *
+                   Row(values, coder_.axes_.columns()).cwiseProduct(coder_.steps_).norm();
 }
 
 }  // namespace bitkin

@@ -3,18 +3,18 @@
 #include <cfloat>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "bitkin/rescore/exact.h"
-#include "bitkin/routing/selection.h"
+#include "bitkin/rescore/shortlist.h"
 
 namespace bitkin {
 namespace {
 
-constexpr size_t kReadPast = 16;  // the selection kernels read and write whole vectors
 constexpr size_t kOverflow = 64;  // hits that one step of the scan can add
-constexpr size_t kFinishedAtOnce = 32;
-constexpr size_t kSampledCells = 4, kSampledSlots = 32;
-constexpr double kLeastFairShare = 0.5;  // of the filter's share of all rows, near a query
+constexpr size_t kRescoredAtOnce = 32;
+// A row and a query that equals it may be rounded differently on their way to a code.
+constexpr float kTwinTolerance = 2e-5f;
 
 template <class T>
 using Buffer = Eigen::Matrix<T, Eigen::Dynamic, 1>;  // aligned, and not cleared
@@ -24,16 +24,33 @@ struct Visit {
   CellVisit visit;
 };
 
+// A run of Workspace::cells.
+struct CellRun {
+  size_t begin = 0, size = 0;
+};
+
+// One query's way through the cells.
+struct Route {
+  CellCoder::Queries::Traits traits = {};
+  float best_score = 0;
+  CellRun nearby = {};   // cells that it may come to, in no order
+  CellRun ordered = {};  // the nearest of those, with their scores less the best
+  size_t n_probed = 0, next_check = 0, n_slots = 0;
+};
+
 // Fresh pages cost a batch a tenth of its time, so each thread keeps its largest arrays.
 struct Workspace {
   static constexpr size_t kMostKept = size_t{1} << 21;  // values in one array
 
   Buffer<uint8_t> tables;
   Buffer<float> estimates;
-  Buffer<uint32_t> slots;
-  Buffer<uint64_t> visits;
+  Buffer<uint32_t> tags;
   std::vector<CellQuery> queries;
-  std::vector<Visit> nearest, others;
+  std::vector<Route> routes;
+  std::vector<Visit> visits;
+  Buffer<CellVisit> sorted_visits;
+  TaggedValues cells, least;
+  std::vector<Shortlist> shortlists;
 };
 
 template <class T>
@@ -44,277 +61,350 @@ T* at_least(Buffer<T>& buffer, size_t size) {
 
 }  // namespace
 
+// A hit's tag is the rank of its cell for the query, and below that its place in the cell.
 class CellFinder::Search {
  public:
   Search(const CellFinder& finder, Task& task, Workspace& space)
       : finder_(finder),
         task_(task),
+        space_(space),
+        parts_(task.snapshot.parts()),
         n_queries_(task.collectors.size()),
         n_cells_(finder.coder_.centres().size()),
         code_bytes_(finder.coder_.n_bits() / 8),
-        candidates_(std::min(finder.effort_.candidates, task.snapshot.n_eligible())),
-        capacity_(round_up(2 * candidates_ + 16 + kOverflow + kReadPast, 16)),
-        filtered_(task.snapshot.n_eligible() < task.snapshot.n_rows()),
-        tables_(at_least(space.tables, n_queries_ * code_bytes_ * 32)),
-        estimates_(at_least(space.estimates, n_queries_ * capacity_)),
-        slots_(at_least(space.slots, n_queries_ * capacity_)),
-        sorted_(space.visits),
-        queries_(space.queries),
-        nearest_(space.nearest),
-        others_(space.others) {
-    queries_.resize(n_queries_);
-    homes_.resize(n_queries_);
-    nearest_.clear();
-    others_.clear();
-    first_slots_.push_back(0);
-    for (const Part& part : task.snapshot.parts())
-      first_slots_.push_back(first_slots_.back() + part.segment->cells.n_slots);
-    if (first_slots_.back() > UINT32_MAX) throw std::length_error("the index has too many rows");
+        n_shortlisted_(std::min(finder.rescoring_.rule.max_units, task.snapshot.n_eligible())),
+        n_kept_(std::max(n_shortlisted_, finder.probing_.rule.n_hits)),
+        by_product_(finder.coder_.metric() == Metric::kInnerProduct),
+        points_(finder.coder_, std::min(n_queries_, CellCoder::Queries::kMost)) {
+    size_t largest = 0;
+    for (const Part& part : parts_) largest += part.segment->cells.largest;
+    tag_shift_ = std::clamp<unsigned>(std::bit_width(largest), 1, 31);
+    max_probes_ = largest >> 31 ? 0 : std::min(n_cells_, size_t{1} << (32 - tag_shift_));
+    if (by_product_) {
+      bounds_.setZero(2 * n_cells_);
+      for (const Part& part : parts_)
+        bounds_ =
+            bounds_.max(Eigen::Map<const Eigen::ArrayXf>(part.segment->cells.bounds, 2 * n_cells_));
+    }
+
+    const size_t capacity = round_up(2 * n_kept_ + 16 + kOverflow + kReadPast, 16);
+    float* estimates = at_least(space.estimates, n_queries_ * capacity);
+    uint32_t* tags = at_least(space.tags, n_queries_ * capacity);
+    at_least(space.tables, n_queries_ * code_bytes_ * 32);
+    space.cells.resize(0);
+    space.routes.assign(n_queries_, {.next_check = finder.probing_.rule.min_units});
+    space.queries.resize(n_queries_);
+    for (size_t q = 0; q < n_queries_; ++q)
+      space.queries[q] = {.limit = FLT_MAX,
+                          .room = uint32_t(capacity - kOverflow - kReadPast),
+                          .wanted = uint32_t(n_kept_),
+                          .estimates = estimates + q * capacity,
+                          .tags = tags + q * capacity};
   }
 
   void run() {
-    route();
+    std::vector<uint32_t> active(n_queries_);
+    std::iota(active.begin(), active.end(), 0);
+    order_cells(active);
     // The nearest cell comes first, and sets a limit that keeps the others' hits few.
-    scan(nearest_);
-    for (CellQuery& query : queries_) keep_best(query, candidates_, candidates_ + candidates_ / 8);
-    scan(others_);
-    finish();
+    scan(active, 1);
+    while (!active.empty()) {
+      for (uint32_t q : active) keep_best(space_.queries[q], n_kept_, n_kept_ + n_kept_ / 8);
+      scan(active, n_cells_);
+      std::erase_if(active, [&](uint32_t q) { return is_done(q); });
+      order_cells(active);
+    }
+    rescore();
   }
 
  private:
-  // Where a query would be as a row.
-  struct Home {
-    uint32_t cell;
-    float factor;
-  };
+  // The predictor looks at the scores of half as many cells again.
+  size_t n_to_order(const Route& route) const {
+    return std::min(n_cells_, route.next_check + route.next_check / 2 + 1);
+  }
 
-  void route() {
-    const size_t most = std::min(n_queries_, CellCoder::Queries::kMost),
-                 stride = finder_.coder_.centres().stride();
-    CellCoder::Queries points(finder_.coder_, most);
-    Buffer<float> near_scores(stride + kReadPast);
-    Buffer<uint32_t> near_cells(stride + kReadPast);
-    const Kernels& kernel = kernels();
-    for (size_t q = 0; q < n_queries_; ++q) {
-      const size_t i = q % most, query = task_.first_query + q;
-      if (i == 0)
-        points.load(finder_.queries_.slice(query, query + std::min(most, n_queries_ - q)));
-      queries_[q] = {.limit = FLT_MAX,
-                     .room = uint32_t(capacity_ - kOverflow - kReadPast),
-                     .wanted = uint32_t(candidates_),
-                     .estimates = &estimates_[q * capacity_],
-                     .slots = &slots_[q * capacity_]};
-      points.fill(i, &tables_[q * code_bytes_ * 32], queries_[q]);
-
-      // The best of every 64th cell bounds the lag, and leaves few cells to settle it among.
-      alignas(64) float minima[kCellGroup];
-      kernel.lane_minima(points.scores(i), stride, minima);
-      const float best = Eigen::Map<Eigen::Vector<float, kCellGroup>>(minima).minCoeff();
-      const float budget = std::clamp(finder_.effort_.reach * points.scale(i, best), 1e-30f, 1e37f);
-      float lag = widest_lag(minima, kCellGroup, best, budget, budget);
-      size_t n = kernel.keep_at_most(points.scores(i), nullptr, n_cells_, best + lag,
-                                     near_scores.data(), near_cells.data());
-      if (n > kCellGroup / 4) {
-        lag = widest_lag(near_scores.data(), n, best, budget, lag);
-        n = kernel.keep_at_most(near_scores.data(), near_cells.data(), n, best + lag,
-                                near_scores.data(), near_cells.data());
-      }
-      if (filtered_ && is_unfair(near_scores.data(), near_cells.data(), n))
-        continue;  // searched exactly
-      const size_t old_size = others_.size();
-      others_.resize(old_size + n);
-      Visit *out = others_.data() + old_size, *first = out;
-      for (size_t j = 0; j < n; ++j) {
-        out[j] = {near_cells[j], {uint32_t(q), near_scores[j] - best}};
-        first = near_scores[j] == best ? out + j : first;
-      }
-      if (n == 0) continue;
-      homes_[q] = {first->cell, points.own_factor(i, first->cell)};
-      nearest_.push_back(*first);
-      *first = others_.back();
-      others_.pop_back();
+  void order_cells(std::span<const uint32_t> queries) {
+    uint32_t waiting[CellCoder::Queries::kMost];
+    size_t n_waiting = 0;
+    for (uint32_t q : queries) {
+      if (space_.routes[q].nearby.size >= n_to_order(space_.routes[q]))
+        order_nearby(q);
+      else
+        waiting[n_waiting++] = q;
+      if (n_waiting == std::size(waiting) || (n_waiting > 0 && q == queries.back()))
+        score_cells({waiting, std::exchange(n_waiting, 0)});
     }
   }
 
-  // Whether the filter is much thinner around this query than overall. Then its neighbours are far
-  // off, and no effort that was measured on the whole index says how far.
-  bool is_unfair(const float* scores, const uint32_t* cells, size_t n) const {
-    std::vector<Hit> near(n);
-    for (size_t j = 0; j < n; ++j) near[j] = {scores[j], cells[j], cells[j]};
-    const double share = double(task_.snapshot.n_eligible()) / double(task_.snapshot.n_rows());
-    n = std::min(n, std::max(kSampledCells, size_t(1 / share)));
-    std::nth_element(near.begin(), near.begin() + n - (n > 0), near.end());
-    size_t n_seen = 0, n_eligible = 0;
-    for (const Hit& cell : std::span(near).first(n)) {
-      for (const Part& part : task_.snapshot.parts()) {
-        const CellSlots& slots = part.segment->cells;
-        const size_t begin = slots.starts[cell.position], end = slots.starts[cell.position + 1];
-        for (size_t slot = begin; slot < end; slot += 1 + (end - begin) / kSampledSlots, ++n_seen)
-          n_eligible += part.eligible(slots.rows[slot]);
-      }
+  // Few queries go past their nearby cells, so scoring again is cheaper than keeping every score.
+  void score_cells(std::span<const uint32_t> queries) {
+    const size_t dim = finder_.queries_.dim;
+    const float* rows = finder_.queries_.row(task_.first_query + queries[0]);
+    if (queries.back() - queries[0] >= queries.size()) {
+      gathered_.resize(queries.size(), dim);
+      for (size_t i = 0; i < queries.size(); ++i)
+        std::copy_n(finder_.queries_.row(task_.first_query + queries[i]), dim, &gathered_(i, 0));
+      rows = gathered_.data();
     }
-    return double(n_eligible) + 1 < kLeastFairShare * share * double(n_seen);
+    points_.load({queries.size(), dim, rows});
+    for (size_t i = 0; i < queries.size(); ++i) {
+      const uint32_t q = queries[i];
+      Route& route = space_.routes[q];
+      if (by_product_) {
+        route.traits = points_.traits_by_product(i);
+        Eigen::Map<Eigen::ArrayXf>(points_.scores(i), n_cells_) -=
+            route.traits.factor_bonus * bounds_.head(n_cells_) +
+            route.traits.excess_bonus * bounds_.tail(n_cells_);
+      }
+      keep_nearby(points_.scores(i), route);
+      order_nearby(q);
+      if (route.n_probed > 0) continue;
+      if (!by_product_ && route.ordered.size > 0)
+        route.traits = points_.traits_by_distance(i, cell_at(route, 0));
+      points_.fill(i, route.traits, &space_.tables[q * code_bytes_ * 32], space_.queries[q]);
+      has_excess_ |= route.traits.excess_bonus != 0;
+    }
   }
 
-  void scan(const std::vector<Visit>& visits) {
+  void keep_nearby(const float* scores, Route& route) {
+    alignas(64) float minima[kCellGroup];
+    kernels().lane_minima(scores, finder_.coder_.centres().stride(), minima);
+    const Eigen::Map<Eigen::Vector<float, kCellGroup>> lanes(minima);
+    route.best_score = lanes.minCoeff();
+    // The worst of 64 minima has at least 64 scores within it, and mostly about 300.
+    float limit = lanes.maxCoeff();
+    const size_t wanted = 3 * n_to_order(route);
+    if (wanted > kCellGroup && kernels().count_at_most(scores, n_cells_, limit) < wanted) {
+      limit = Eigen::Map<const Eigen::VectorXf>(scores, n_cells_).maxCoeff();
+      if (2 * wanted < n_cells_)
+        limit = limit_keeping(scores, n_cells_, wanted, 2 * wanted, route.best_score, limit);
+    }
+    TaggedValues& cells = space_.cells;
+    const size_t begin = cells.size();
+    cells.resize(begin + n_cells_);
+    route.nearby = {begin, kernels().keep_at_most(scores, nullptr, n_cells_, limit,
+                                                  cells.values() + begin, cells.tags() + begin)};
+    cells.resize(begin + route.nearby.size);
+  }
+
+  void order_nearby(uint32_t q) {
+    Route& route = space_.routes[q];
+    TaggedValues &cells = space_.cells, &least = space_.least;
+    least.assign_least(cells.values() + route.nearby.begin, cells.tags() + route.nearby.begin,
+                       route.nearby.size, n_to_order(route));
+    route.ordered = {cells.size(), least.size()};
+    cells.resize(cells.size() + least.size());
+    for (size_t i = 0; i < least.size(); ++i)
+      cells.values()[route.ordered.begin + i] = least.values()[i] - route.best_score;
+    std::copy_n(least.tags(), least.size(), cells.tags() + route.ordered.begin);
+  }
+
+  uint32_t cell_at(const Route& route, size_t rank) const {
+    return space_.cells.tags()[route.ordered.begin + rank];
+  }
+
+  bool is_done(uint32_t q) {
+    Route& route = space_.routes[q];
+    const CellQuery& query = space_.queries[q];
+    const Stage& stage = finder_.probing_;
+    const size_t number = task_.first_query + q;
+    stage.record(number, Stage::kRows, route.n_slots);
+    if (route.n_probed < std::min(route.next_check, n_cells_)) {
+      stage.record(number, Stage::kUnfinished, 1);  // its tags have run out, or its scores overflow
+      return true;
+    }
+    space_.least.assign_least(query.estimates, query.tags, query.size, stage.rule.n_hits);
+    route.next_check =
+        stage.next_check(number, {space_.least,
+                                  tag_shift_,
+                                  {space_.cells.values() + route.ordered.begin, route.ordered.size},
+                                  route.n_probed,
+                                  n_cells_,
+                                  route.best_score + route.traits.score_offset,
+                                  false});
+    return route.next_check <= route.n_probed;
+  }
+
+  // Probes each query's cells up to its next check, or up to `end` of them.
+  void scan(std::span<const uint32_t> queries, size_t end) {
+    std::vector<Visit>& visits = space_.visits;
+    visits.clear();
+    for (uint32_t q : queries) {
+      Route& route = space_.routes[q];
+      const size_t last = std::min({end, route.next_check, route.ordered.size, max_probes_});
+      for (size_t rank = route.n_probed; rank < last; ++rank) {
+        const uint32_t cell = cell_at(route, rank);
+        float score = space_.cells.values()[route.ordered.begin + rank];
+        if (by_product_)
+          score += route.traits.factor_bonus * bounds_[cell] +
+                   route.traits.excess_bonus * bounds_[n_cells_ + cell];
+        visits.push_back({cell, {q, score, uint32_t(rank << tag_shift_)}});
+      }
+      route.n_probed = std::max(route.n_probed, last);
+    }
+
     // Runs of visits to one cell. A few queries share too little to be worth sorting.
-    std::vector<uint32_t> cells, ends;
-    auto* sorted = reinterpret_cast<CellVisit*>(at_least(sorted_, visits.size()));
-    if (n_queries_ < 8) {
+    CellVisit* sorted = at_least(space_.sorted_visits, visits.size());
+    cells_.clear();
+    ends_.clear();
+    if (queries.size() < 8) {
       for (size_t i = 0; i < visits.size(); ++i) {
-        cells.push_back(visits[i].cell);
-        ends.push_back(uint32_t(i + 1));
+        cells_.push_back(visits[i].cell);
+        ends_.push_back(uint32_t(i + 1));
         sorted[i] = visits[i].visit;
       }
     } else {
       std::vector<uint32_t> next(n_cells_);
       for (const Visit& visit : visits) ++next[visit.cell];
-      uint32_t end = 0;
+      uint32_t n_sorted = 0;
       for (uint32_t cell = 0; cell < n_cells_; ++cell) {
         if (next[cell] == 0) continue;
-        cells.push_back(cell);
-        ends.push_back(end += next[cell]);
-        next[cell] = end - next[cell];
+        cells_.push_back(cell);
+        ends_.push_back(n_sorted += next[cell]);
+        next[cell] = n_sorted - next[cell];
       }
       for (const Visit& visit : visits) sorted[next[visit.cell]++] = visit.visit;
     }
+    n_earlier_.assign(cells_.size(), 0);
+    for (const Part& part : parts_) scan_part(part, sorted, sorted + visits.size());
+    for (size_t i = 0, begin = 0; i < cells_.size(); begin = ends_[i++])
+      for (size_t v = begin; v < ends_[i]; ++v)
+        space_.routes[sorted[v].query].n_slots += n_earlier_[i];
+  }
 
-    for (size_t p = 0; p < task_.snapshot.parts().size(); ++p) {
-      const Part& part = task_.snapshot.parts()[p];
-      const CellSlots& slots = part.segment->cells;
-      for (size_t i = 0, begin = 0; i < cells.size(); begin = ends[i++]) {
-        if (i % 64 == 63) task_.job.checkpoint();
-        const size_t first = slots.starts[cells[i]], size = slots.starts[cells[i] + 1] - first;
-        if (size == 0) continue;
-        const size_t following = cells[std::min(i + 1, cells.size() - 1)];
-        kernels().scan_cell({.codes = slots.codes + first * code_bytes_,
-                             .constants = slots.constants + first,
-                             .factors = slots.factors + first,
-                             .rows = slots.rows + first,
-                             .n_slots = size,
-                             .code_bytes = code_bytes_,
-                             .first_slot = first_slots_[p] + first,
-                             .eligible = filtered_ ? part.mask : nullptr,
-                             .next_first = ptrdiff_t(slots.starts[following]) - ptrdiff_t(first),
-                             .next_size = slots.starts[following + 1] - slots.starts[following],
-                             .visits_end = sorted + visits.size(),
-                             .queries = queries_.data(),
-                             .shrink =
-                                 [](CellQuery& query) {
-                                   keep_best(query, query.wanted, query.wanted + query.wanted / 4);
-                                 }},
-                            sorted + begin, ends[i] - begin);
-      }
+  void scan_part(const Part& part, const CellVisit* visits, const CellVisit* visits_end) {
+    const CellSlots& slots = part.segment->cells;
+    const bool filtered = task_.snapshot.n_eligible() < task_.snapshot.n_rows();
+    for (size_t i = 0, begin = 0; i < cells_.size(); begin = ends_[i++]) {
+      if (i % 64 == 63) task_.job.checkpoint();
+      const size_t first = slots.starts[cells_[i]], size = slots.size(cells_[i]);
+      if (size == 0) continue;
+      const size_t following = cells_[std::min(i + 1, cells_.size() - 1)];
+      kernels().scan_cell({.codes = slots.codes + first * code_bytes_,
+                           .constants = slots.constants + first,
+                           .factors = slots.factors + first,
+                           .excesses = has_excess_ ? slots.excesses + first : nullptr,
+                           .rows = slots.rows + first,
+                           .n_slots = size,
+                           .code_bytes = code_bytes_,
+                           .first_tag = n_earlier_[i],
+                           .eligible = filtered ? part.mask : nullptr,
+                           .next_first = ptrdiff_t(slots.starts[following]) - ptrdiff_t(first),
+                           .next_size = slots.size(following),
+                           .visits_end = visits_end,
+                           .queries = space_.queries.data(),
+                           .shrink =
+                               [](CellQuery& query) {
+                                 keep_best(query, query.wanted, query.wanted + query.wanted / 4);
+                               }},
+                          visits + begin, ends_[i] - begin);
+      n_earlier_[i] += uint32_t(size);
     }
   }
 
-  // Returns the row's address in `rows`, and its part.
-  std::pair<const uint32_t*, const Part*> locate(uint32_t slot) const {
-    size_t p = 0;
-    while (slot >= first_slots_[p + 1]) ++p;
-    const Part& part = task_.snapshot.parts()[p];
-    return {part.segment->cells.rows + (slot - first_slots_[p]), &part};
+  // Where a hit's row number is kept, and its part.
+  std::pair<const uint32_t*, const Part*> locate(const Route& route, uint32_t tag) const {
+    const uint32_t cell = cell_at(route, tag >> tag_shift_);
+    size_t place = tag & ((1u << tag_shift_) - 1);
+    const Part* part = parts_.data();
+    for (; place >= part->segment->cells.size(cell); ++part)
+      place -= part->segment->cells.size(cell);
+    return {part->segment->cells.rows + part->segment->cells.starts[cell] + place, part};
   }
 
-  // Estimates are noisy, but a stored row as the query must find itself.
-  void add_twins(CellQuery& query, Home home, size_t most) const {
-    for (size_t p = 0; p < task_.snapshot.parts().size(); ++p) {
-      const Part& part = task_.snapshot.parts()[p];
+  // Estimates are noisy, but a stored row as the query must find itself. It is in the query's
+  // nearest cell with the query's own factor, so such rows go to the front of the shortlist.
+  void add_twins(const Route& route, Shortlist& shortlist) const {
+    TaggedValues& candidates = shortlist.candidates;
+    const size_t cell = cell_at(route, 0), most = std::min(finder_.rescoring_.rule.k, kOverflow);
+    const float factor = route.traits.own_factor, margin = kTwinTolerance * factor;
+    size_t first_tag = 0;
+    for (const Part& part : parts_) {
       const CellSlots& slots = part.segment->cells;
-      const size_t begin = slots.starts[home.cell], end = slots.starts[home.cell + 1];
-      int n_equal = 0;
-      for (size_t slot = begin; slot < end; ++slot) n_equal += slots.factors[slot] == home.factor;
-      for (size_t slot = begin; n_equal > 0 && slot < end && most > 0; ++slot) {
-        if (slots.factors[slot] != home.factor || slots.constants[slot] == kInfinity ||
+      const size_t first = slots.starts[cell], size = slots.size(cell);
+      const bool any =
+          kernels().count_at_most(slots.factors + first, size, factor + margin) >
+          kernels().count_at_most(slots.factors + first, size, factor - margin - FLT_MIN);
+      for (size_t slot = first; any && slot < first + size && shortlist.n_twins < most; ++slot) {
+        if (std::abs(slots.factors[slot] - factor) > margin || slots.constants[slot] == kInfinity ||
             !part.eligible(slots.rows[slot]))
           continue;
-        --most;
-        uint32_t* last = query.slots + query.size;
-        *last = uint32_t(first_slots_[p] + slot);
-        query.size += std::find(query.slots, last, *last) == last;
+        const auto tag = uint32_t(first_tag + slot - first);
+        const size_t at = std::find(candidates.tags(), candidates.tags() + candidates.size(), tag) -
+                          candidates.tags();
+        if (at == candidates.size()) candidates.push(candidates.values()[at - 1], tag);
+        std::rotate(candidates.tags() + shortlist.n_twins++, candidates.tags() + at,
+                    candidates.tags() + at + 1);
       }
+      first_tag += size;
     }
   }
 
   // Each step runs over many queries, so that the cache misses of one hide behind the next.
-  void finish_queries(size_t begin, size_t end, std::vector<size_t>& unanswered) {
-    const size_t k = task_.collectors[0].k();
-    for (size_t q = begin; q < end; ++q) {
-      CellQuery& query = queries_[q];
-      const CellSlots& largest = task_.snapshot.parts()[0].segment->cells;
-      for (size_t slot = largest.starts[homes_[q].cell]; slot < largest.starts[homes_[q].cell + 1];
-           slot += 16)
-        __builtin_prefetch(largest.factors + slot);
-      keep_best(query, candidates_, candidates_);
-      if (finder_.rescores_ && query.size < (k == kEveryHit ? 1 : k)) {
-        unanswered.push_back(q);
-        query.size = 0;
-      } else if (finder_.rescores_) {
-        add_twins(query, homes_[q], std::min(k, kOverflow));
-      }
-      for (size_t i = 0; i < query.size; ++i) __builtin_prefetch(locate(query.slots[i]).first);
+  void fill_shortlists(size_t begin, std::span<Shortlist> shortlists) const {
+    for (size_t i = 0; i < shortlists.size(); ++i) {
+      const Route& route = space_.routes[begin + i];
+      const CellQuery& query = space_.queries[begin + i];
+      TaggedValues& candidates = shortlists[i].candidates;
+      const bool has_twins = !by_product_ && query.size > 0;
+      if (const CellSlots& slots = parts_[0].segment->cells; has_twins)
+        for (size_t slot = 0, cell = cell_at(route, 0); slot < slots.size(cell); slot += 16)
+          __builtin_prefetch(slots.factors + slots.starts[cell] + slot);
+      candidates.assign_least(query.estimates, query.tags, query.size, n_shortlisted_);
+      for (size_t j = 0; j < candidates.size(); ++j)
+        __builtin_prefetch(locate(route, candidates.tags()[j]).first);
     }
-    std::vector<Hit> hits((end - begin) * (candidates_ + std::min(k, kOverflow)));
-    size_t ends[kFinishedAtOnce], n_hits = 0;
-    for (size_t q = begin; q < end; ends[q++ - begin] = n_hits) {
-      for (size_t i = 0; i < queries_[q].size; ++i) {
-        const auto [row, part] = locate(queries_[q].slots[i]);
-        hits[n_hits++] = {queries_[q].estimates[i], uint32_t(part->first + *row), 0};
-      }
-    }
-    if (finder_.rescores_)
-      ExactDistances(task_.snapshot, finder_.queries_)
-          .rescore(task_.first_query + begin, {ends, end - begin}, {hits.data(), n_hits});
-
-    const Hit* hit = hits.data();
-    for (size_t q = begin; q < end; ++q) {
-      CellQuery& query = queries_[q];
-      for (size_t i = 0; i < query.size; ++i, ++hit) {
-        query.estimates[i] = hit->distance;
-        query.slots[i] = hit->position;
-      }
-      if (k < query.size) keep_within(query, k, k + 1);
-      for (size_t i = 0; i < query.size; ++i) {
-        const Part& part = task_.snapshot.part_at(query.slots[i]);
-        part.offer(task_.collectors[q], query.estimates[i], query.slots[i] - part.first);
+    for (size_t i = 0; i < shortlists.size(); ++i) {
+      const Route& route = space_.routes[begin + i];
+      TaggedValues& candidates = shortlists[i].candidates;
+      shortlists[i].n_twins = 0;
+      if (!by_product_ && candidates.size() > 0) add_twins(route, shortlists[i]);
+      for (uint32_t& tag : std::span(candidates.tags(), candidates.size())) {
+        const auto [row, part] = locate(route, tag);
+        tag = uint32_t(part->first + *row);
       }
     }
   }
 
-  void finish() {
-    std::vector<size_t> unanswered;
-    for (size_t q = 0; q < n_queries_; q += kFinishedAtOnce) {
+  void rescore() {
+    const ExactDistances exact(task_.snapshot, finder_.queries_);
+    ShortlistRescorer rescorer(task_.snapshot, exact, finder_.rescoring_);
+    const size_t step = std::clamp<size_t>(4096 / n_shortlisted_, 1, kRescoredAtOnce);
+    if (space_.shortlists.size() < step) space_.shortlists.resize(step);
+    for (size_t q = 0; q < n_queries_; q += step) {
       if (q > 0) task_.checkpoint();
-      finish_queries(q, std::min(n_queries_, q + kFinishedAtOnce), unanswered);
+      const size_t n = std::min(step, n_queries_ - q);
+      const std::span<Shortlist> shortlists = std::span(space_.shortlists).first(n);
+      fill_shortlists(q, shortlists);
+      rescorer.run(task_.first_query + q, shortlists, task_.collectors.subspan(q, n));
     }
-    const size_t dim = finder_.queries_.dim;
-    task_.delegate(unanswered, finder_.queries_.values, dim, task_.snapshot,
-                   [&](const float* rows, Task& piece) {
-                     ExactDistances(task_.snapshot, {unanswered.size(), dim, rows}).find(piece);
-                   });
   }
 
   const CellFinder& finder_;
   Task& task_;
-  const size_t n_queries_, n_cells_, code_bytes_, candidates_, capacity_;
-  const bool filtered_;
-  uint8_t* tables_;
-  float* estimates_;
-  uint32_t* slots_;
-  Buffer<uint64_t>& sorted_;
-  std::vector<CellQuery>& queries_;
-  std::vector<Visit>&nearest_, &others_;
-  std::vector<Home> homes_;
-  std::vector<size_t> first_slots_;  // slots are numbered through all the parts
+  Workspace& space_;
+  const std::vector<Part>& parts_;
+  const size_t n_queries_, n_cells_, code_bytes_, n_shortlisted_, n_kept_;
+  const bool by_product_;
+  CellCoder::Queries points_;
+  unsigned tag_shift_;
+  size_t max_probes_;
+  bool has_excess_ = false;
+  Eigen::ArrayXf bounds_;  // CellSlots::bounds over all the parts
+  RowMajorMatrix gathered_;
+  // For each run of visits: its cell, its end, and that cell's slots in the parts already scanned.
+  std::vector<uint32_t> cells_, ends_, n_earlier_;
 };
 
 double CellFinder::nanoseconds() const {
-  return 3000 + 0.002 * double(effort_.rows * coder_.n_bits()) +
-         double(effort_.candidates) * (20 + 0.1 * double(coder_.dim()));
+  const double rows = 2.0 * double(probing_.rule.min_units) * double(snapshot_.n_rows()) /
+                      double(coder_.centres().size());
+  return 3000 + 0.002 * rows * double(coder_.n_bits()) +
+         2.0 * double(rescoring_.rule.min_units) * (20 + 0.1 * double(coder_.dim()));
 }
 
 size_t CellFinder::block() const {
-  return std::clamp<size_t>((size_t{1} << 18) / effort_.candidates, 1, 1024);
+  return std::clamp<size_t>((size_t{1} << 18) / rescoring_.rule.max_units, 1, 1024);
 }
 
 void CellFinder::find(Task& task) const {
@@ -322,27 +412,9 @@ void CellFinder::find(Task& task) const {
   thread_local Workspace kept;
   Workspace space = std::move(kept);
   Search(*this, task, space).run();
-  if (std::max(size_t(space.estimates.size()), space.others.capacity()) <= Workspace::kMostKept)
+  if (std::max({size_t(space.estimates.size()), space.visits.capacity(), space.cells.size()}) <=
+      Workspace::kMostKept)
     kept = std::move(space);
-}
-
-void cell_reaches(const CellCoder& coder, const Matrix& queries, float* reaches, Job& job) {
-  const size_t n_cells = coder.centres().size();
-  job.for_blocks(queries.n_rows, 50.0 * n_cells, [&](size_t begin, size_t end) {
-    CellCoder::Queries points(coder, 1);
-    for (size_t q = begin; q < end; ++q) {
-      points.load(queries.slice(q, q + 1));
-      Collector cells({n_cells});
-      for (uint32_t cell = 0; cell < n_cells; ++cell)
-        cells.offer({points.scores(0)[cell], cell, cell});
-      const std::span<Hit> order = cells.sorted();
-      std::fill_n(reaches + q * n_cells, n_cells, kInfinity);
-      for (size_t rank = 0; rank < order.size(); ++rank)
-        reaches[q * n_cells + order[rank].position] = float(rank + 1) *
-                                                      (order[rank].distance - order[0].distance) /
-                                                      points.scale(0, order[0].distance);
-    }
-  });
 }
 
 }  // namespace bitkin

@@ -38,11 +38,13 @@ void count_cell_slots(const uint8_t* codes, size_t n_rows, size_t row_bytes, siz
 
 void fill_cell_slots(const uint8_t* codes, size_t n_rows, size_t row_bytes, size_t n_cells,
                      const uint32_t* starts, uint32_t* rows, float* constants, float* factors,
-                     uint8_t* slot_codes) {
+                     float* excesses, float* bounds, uint8_t* slot_codes) {
   const size_t code_bytes = row_bytes - sizeof(CellHeader), n_slots = starts[n_cells];
   std::fill_n(rows, n_slots + CellSlots::kPadding, 0);
   std::fill_n(constants, n_slots + CellSlots::kPadding, kInfinity);
   std::fill_n(factors, n_slots + CellSlots::kPadding, 0.0f);
+  std::fill_n(excesses, n_slots + CellSlots::kPadding, 0.0f);
+  std::fill_n(bounds, 2 * n_cells, 0.0f);
   std::fill_n(slot_codes, n_slots * code_bytes + CellSlots::kPadding, 0);
   std::vector<uint32_t> ends(starts, starts + n_cells);
   for (size_t row = 0; row < n_rows; ++row)
@@ -55,6 +57,9 @@ void fill_cell_slots(const uint8_t* codes, size_t n_rows, size_t row_bytes, size
       const uint8_t* code = codes + rows[slot] * row_bytes;
       constants[slot] = header_of(code).constant;
       factors[slot] = header_of(code).factor;
+      excesses[slot] = header_of(code).excess;
+      bounds[cell] = std::max(bounds[cell], factors[slot]);
+      bounds[n_cells + cell] = std::max(bounds[n_cells + cell], excesses[slot]);
       uint8_t* out = slot_codes + code_start(first, size, slot, code_bytes);
       for (size_t byte = 0; byte < code_bytes; ++byte)
         out[byte * size] = code[sizeof(CellHeader) + byte];
@@ -68,7 +73,8 @@ void read_cell_slots(const CellSlots& slots, size_t n_cells, size_t row_bytes, u
     const size_t first = slots.starts[cell], size = slots.starts[cell + 1] - first;
     for (size_t slot = first; slot < first + size; ++slot) {
       if (slot > first && slots.rows[slot] == 0) break;  // rows rise in a cell, so this is padding
-      const CellHeader header{cell, slots.constants[slot], slots.factors[slot]};
+      const CellHeader header{cell, slots.constants[slot], slots.factors[slot],
+                              slots.excesses[slot]};
       uint8_t* out = codes + slots.rows[slot] * row_bytes;
       std::memcpy(out, &header, sizeof header);
       const uint8_t* code = slots.codes + code_start(first, size, slot, code_bytes);

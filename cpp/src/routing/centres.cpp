@@ -78,9 +78,12 @@ void Centres::nearest(const Matrix& points, uint32_t* cells, Job& job) const {
         const float* own = &scores[i * stride()];
         kernels().lane_minima(own, stride(), minima);
         const float least = Eigen::Map<Eigen::Vector<float, kCellGroup>>(minima).minCoeff();
-        size_t cell = size_t(std::find(minima, minima + kCellGroup - 1, least) - minima);
-        while (cell + kCellGroup < size() && own[cell] != least) cell += kCellGroup;
-        cells[first + i] = uint32_t(std::min(cell, size() - 1));
+        // Of equally near centres the first is taken, as a query takes it.
+        size_t nearest = size() - 1;
+        for (size_t lane = 0; lane < kCellGroup; ++lane)
+          for (size_t cell = lane; minima[lane] == least && cell < nearest; cell += kCellGroup)
+            nearest = own[cell] == least ? cell : nearest;
+        cells[first + i] = uint32_t(nearest);
       }
     }
   });

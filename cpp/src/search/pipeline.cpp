@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <string>
 
+#include "bitkin/rescore/shortlist.h"
+
 namespace bitkin {
 namespace {
 
@@ -51,13 +53,16 @@ void find_with_guess(const Finder& finder, Goal goal, const Task& task) {
 }
 
 void finish(const Search& search, size_t query, Collector& found, const Sink& sink) {
-  if (search.shortlist == Shortlist::kNone) return sink(query, found.sorted());
-  const bool trace = search.shortlist == Shortlist::kTrace;
-  const std::span<Hit> hits = trace ? found.sorted() : found.best();
-  search.rescorer->rescore(query, hits);
-  if (trace) return sink(query, hits);
+  if (!search.rescoring) return sink(query, found.sorted());
+  Shortlist shortlist;
+  for (const Hit& hit : found.best()) {
+    shortlist.candidates.push(hit.distance, hit.position);
+    shortlist.n_twins += hit.distance == 0;
+  }
+  shortlist.candidates.keep_least(shortlist.candidates.size());
   Collector nearest(search.goal);
-  for (const Hit& hit : hits) nearest.offer(hit);
+  ShortlistRescorer(search.snapshot, *search.rescorer, *search.rescoring)
+      .run(query, {&shortlist, 1}, {&nearest, 1});
   sink(query, nearest.sorted());
 }
 
@@ -105,10 +110,10 @@ void Task::for_each_run(const std::function<void(const Part&, size_t, size_t)>& 
 void run_search(const Search& search, Job& job, const Sink& sink) {
   const size_t n_queries = search.n_queries, n_eligible = search.snapshot.n_eligible();
   if (n_queries == 0 || n_eligible == 0) return;
-  const bool rescores = search.shortlist != Shortlist::kNone;
-  Goal goal = rescores ? Goal{search.candidates} : search.goal;
+  const bool rescores = search.rescoring != nullptr;
+  Goal goal = rescores ? Goal{search.rescoring->rule.max_units} : search.goal;
   if (goal.k != kEveryHit) goal.k = std::min(goal.k, n_eligible);
-  if (search.shortlist == Shortlist::kAndTwins) goal.most_at_zero = kMostTwins;
+  if (rescores && search.rescoring->rule.predictor) goal.most_at_zero = kMostTwins;
   const size_t kept = goal.k == kEveryHit ? 1 : goal.k;
   const double finishing =
       kept * (kNanosecondsPerKept + (rescores ? search.rescorer->nanoseconds_per_hit() : 0));

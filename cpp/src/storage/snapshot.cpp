@@ -53,18 +53,36 @@ void Snapshot::locate(std::span<const int64_t> ids, int64_t* positions, Job& job
   find(ids, job, [&](size_t i, size_t p, size_t row) { positions[i] = parts_[p].first + row; });
 }
 
+Snapshot Snapshot::with_own_masks(bool eligible) const {
+  size_t n_words = 0;
+  for (const Part& part : parts_) n_words += part.segment->mask_words();
+  Snapshot result(schema_, parts_, eligible ? n_eligible_ : 0);
+  result.own_masks_ = std::make_shared<std::vector<uint64_t>>(n_words);
+  uint64_t* mask = result.own_masks_->data();
+  for (Part& part : result.parts_) {
+    if (eligible) std::copy_n(part.mask, part.segment->mask_words(), mask);
+    part.mask = mask;
+    mask += part.segment->mask_words();
+  }
+  return result;
+}
+
+void Snapshot::flip(size_t part, size_t row) {
+  n_eligible_ += parts_[part].eligible(row) ? -1 : 1;
+  (*own_masks_)[parts_[part].mask - own_masks_->data() + row / 64] ^= uint64_t{1} << row % 64;
+}
+
 Snapshot Snapshot::restrict(std::span<const int64_t> ids, Job& job) const {
-  std::vector<size_t> mask_starts{0};
-  for (const Part& part : parts_)
-    mask_starts.push_back(mask_starts.back() + part.segment->mask_words());
-  Snapshot result(schema_, parts_, 0);
-  result.own_masks_ = std::make_shared<std::vector<uint64_t>>(mask_starts.back());
-  uint64_t* masks = result.own_masks_->data();
-  for (size_t p = 0; p < parts_.size(); ++p) result.parts_[p].mask = masks + mask_starts[p];
+  Snapshot result = with_own_masks(false);
   find(ids, job, [&](size_t, size_t p, size_t row) {
-    result.n_eligible_ += !result.parts_[p].eligible(row);
-    masks[mask_starts[p] + row / 64] |= uint64_t{1} << row % 64;
+    if (!result.parts_[p].eligible(row)) result.flip(p, row);
   });
+  return result;
+}
+
+Snapshot Snapshot::exclude(std::span<const int64_t> ids, Job& job) const {
+  Snapshot result = with_own_masks(true);
+  result.find(ids, job, [&](size_t, size_t p, size_t row) { result.flip(p, row); });
   return result;
 }
 

@@ -1,6 +1,7 @@
 """Distances under a hasher's kernel. It may be the user's function, so this runs in Python."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -13,18 +14,19 @@ from bitkin.storage.vectors import read_rows
 
 BLOCK_PAIRS = 1 << 22
 
+Distances: TypeAlias = Callable[[int, Array], Array]  # from the query of this number to these ids
+
 
 def _distances(hasher: Any, table: Table, queries: Matrix, ids: Array) -> Array:
-    rows = read_rows(table.take(ids), table.layout.dim)
+    rows = read_rows(table.take(ids), table.layout)
     return np.asarray(hasher.kernel_distances(to_library(queries), to_library(rows)), np.float32)
 
 
-def distances_to(hasher: Any, table: Table, queries: Matrix, ids: Array) -> Array:
-    """From each query to its own row of ids."""
-    each = (take_rows(queries, slice(q, q + 1)) for q in range(len(ids)))
-    return np.concatenate(
-        [_distances(hasher, table, *pair) for pair in zip(each, ids, strict=True)]
-    )
+def distances_from(hasher: Any, table: Table, queries: Matrix) -> Distances:
+    def distances(query: int, ids: Array) -> Array:
+        return _distances(hasher, table, take_rows(queries, slice(query, query + 1)), ids).ravel()
+
+    return distances
 
 
 def select(distances: Array, ids: Array, goal: float) -> Found:

@@ -8,31 +8,40 @@ from typing import Any, Self
 import numpy as np
 
 from bitkin import _core
-from bitkin._core import Budget, Shortlist
 from bitkin.arguments import check_choice, check_count
 from bitkin.encoder import check_not_negative
 from bitkin.index import by_kernel
-from bitkin.index.calibration import Effort, Probe, least_rank
 from bitkin.index.coder import Coder
 from bitkin.index.results import Found
-from bitkin.index.router import Router, Scope, Sizes, exact_nanoseconds, rescoring_nanoseconds
-from bitkin.matrices import Array, Matrix, to_float32
+from bitkin.index.router import (
+    CoreStages,
+    Costs,
+    Router,
+    Scope,
+    Sizes,
+    bucket_costs,
+    exact_nanoseconds,
+    rescoring_nanoseconds,
+)
+from bitkin.index.stopping import Stage, Stages, Work, fixed_rule
+from bitkin.matrices import Array, Csr, Matrix, to_float32
 from bitkin.storage.layout import Layout
 from bitkin.storage.vectors import unit_rows
 
 KEEPING_NANOSECONDS = 100  # for each candidate that a scan keeps
-VISITING_NANOSECONDS = 8  # for each row of a bucket, its share of the probing included
+VISITING_NANOSECONDS = 8  # for each row of a bucket
 KERNEL_COST = 20  # of a kernel distance, relative to a Euclidean one
 ROWS_PER_BUCKET = 10
 ROWS_PER_FILTERED_BUCKET = 120  # a long code is scored 64 rows at a time, so fuller buckets pay
 LONG_CODE_BITS = 64
 MAX_TABLES = 64
-FILTER_LOSS = 0.3  # the share of the allowed misses that is left to the whole code's ranking
+FILTERING_CODE = 2.5  # a code this many times as long as its keys picks the rows to rescore
+PROBING_NANOSECONDS = 40
 
 
 @dataclass(frozen=True)
 class ScanRouter(Router):
-    """Its effort is (candidates,)."""
+    """Scans every code, and rescores the best."""
 
     coder: Coder
     metric: str
@@ -42,9 +51,9 @@ class ScanRouter(Router):
     exact_store: bool = True  # the stored rows are the very rows that were coded
     unit: bool = False  # the hasher learned from rows of length 1, so it gets only such rows
     live: Any = None  # after partial_fit, a LiveModel or its saved state
+    origin: Array | None = None  # taken off the rows that it gets, and put back for the hasher
 
     lookup = "scan"
-    effort_length = 1
     keeps_sparse = True
     follows_size = False
 
@@ -76,6 +85,18 @@ class ScanRouter(Router):
     def rescores(self) -> bool:
         return not self.coder.ranks_by_code if self.rescore == "auto" else bool(self.rescore)
 
+    @property
+    def can_move_origin(self) -> bool:
+        return self.metric == "l2" and not self.coder.needs_histograms
+
+    def at_origin(self, origin: Array | None) -> Self:
+        return replace(self, origin=origin)
+
+    def _for_hasher(self, rows: Matrix, unit: bool) -> Matrix:
+        if self.origin is not None and not isinstance(rows, Csr):
+            return to_float32(rows + self.origin)
+        return unit_rows(to_float32(rows)) if unit else rows
+
     def check_can_learn_alone(self) -> None:
         if self.coder.needs_labels:
             name = type(self.coder.hasher).__name__
@@ -88,7 +109,7 @@ class ScanRouter(Router):
 
     def learn(self, rows: Matrix, y: Any, n_rows: int, recall: float, k: int) -> Self:
         unit = self.metric == "cosine"
-        coder = self.coder.refitted(unit_rows(to_float32(rows)) if unit else rows, y)
+        coder = self.coder.refitted(self._for_hasher(rows, unit), y)
         return replace(self, coder=coder, unit=unit, live=None)
 
     def layout(self, dim: int, n_rows: int) -> Layout:
@@ -99,89 +120,71 @@ class ScanRouter(Router):
         return replace(layout, arrangement="planes" if self.order == "hamming" else "blocks")
 
     def codes(self, rows: Matrix) -> Array:
-        return self.coder.codes(unit_rows(rows) if self.unit else rows)
+        return self.coder.codes(self._for_hasher(rows, self.unit))
 
     def _projector(self, queries: Matrix) -> _core.Encoder | Array:
-        if not self.unit:
+        if not self.unit and self.origin is None:
             return self.coder.projector(queries)
         _core.check_values(queries)
-        return self.coder.project_queries(unit_rows(queries))
+        return self.coder.project_queries(self._for_hasher(queries, self.unit))
 
-    def _by_code(
-        self, scope: Scope, queries: Matrix, goal: float, shortlist: Shortlist, effort: Effort
+    def _traits(self) -> tuple[float, float, float]:
+        return self.metric == "ip", self.order == "hamming", math.log2(self.n_tables)
+
+    def stages(self, layout: Layout) -> Stages:
+        return Stages(None, Stage("hash_shortlist", self._traits()))
+
+    def _distances(self, scope: Scope, queries: Matrix) -> by_kernel.Distances | None:
+        """None has the core rescore by its own metric."""
+        if self.metric != "kernel":
+            return None
+        return by_kernel.distances_from(self.coder.hasher, scope.table, queries)
+
+    def _n_threads(self, scope: Scope) -> int:
+        """The user's kernel need not be safe for threads."""
+        return 1 if self.metric == "kernel" and self.rescores else scope.n_threads
+
+    def search(
+        self, scope: Scope, queries: Matrix, goal: float, stages: CoreStages | None, max_rows: int
     ) -> Found:
-        projector, hamming = self._projector(queries), self.order == "hamming"
         return _core.search_hashed(
             scope.snapshot,
             queries,
-            projector,
-            hamming,
+            self._projector(queries),
+            self.order == "hamming",
             goal,
-            shortlist,
-            effort[-1],
-            scope.n_threads,
+            stages,
+            self._distances(scope, queries),
+            self._n_threads(scope),
         )
-
-    def _rescored(
-        self, scope: Scope, queries: Matrix, goal: float, shortlist: Shortlist, effort: Effort
-    ) -> Found:
-        if self.metric != "kernel":
-            return self._by_code(scope, queries, goal, shortlist, effort)
-        ids = self._by_code(scope, queries, effort[-1], Shortlist.NONE, effort)[1]
-        distances = by_kernel.distances_to(self.coder.hasher, scope.table, queries, ids)
-        return (
-            (distances, ids)
-            if shortlist == Shortlist.TRACE
-            else by_kernel.select(distances, ids, goal)
-        )
-
-    def search(self, scope: Scope, queries: Matrix, goal: float, effort: Effort) -> Found:
-        return self._rescored(scope, queries, goal, Shortlist.AND_TWINS, effort)
 
     def search_first(self, scope: Scope, queries: Matrix, k: int, candidates: int) -> Found:
         if not self.rescores:
             return self.exact(scope, queries, k)
-        return self._rescored(scope, queries, k, Shortlist.FIRST, (candidates,))
+        stages = None, fixed_rule(k, candidates), Work.blank(queries.shape[0]).records
+        return self.search(scope, queries, k, stages, candidates)
 
     def exact(self, scope: Scope, queries: Matrix, goal: float) -> Found:
         if self.fitted and not self.rescores:
-            return self._by_code(scope, queries, goal, Shortlist.NONE, (scope.table.n_rows, 0))
+            return self.search(scope, queries, goal, None, scope.table.n_rows)
         if self.metric == "kernel":
             return by_kernel.search(self.coder.hasher, scope, queries, goal)
         return super().exact(scope, queries, goal)
 
-    def _row_values(self, row_values: int) -> int:
-        return KERNEL_COST * row_values if self.metric == "kernel" else row_values
+    def _true_distance_costs(self, sizes: Sizes) -> tuple[float, float]:
+        """Of exact search, and of rescoring one row."""
+        if self.metric == "kernel":
+            n_read, values = sizes.n_eligible, KERNEL_COST * sizes.row_values
+        else:
+            n_read, values = sizes.n_read, sizes.row_values
+        return exact_nanoseconds(n_read, values), rescoring_nanoseconds(1, values)
 
-    def _exact_nanoseconds(self, sizes: Sizes) -> float:
-        n_read = sizes.n_eligible if self.metric == "kernel" else sizes.n_read
-        return exact_nanoseconds(n_read, self._row_values(sizes.row_values))
-
-    def _candidates_needed(
-        self, scope: Scope, probe: Probe, recall: float, ks: list[int], visited: Effort
-    ) -> dict[int, int]:
-        def trace(queries: Matrix, n: int) -> Found:
-            return self._rescored(scope, queries, n, Shortlist.TRACE, (*visited, n))
-
-        values = self._row_values(probe.row_values)
-        each = KEEPING_NANOSECONDS + rescoring_nanoseconds(1, values)
-        most = min(probe.n_rows, int(exact_nanoseconds(probe.n_rows, values) / each), *visited)
-        return probe.candidates_needed(trace, recall, most, ks)
-
-    def calibrate(self, scope: Scope, probe: Probe, recall: float) -> dict[int, Effort]:
-        needed = self._candidates_needed(scope, probe, recall, probe.ks, ())
-        return {k: (candidates,) for k, candidates in needed.items()}
-
-    def pays(self, effort: Effort | None, sizes: Sizes) -> bool:
-        if not self.rescores:
-            return False  # the scan by code is this index's exact search
-        candidates, values = effort[-1] if effort else 1, self._row_values(sizes.row_values)
+    def costs(self, layout: Layout, sizes: Sizes) -> Costs:
+        exact, candidate = self._true_distance_costs(sizes)
         scan = sizes.n_rows * self.coder.n_bits * (0.0004 if self.order == "hamming" else 0.001)
-        cost = 3000 + scan + candidates * KEEPING_NANOSECONDS
-        return cost + rescoring_nanoseconds(candidates, values) < self._exact_nanoseconds(sizes)
-
-    def describe(self, effort: Effort, k: int, layout: Layout) -> dict[str, Any]:
-        return {"candidates": effort[-1]}
+        # Without rescoring, the scan is this index's exact search.
+        exact = exact if self.rescores else 0
+        return Costs(exact, 3000 + scan, 0, 0, KEEPING_NANOSECONDS, candidate, 1, 1)
 
     def state(self) -> dict[str, Any]:
         live = self.live.state() if hasattr(self.live, "state") else self.live
@@ -195,10 +198,9 @@ class ScanRouter(Router):
 
 @dataclass(frozen=True)
 class BucketRouter(ScanRouter):
-    """Its effort is (rows to visit, candidates): the whole code picks these from among those."""
+    """Probes buckets, and rescores their rows, or those of them that the whole code ranks best."""
 
     lookup = "buckets"
-    effort_length = 2
 
     def _arranged(self, layout: Layout, n_rows: int) -> Layout:
         size = ROWS_PER_FILTERED_BUCKET if layout.n_bits >= LONG_CODE_BITS else ROWS_PER_BUCKET
@@ -217,89 +219,53 @@ class BucketRouter(ScanRouter):
             return 0
         return float(np.linalg.norm(encoder.layers[0].arguments["weights"], 2))
 
-    def _probe(
-        self,
-        scope: Scope,
-        queries: Matrix,
-        goal: float,
-        budget: Budget,
-        shortlist: Shortlist | None,
-        candidates: int = 0,
+    def _scores_by_code(self, layout: Layout) -> bool:
+        return not self.rescores or layout.n_bits >= FILTERING_CODE * layout.key_bits
+
+    def stages(self, layout: Layout) -> Stages:
+        if not self._scores_by_code(layout):
+            return Stages(Stage("buckets", self._traits()), None)
+        shortlist = super().stages(layout).rescoring if self.rescores else None
+        return Stages(Stage("buckets_by_code", self._traits()), shortlist)
+
+    def search(
+        self, scope: Scope, queries: Matrix, goal: float, stages: CoreStages | None, max_rows: int
     ) -> Found:
-        """With no shortlist, every row visited is rescored."""
-        key_bits, by_code = scope.table.layout.key_bits, shortlist is not None
-        # A bucket's cost bounds its rows' code distances, and through the hasher their true ones.
-        stop_factor = 1 if by_code else self._stretch * math.sqrt(key_bits)
+        """Without stages, exactly `max_rows` rows are scored."""
+        key_bits = scope.table.layout.key_bits
+        by_code = not self.rescores or (stages is not None and stages[1] is not None)
         return _core.search_buckets(
             scope.snapshot,
             queries,
             self._projector(queries),
             _core.Keying(self.n_tables, key_bits),
-            self.order == "hamming",
-            budget,
-            by_code,
-            stop_factor,
             goal,
-            Shortlist.NONE if shortlist is None else shortlist,
-            candidates,
-            scope.n_threads,
+            stages,
+            max_rows,
+            self._n_threads(scope),
+            hamming=self.order == "hamming",
+            by_code=by_code,
+            # A bucket's cost bounds its rows' code distances, and through the hasher their true ones.
+            stop_factor=1 if by_code else self._stretch * math.sqrt(key_bits),
+            distances=self._distances(scope, queries),
         )
-
-    def _by_code(
-        self, scope: Scope, queries: Matrix, goal: float, shortlist: Shortlist, effort: Effort
-    ) -> Found:
-        budget = Budget(effort[0], whole_buckets=len(effort) > 1)
-        return self._probe(scope, queries, goal, budget, shortlist, effort[-1])
-
-    def search(self, scope: Scope, queries: Matrix, goal: float, effort: Effort) -> Found:
-        if not self.rescores:
-            return self._by_code(scope, queries, goal, Shortlist.NONE, effort)
-        if effort[-1] >= effort[0] and self.metric != "kernel":
-            return self._probe(scope, queries, goal, Budget(effort[0]), None)
-        return super().search(scope, queries, goal, effort)
 
     def search_first(self, scope: Scope, queries: Matrix, k: int, candidates: int) -> Found:
-        if not self.rescores:
-            return self._by_code(scope, queries, k, Shortlist.NONE, (candidates,))
-        if self.metric == "kernel":
-            return super().search_first(scope, queries, k, candidates)
-        return self._probe(scope, queries, k, Budget(candidates, whole_buckets=False), None)
+        return self.search(scope, queries, k, None, candidates)
 
-    def calibrate(self, scope: Scope, probe: Probe, recall: float) -> dict[int, Effort]:
-        layout = scope.table.layout
-        ranks, _ = _core.bucket_ranks(
-            scope.snapshot,
-            probe.queries,
-            self._projector(probe.queries),
-            _core.Keying(self.n_tables, layout.key_bits),
-            self.order == "hamming",
-            Budget(probe.n_rows // 2),
-            probe.positions(scope.snapshot),
-        )
-        filters = self.rescores and layout.n_bits > layout.key_bits
-        efforts: dict[int, Effort] = {}
-        for k in probe.ks:
-            if (rows := least_rank(ranks[:, :k], recall)) is None:
-                break
-            efforts[k] = max(rows, k), max(rows, k)
-            more = least_rank(ranks[:, :k], recall + FILTER_LOSS * (1 - recall))
-            if filters and more is not None:
-                needed = self._candidates_needed(scope, probe, recall, [k], (max(more, k),))
-                if needed and needed[k] < rows / 4:
-                    efforts[k] = more, needed[k]
-        return efforts
-
-    def pays(self, effort: Effort | None, sizes: Sizes) -> bool:
-        rows, candidates = effort or (1, 1)
-        cost = 3000 + rows * VISITING_NANOSECONDS * sizes.n_rows / max(1, sizes.n_eligible)
-        if not self.rescores:
-            return cost < sizes.n_rows * VISITING_NANOSECONDS
-        values = self._row_values(sizes.row_values)
+    def costs(self, layout: Layout, sizes: Sizes) -> Costs:
+        exact, candidate = self._true_distance_costs(sizes)
         # Tables are for lone queries, whose exact search waits on memory.
-        return cost + rescoring_nanoseconds(candidates, values) < 4 * self._exact_nanoseconds(sizes)
+        exact = 4 * exact if self.rescores else sizes.n_rows * VISITING_NANOSECONDS
+        row, kept = float(VISITING_NANOSECONDS), KEEPING_NANOSECONDS
+        if not self._scores_by_code(layout):
+            row, kept = row + candidate * sizes.n_eligible / sizes.n_rows, 0
+        return bucket_costs(exact, PROBING_NANOSECONDS, row, kept, candidate, sizes)
 
-    def describe(self, effort: Effort, k: int, layout: Layout) -> dict[str, Any]:
-        return {"key_bits": layout.key_bits, "rows_visited": effort[0], "candidates": effort[1]}
+    def describe(self, layout: Layout, k: int, work: Work) -> dict[str, Any]:
+        n_rows = round(work.rows.mean())
+        candidates = round(work.candidates.mean()) or n_rows
+        return {"key_bits": layout.key_bits, "rows_visited": n_rows, "candidates": candidates}
 
 
 LOOKUPS = {router.lookup: router for router in (ScanRouter, BucketRouter)}

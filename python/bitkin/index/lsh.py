@@ -8,20 +8,26 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from bitkin import _core
-from bitkin._core import Budget, Shortlist
 from bitkin.arguments import check_count, check_number, check_positive
 from bitkin.encoder import Encoder, affine
 from bitkin.index import stable
 from bitkin.index.approximate import CandidateIndex
-from bitkin.index.calibration import Effort, Plan, Probe, least_rank
 from bitkin.index.lsh_model import MAX_HASHES, PROBE_NANOSECONDS, DistanceModel, Sample, Settings
 from bitkin.index.results import Found
-from bitkin.index.router import Router, Scope, Sizes, rescoring_nanoseconds
+from bitkin.index.router import (
+    CoreStages,
+    Costs,
+    Router,
+    Scope,
+    Sizes,
+    bucket_costs,
+    rescoring_nanoseconds,
+)
+from bitkin.index.stopping import Stage, Stages, Work
 from bitkin.matrices import Array, Matrix, dense_sample, row_blocks, take_rows
 from bitkin.storage.layout import Layout
 
 MAX_TABLES = 1024
-MOST_PROBES = 256  # in each table; past this, wider buckets are the better way
 
 
 class Prediction(NamedTuple):
@@ -31,7 +37,7 @@ class Prediction(NamedTuple):
 
 @dataclass(frozen=True)
 class StableRouter(Router):
-    """Its effort is (probes over all tables, the rows that they are predicted to hold)."""
+    """Probes each table's buckets in turn, and rescores every row in them."""
 
     p: float
     given: tuple[int | None, int | None, float | None]
@@ -67,6 +73,13 @@ class StableRouter(Router):
     @property
     def n_features(self) -> int | None:
         return self._encoder.n_features if self.fitted else None
+
+    @property
+    def can_move_origin(self) -> bool:
+        return not self.fitted
+
+    def unfitted(self) -> Self:
+        return replace(self, settings=None, distances=None, layers=())
 
     @cached_property
     def _encoder(self) -> Encoder:
@@ -115,30 +128,30 @@ class StableRouter(Router):
         keys = [self._keying.home_keys(self._encoder.project(take_rows(rows, b))) for b in blocks]
         return np.concatenate(keys).astype(">u4").view(np.uint8)
 
-    def _probe(self, scope: Scope, queries: Matrix, goal: float, budget: Budget) -> Found:
+    def stages(self, layout: Layout) -> Stages:
+        assert self.settings is not None
+        n_tables, n_hashes, width = self.settings
+        # Rows this far apart share a bucket with a chance that is much the same for any settings.
+        unit = width / n_hashes ** (1 / min(self.p, 1))
+        unit = min(unit**2 if self.p == 2 else unit, 1e38)
+        return Stages(Stage("stable_buckets", (0, self.p, math.log2(n_tables)), unit), None)
+
+    def search(
+        self, scope: Scope, queries: Matrix, goal: float, stages: CoreStages | None, max_rows: int
+    ) -> Found:
         return _core.search_buckets(
             scope.snapshot,
             queries,
             self._encoder.native,
             self._keying,
-            False,
-            budget,
-            False,
-            0,
             goal,
-            Shortlist.NONE,
-            0,
+            stages,
+            max_rows,
             scope.n_threads,
         )
 
-    def search(self, scope: Scope, queries: Matrix, goal: float, effort: Effort) -> Found:
-        share = len(scope.snapshot) / scope.table.n_rows
-        # A query far from the allowed rows probes on, until it has met its share of them.
-        least = int(effort[1] * share) if share < 1 else 0
-        return self._probe(scope, queries, goal, Budget(probes=effort[0], least_rows=least))
-
     def search_first(self, scope: Scope, queries: Matrix, k: int, candidates: int) -> Found:
-        return self._probe(scope, queries, k, Budget(candidates, whole_buckets=False))
+        return self.search(scope, queries, k, None, candidates)
 
     def predict(self, n_probes: int, k: int) -> Prediction:
         assert self.settings is not None
@@ -155,45 +168,23 @@ class StableRouter(Router):
         ]
         return Prediction(*np.average(both, axis=0, weights=weights).tolist())
 
-    def calibrate(self, scope: Scope, probe: Probe, recall: float) -> dict[int, Effort]:
-        assert self.settings is not None
-        n_tables = self.settings.n_tables
-        _, ranks = _core.bucket_ranks(
-            scope.snapshot,
-            probe.queries,
-            self._encoder.native,
-            self._keying,
-            False,
-            Budget(probes=MOST_PROBES * n_tables),
-            probe.positions(scope.snapshot),
-        )
-        efforts: dict[int, Effort] = {}
-        for k in probe.ks:
-            if (n_probes := least_rank(ranks[:, :k], recall)) is not None:
-                n_probes = max(n_probes, n_tables)  # every home bucket
-                efforts[k] = (
-                    n_probes,
-                    1 + int(self.predict(n_probes, k).share_scanned * probe.n_rows),
-                )
-        return efforts
-
-    def filtered_effort(self, plan: Plan, k: int, n_rows: int, n_eligible: int) -> Effort | None:
-        """Probes take no notice of the filter, so they must reach as far as for a larger k."""
-        return plan.effort(math.ceil(2 * k * n_rows / n_eligible), n_rows)
-
-    def pays(self, effort: Effort | None, sizes: Sizes) -> bool:
-        n_probes, rows = effort or (16, 1)
+    def costs(self, layout: Layout, sizes: Sizes) -> Costs:
+        candidate = rescoring_nanoseconds(1, sizes.row_values)
         # Tables are for lone queries, whose exact search reads rows nearly as slowly as rescoring.
-        cost = n_probes * PROBE_NANOSECONDS + rows * 3
-        spared = 0.8 * sizes.n_eligible - rows * sizes.n_eligible / max(1, sizes.n_rows)
-        return cost < rescoring_nanoseconds(spared, sizes.row_values)
+        exact, row = (
+            0.8 * sizes.n_eligible * candidate,
+            3 + candidate * sizes.n_eligible / sizes.n_rows,
+        )
+        return bucket_costs(exact, PROBE_NANOSECONDS, row, 0, candidate, sizes)
 
-    def describe(self, effort: Effort, k: int, layout: Layout) -> dict[str, Any]:
+    def describe(self, layout: Layout, k: int, work: Work) -> dict[str, Any]:
         assert self.settings is not None
+        n_probes = round(work.probes.mean())
         predicted = {
-            f"predicted_{name}": v for name, v in self.predict(effort[0], k)._asdict().items()
+            f"predicted_{name}": v for name, v in self.predict(n_probes, k)._asdict().items()
         }
-        return self.settings._asdict() | {"probes": effort[0]} | predicted
+        work_done = {"probes": n_probes, "candidates": round(work.rows.mean())}
+        return self.settings._asdict() | work_done | predicted
 
     @classmethod
     def from_state(cls, saved: dict[str, Any]) -> "StableRouter":
@@ -218,8 +209,8 @@ class LSHIndex(CandidateIndex):
     """Tables keyed on h(x) = floor((a.x + b) / width), with exact rescoring by the l_p distance.
 
     Each of `n_tables` tables joins `n_hashes` such functions, with p-stable `a`: Gaussian for p=2
-    and Cauchy for p=1. A query probes buckets in order of how near it lies to their walls, as many
-    as `recall` was measured to need. Settings left as None are chosen by a model of the data's
+    and Cauchy for p=1. A query probes buckets in order of how near it lies to their walls, until
+    it has its `recall`. Settings left as None are chosen by a model of the data's
     distances, and chosen again as the rows double.
     """
 
@@ -262,11 +253,13 @@ class LSHIndex(CandidateIndex):
         return (self._router.settings or self._router.given)[2]
 
     def predict(self, k: int = 10) -> Prediction:
-        """The model's recall and cost for the search that the index would run."""
+        """The model's recall and cost for a typical query's search."""
         table, model = self._state
-        effort = model.effort(check_count("k", k), table.n_rows, table.n_rows)
+        k = check_count("k", k)
         assert isinstance(model.router, StableRouter)
-        return model.router.predict(effort[0], k) if effort else Prediction(1.0, 1.0)
+        if table.n_rows == 0 or model.effort(table, k, model.recall, table.n_rows) is None:
+            return Prediction(1.0, 1.0)
+        return model.router.predict(round(model.plan.setting(k, model.recall).probes), k)
 
     def __repr__(self) -> str:
         return f"<LSHIndex(p={self.p}) of {len(self):,} rows>"

@@ -1,6 +1,6 @@
 """What an approximate index has learned, and keeping it true as the rows change."""
 
-from dataclasses import asdict
+from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -8,15 +8,24 @@ import numpy as np
 from bitkin import _core
 from bitkin.arguments import check_choice, check_count, check_number
 from bitkin.index import postings
-from bitkin.index.calibration import Effort, Plan, Probe
-from bitkin.index.router import Router, Scope, Sizes
-from bitkin.matrices import Array, Csr, Matrix, check_features
+from bitkin.index.calibration import GIVEN_LIMIT, HELD_OUT_LIMIT, calibrate
+from bitkin.index.plan import Plan, planned_effort
+from bitkin.index.query_sample import Stratum, given_sample, held_out_sample
+from bitkin.index.results import Found
+from bitkin.index.router import Costs, Router, Scope, Sizes
+from bitkin.index.searching import Searcher
+from bitkin.index.stopping import Effort
+from bitkin.matrices import Array, Csr, Matrix, check_features, to_float32
+from bitkin.storage.layout import Layout
 from bitkin.storage.segment import Segment
 from bitkin.storage.table import MAX_ROWS, Table
 from bitkin.storage.vectors import STORES, raw_rows, read_rows, stored_columns
 
 SAMPLE_VALUES = 1 << 26  # the most that the index reads out of its store to learn from
 REPLAN_SHARE = 0.25  # of the rows change before recall is measured again
+# Whenever this share of the rows is new, some of them are searched for. If they take this many
+# times the work of the calibrated queries, the model does not describe them, and it learns again.
+REVIEW_SHARE, MIN_REVIEW_ROWS, REVIEW_QUERIES, MISFIT_COST = 1 / 16, 256, 64, 2.5
 
 
 class Model(NamedTuple):
@@ -31,31 +40,45 @@ class Model(NamedTuple):
     until_replan: int = 0  # rows to change before recall is measured again
     tuned_k: int = 10
     tuned_queries: Matrix | None = None
+    until_review: int = 0  # rows to add before the newest are checked against the model
+    origin: Array | None = None  # see storage.offsets
 
-    def effort(self, k: int, n_rows: int, n_eligible: int) -> Effort | None:
+    def costs(self, table: Table, n_eligible: int) -> Costs:
+        n_read = min(n_eligible, table.n_rows // postings.SPEEDUP) if self.sparse else n_eligible
+        sizes = Sizes(table.n_rows, n_eligible, n_read, self.row_values)
+        return self.router.costs(table.layout, sizes)
+
+    def searcher(self, scope: Scope) -> Searcher:
+        return Searcher(self.router, scope, self.costs(scope.table, len(scope.snapshot)))
+
+    def effort(self, table: Table, k: int, recall: float, n_eligible: int) -> Effort | None:
         """None when exact search is the cheaper way to the recall."""
-        if n_eligible < n_rows:
-            effort = self.router.filtered_effort(self.plan, k, n_rows, max(1, n_eligible))
-        else:
-            effort = self.plan.effort(k, n_rows)
-        return effort if effort and self.pays(effort, n_rows, n_eligible) else None
+        if not self.plan.ks:
+            return None
+        costs = self.costs(table, n_eligible)
+        return planned_effort(self.plan, k, recall, costs, table.n_rows, n_eligible)
 
-    def pays(self, effort: Effort | None, n_rows: int, n_eligible: int) -> bool:
-        n_read = min(n_eligible, n_rows // postings.SPEEDUP) if self.sparse else n_eligible
-        return self.router.pays(effort, Sizes(n_rows, n_eligible, n_read, self.row_values))
+    def search(self, scope: Scope, queries: Matrix, goal: float, recall: float) -> Found:
+        if not self.plan.ks:
+            return self.router.exact(scope, queries, goal)
+        searcher = self.searcher(scope)
+        sizes = recall, searcher.costs, scope.table.n_rows, len(scope.snapshot)
+        if isinstance(goal, int):
+            return searcher.search(queries, goal, planned_effort(self.plan, goal, *sizes))[0]
+        return searcher.within(queries, goal, lambda k: planned_effort(self.plan, k, *sizes))
 
     def can_learn(self, n_rows: int) -> bool:
         return n_rows >= self.router.least_rows and (self.recall < 1 or self.router.shows_codes)
 
     def state(self) -> dict[str, Any]:
-        return self._asdict() | {"router": self.router.state(), "plan": asdict(self.plan)}
+        return self._asdict() | {"router": self.router.state(), "plan": self.plan.state()}
 
     @classmethod
     def from_state(cls, saved: dict[str, Any], router: Router, table: Table) -> "Model":
         queries = saved["tuned_queries"]
         model = cls(**saved)._replace(
             router=router,
-            plan=Plan.from_state(saved["plan"], router.effort_length),
+            plan=Plan.from_state(saved["plan"]),
             tuned_queries=Csr._make(queries) if isinstance(queries, list) else queries,
         )
         check_choice("store", model.store, [*STORES, None])
@@ -64,11 +87,16 @@ class Model(NamedTuple):
             raise ValueError("the rows' layout does not match the model")
         check_count("tuned_k", model.tuned_k)
         check_count("row_values", model.row_values, least=int(table.n_rows > 0), most=1 << 48)
-        for count in model.until_refit, model.until_replan:
+        for count in model.until_refit, model.until_replan, model.until_review:
             check_count("a count of rows", count, least=-(1 << 62), most=1 << 62)
         if model.tuned_queries is not None:
             check_features(model.tuned_queries, table.layout.dim, "the index", "a saved query")
             _core.check_values(model.tuned_queries)
+        for offset in model.origin, table.layout.centre:
+            if offset is not None and (model.sparse or offset.shape != (table.layout.dim,)):
+                raise ValueError("an offset does not match the rows")
+        if model.origin is not None:
+            _core.check_values(to_float32(model.origin[None]))
         settled = model.store is not None and model.row_values > 0
         check_choice("sparse", model.sparse, [False, router.keeps_sparse] if settled else [None])
         if model.plan.ks and not router.fitted:
@@ -94,9 +122,13 @@ def after_change(table: Table, model: Model, n_added: int, n_removed: int) -> In
     model = model._replace(
         until_refit=model.until_refit - n_added,
         until_replan=model.until_replan - n_added - n_removed,
+        until_review=model.until_review - n_added,
     )
-    if not model.pinned and model.until_refit <= 0 and model.can_learn(table.n_rows):
+    may_learn = not model.pinned and model.can_learn(table.n_rows)
+    if may_learn and model.until_refit <= 0:
         return planned(*relearned(table, model))
+    if may_learn and model.until_review <= 0:
+        return reviewed(table, model)
     return planned(table, model) if model.until_replan <= 0 else (table, model)
 
 
@@ -104,8 +136,37 @@ def quiet_changes(table: Table, model: Model) -> int:
     """How many rows can change before `after_change` has any work to do."""
     if model.pinned or not model.can_learn(MAX_ROWS):
         return model.until_replan - 1
-    until_refit = max(model.until_refit, model.router.least_rows - table.n_rows)
-    return min(model.until_replan, until_refit) - 1
+    until_learning = min(model.until_refit, model.until_review)
+    return min(model.until_replan, max(until_learning, model.router.least_rows - table.n_rows)) - 1
+
+
+def _review_rows(n_rows: int) -> int:
+    return max(MIN_REVIEW_ROWS, int(REVIEW_SHARE * n_rows))
+
+
+def reviewed(table: Table, model: Model) -> Indexed:
+    """With a new model, if this one makes searches among the newest rows slow."""
+    newest = np.concatenate([s.rows["ids"][s.live_rows()] for s in table.segments])
+    newest = newest[-_review_rows(table.n_rows) :]
+    ids = np.sort(newest[:: len(newest) // REVIEW_QUERIES + 1])
+    if _relative_cost(table, model, ids) < MISFIT_COST:
+        model = model._replace(until_review=_review_rows(table.n_rows))
+        return planned(table, model) if model.until_replan <= 0 else (table, model)
+    table, model = planned(*relearned(table, model))
+    if _relative_cost(table, model, ids) >= MISFIT_COST:  # such rows are hard under any model
+        model = model._replace(until_review=model.until_refit)
+    return table, model
+
+
+def _relative_cost(table: Table, model: Model, ids: Array) -> float:
+    """Of searching for these rows among the others, against the calibrated queries'. Medians."""
+    k, scope = model.tuned_k, Scope(table, table.snapshot().exclude(ids))
+    if (effort := model.effort(table, k, model.recall, len(scope.snapshot))) is None:
+        return 1
+    searcher = model.searcher(scope)
+    _, work = searcher.search(read_rows(table.take(ids), table.layout), k, effort)
+    usual = model.plan.setting(k, model.recall).nanoseconds(k, searcher.costs)
+    return float(np.median(searcher.nanoseconds(work, effort))) / usual
 
 
 def learning_rows(model: Model, dim: int, n_rows: int) -> int:
@@ -128,51 +189,61 @@ def fitted_by(table: Table, model: Model, router: Router, n_rows: int) -> Indexe
     return planned(table, model._replace(pinned=not router.follows_size, until_refit=until_refit))
 
 
+def _layout(table: Table, router: Router) -> Layout:
+    layout = router.layout(router.n_features or table.layout.dim, table.n_rows)
+    return replace(layout, centre=table.layout.centre)
+
+
 def recoded(table: Table, model: Model, router: Router) -> Indexed:
-    dim = router.n_features or table.layout.dim
+    layout = _layout(table, router)
+    # Under cosine a row is coded as it came if it can be, so that it rounds as a query for it will.
+    as_given = model.store == "float32" and router.normalizes
 
     def encode(segment: Segment) -> Array:
-        return router.codes_of(
-            raw_rows(segment.rows, dim), lambda block: read_rows(segment.rows, dim, block)
-        )
+        rows = {"vectors": segment.rows["vectors"]} if as_given else segment.rows
+        return router.codes_of(raw_rows(rows, layout.dim), lambda at: read_rows(rows, layout, at))
 
-    table = table.recoded(router.layout(dim, table.n_rows), encode)
-    return table, model._replace(router=router, until_refit=table.n_rows)
+    table = table.recoded(layout, encode)
+    counters = {"until_refit": table.n_rows, "until_review": _review_rows(table.n_rows)}
+    return table, model._replace(router=router, **counters)
 
 
-def planned(table: Table, model: Model, probe: Probe | None = None) -> Indexed:
+def planned(table: Table, model: Model) -> Indexed:
     """With recall measured afresh."""
-    router, n_rows, plan = model.router, table.n_rows, Plan()
-    if (layout := router.layout(table.layout.dim, n_rows)) != table.layout:
+    return calibrated(table, model)[:2]
+
+
+def calibrated(table: Table, model: Model) -> tuple[Table, Model, dict[int, float]]:
+    """Likewise, with the recall assured at each k that was measured."""
+    router, n_rows = model.router, table.n_rows
+    if (layout := _layout(table, router)) != table.layout:
         table = table.rearranged(layout)
     if model.sparse and n_rows:
         n_entries = sum(len(segment.rows["entries"]) for segment in table.segments)
         model = model._replace(row_values=1 + 16 * n_entries // n_rows)
-    measurable = router.fitted and model.store is not None and model.recall < 1
-    if measurable and n_rows > 1 and model.pays(None, n_rows, n_rows):
-        probe = probe or probe_of(table, model)
-        plan = Plan.of(probe, router.calibrate(Scope.whole(table), probe, model.recall))
-        postings.forget(table)  # searches may never need them
-    return table, model._replace(plan=plan, until_replan=int(REPLAN_SHARE * n_rows) + 16)
+    model = model._replace(plan=Plan(), until_replan=int(REPLAN_SHARE * n_rows) + 16)
+    if not (router.fitted and model.store is not None and model.recall < 1 and n_rows > 32):
+        return table, model, {}
+    searcher = model.searcher(Scope.whole(table))
+    if searcher.costs.fixed >= searcher.costs.exact:
+        return table, model, {}
+    ks = sorted({min(k, n_rows // 4) for k in router.calibration_sizes(model.tuned_k)[1]})
+    limit = HELD_OUT_LIMIT if model.tuned_queries is None else GIVEN_LIMIT
+    plan, assured = calibrate(searcher, _strata(table, model, ks[-1]), ks, model.recall, limit)
+    postings.forget(table)  # searches may never need them
+    return table, model._replace(plan=plan), assured
 
 
 def sample(table: Table, most: int, seed: int = 0) -> tuple[Array, Matrix]:
     ids = table.ids()
     if len(ids) > most:
         ids = np.sort(np.random.default_rng([seed, len(ids)]).choice(ids, most, replace=False))
-    return ids, read_rows(table.take(ids), table.layout.dim)
+    return ids, read_rows(table.take(ids), table.layout)
 
 
-def probe_of(table: Table, model: Model) -> Probe:
-    own_ids, queries, scope = None, model.tuned_queries, Scope.whole(table)
-    n_queries, ks = model.router.probing(model.tuned_k)
-    if queries is None:
-        own_ids, queries = sample(table, n_queries, seed=1)
-    return Probe(
-        queries,
-        own_ids,
-        table.n_rows,
-        ks,
-        lambda rows, k: model.router.exact(scope, rows, k),
-        model.row_values,
-    )
+def _strata(table: Table, model: Model, max_k: int) -> list[Stratum]:
+    router, scope = model.router, Scope.whole(table)
+    if model.tuned_queries is not None:
+        return given_sample(router, scope, model.tuned_queries, max_k)
+    ids, rows = sample(table, router.calibration_sizes(model.tuned_k)[0], seed=1)
+    return held_out_sample(router, scope, ids, rows, max_k)

@@ -43,6 +43,16 @@ def join_results(parts: Sequence[Found]) -> Found:
     return np.cumsum(np.concatenate([[0], *(np.diff(part[0]) for part in parts)])), distances, ids
 
 
+def replace_results(results: Found, queries: Array, better: Found) -> Found:
+    """With other results, of either kind, for some of the queries. It may write to `results`."""
+    if len(results) == 2:
+        results[0][queries], results[1][queries] = better
+        return results
+    order = np.arange(len(results[0]) - 1)
+    order[queries] = len(order) + np.arange(len(queries))
+    return take_ranges(join_results([results, better]), order)
+
+
 def take_ranges(result: Found, queries: Array) -> Found:
     at, offsets = ragged_positions(result[0], queries)
     return offsets, result[1][at], result[2][at]

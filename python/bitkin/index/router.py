@@ -3,20 +3,23 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, fields
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 
 from bitkin import _core
 from bitkin.index import postings
-from bitkin.index.calibration import KS, N_QUERIES, Effort, Plan, Probe
 from bitkin.index.results import Found
+from bitkin.index.stopping import Stages, Work
 from bitkin.matrices import MAX_FEATURES, Array, Csr, Matrix, row_blocks
 from bitkin.progress import with_progress
 from bitkin.storage.layout import Layout
 from bitkin.storage.table import Table
 
-FILTER_EFFORT = 3  # allowed rows may all be far from the query, where codes rank them less well
+CALIBRATION_QUERIES, CALIBRATION_KS = 1000, (1, 10, 100, 1000)
+
+# The rules of the probing and the rescoring stage, and the records that the core fills for them.
+CoreStages: TypeAlias = tuple[_core.StopRule | None, _core.StopRule | None, Array]
 
 
 class Scope(NamedTuple):
@@ -40,14 +43,32 @@ class Sizes(NamedTuple):
     row_values: int
 
 
+class Costs(NamedTuple):
+    """A query's time in nanoseconds. These decide results, so they are modelled and never timed."""
+
+    exact: float  # of exact search instead
+    fixed: float
+    probe: float  # for each cell or bucket
+    row: float  # for each row in those
+    kept: float  # for each row of the shortlist
+    candidate: float  # for each of those that is rescored
+    max_probes: int  # past either of these, exact search is quicker than going on
+    max_rows: int
+
+    def of(self, probes: Any, rows: Any, shortlist: Any, candidates: Any) -> Any:
+        """For numbers or arrays."""
+        probing = probes * self.probe + rows * self.row
+        return self.fixed + probing + shortlist * self.kept + candidates * self.candidate
+
+
 @dataclass(frozen=True)
 class Router(ABC):
     """Immutable: learning returns a new router."""
 
-    effort_length = 2
     least_rows = 256  # to learn from; a smaller index searches exactly
     most_features = MAX_FEATURES
     keeps_sparse = False  # otherwise CSR rows are filled in
+    normalizes = False  # under cosine its codes are those of dense rows at length 1, at any length
     may_refuse_rows = True  # some, although their values are within the limit
     shows_codes = True  # users can search by them, so they are learned even for a recall of 1
     follows_size = True  # its settings suit a row count, so even after `fit` it learns again
@@ -67,6 +88,19 @@ class Router(ABC):
         """Otherwise results are ranked by code."""
         return True
 
+    @property
+    def can_move_origin(self) -> bool:
+        """Whether rows and queries may be translated, without its learning again."""
+        return False
+
+    def unfitted(self) -> Self:
+        """Without whatever it has learned that ties it to an origin."""
+        return self
+
+    def at_origin(self, origin: Array | None) -> Self:
+        """For rows and queries that come with `origin` taken off."""
+        return self
+
     def check_can_learn_alone(self) -> None:  # noqa: B027
         """Raise if the index cannot fit this router from its own rows."""
 
@@ -81,9 +115,9 @@ class Router(ABC):
         """How many of an index's rows to learn from."""
         return 100_000
 
-    def probing(self, k: int) -> tuple[int, set[int]]:
+    def calibration_sizes(self, k: int) -> tuple[int, set[int]]:
         """On how many of an index's rows to measure recall, and at which k, given the tuned one."""
-        return N_QUERIES, {*KS, k}
+        return CALIBRATION_QUERIES, {*CALIBRATION_KS, k}
 
     @abstractmethod
     def learn(self, rows: Matrix, y: Any, n_rows: int, recall: float, k: int) -> Self:
@@ -109,7 +143,13 @@ class Router(ABC):
         return codes
 
     @abstractmethod
-    def search(self, scope: Scope, queries: Matrix, goal: float, effort: Effort) -> Found: ...
+    def stages(self, layout: Layout) -> Stages: ...
+
+    @abstractmethod
+    def search(
+        self, scope: Scope, queries: Matrix, goal: float, stages: CoreStages, max_rows: int
+    ) -> Found:
+        """The results of queries that the records mark as unfinished mean nothing."""
 
     def search_first(self, scope: Scope, queries: Matrix, k: int, candidates: int) -> Found:
         """The best k of exactly the first `candidates` rows in this router's order."""
@@ -122,20 +162,11 @@ class Router(ABC):
         return _core.search_exact(scope.snapshot, queries, goal, scope.n_threads)
 
     @abstractmethod
-    def calibrate(self, scope: Scope, probe: Probe, recall: float) -> dict[int, Effort]:
-        """The cheapest effort that reaches the recall, for each of the probe's k that has one."""
+    def costs(self, layout: Layout, sizes: Sizes) -> Costs: ...
 
-    def filtered_effort(self, plan: Plan, k: int, n_rows: int, n_eligible: int) -> Effort | None:
-        effort = plan.effort(k, n_rows)
-        return effort and tuple([FILTER_EFFORT * value for value in effort])
-
-    @abstractmethod
-    def pays(self, effort: Effort | None, sizes: Sizes) -> bool:
-        """Whether this effort, or with None the least, is likely quicker than exact search."""
-
-    @abstractmethod
-    def describe(self, effort: Effort, k: int, layout: Layout) -> dict[str, Any]:
-        """The settings that `tune` reports."""
+    def describe(self, layout: Layout, k: int, work: Work) -> dict[str, Any]:
+        """The settings that `tune` reports, and the mean work of the queries in `work`."""
+        return {"candidates": round(work.candidates.mean())}
 
     def state(self) -> dict[str, Any]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
@@ -145,10 +176,18 @@ class Router(ABC):
     def from_state(cls, saved: dict[str, Any]) -> "Router": ...
 
 
-# These decide results, so they are fixed rather than timed, and the same for every batch size.
 def exact_nanoseconds(n_rows: float, row_values: int) -> float:
     return n_rows * (1 + 0.03 * row_values)
 
 
 def rescoring_nanoseconds(n_candidates: float, row_values: int) -> float:
     return n_candidates * (25 + 0.1 * row_values)
+
+
+def bucket_costs(
+    exact: float, probe: float, row: float, kept: float, candidate: float, sizes: Sizes
+) -> Costs:
+    """The core counts only the eligible rows of a bucket, but it passes over the others too."""
+    row *= sizes.n_rows / sizes.n_eligible
+    max_probes, max_rows = int(exact / probe) + 1, int(exact / row) + 1
+    return Costs(exact, 3000, probe, row, kept, candidate, max_probes, max_rows)

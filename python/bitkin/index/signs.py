@@ -63,8 +63,5 @@ def cached_bytes(table: Table) -> int:
 def search(snapshot: _core.Snapshot, queries: Array, goal: float, n_threads: int) -> Found:
     parts = [queries[block] for block in row_blocks(queries)] or [queries]
     return join_results(
-        [
-            _core.search_hashed(snapshot, q, q, False, goal, _core.Shortlist.NONE, 0, n_threads)
-            for q in parts
-        ]
+        [_core.search_hashed(snapshot, q, q, False, goal, None, None, n_threads) for q in parts]
     )

@@ -1,9 +1,7 @@
 """The default index for embeddings: learned cells, binary codes of the offsets, and rescoring."""
 
-import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -11,32 +9,37 @@ import numpy as np
 from bitkin import _core
 from bitkin.arguments import check_choice, check_count
 from bitkin.index.approximate import ApproximateIndex
-from bitkin.index.calibration import N_QUERIES, Effort, Plan, Probe, least_rank
 from bitkin.index.cell_learning import HASTY, THOROUGH, cell_count, learn_cells
 from bitkin.index.results import Found
-from bitkin.index.router import Router, Scope, Sizes, exact_nanoseconds
+from bitkin.index.router import (
+    CALIBRATION_QUERIES,
+    CoreStages,
+    Costs,
+    Router,
+    Scope,
+    Sizes,
+    exact_nanoseconds,
+)
+from bitkin.index.stopping import Stage, Stages, Work
 from bitkin.matrices import Array, Matrix, dense_sample
 from bitkin.storage.layout import Layout
 from bitkin.storage.table import Table
 from bitkin.storage.vectors import STORES, unit_rows
 
-REACH_UNIT = 1e-4  # efforts are whole numbers
-CODE_LOSSES = (0.45, 0.2, 0.08)  # shares of the allowed misses that may be left to the codes
 MOST_EMPTY_CELLS = 0.02
-MANY_CANDIDATES = 1000  # past this, a trial takes too long for a gain of a few percent
 
 
 @dataclass(frozen=True)
 class CellRouter(Router):
-    """Its effort is (reach, the rows that it typically scans, candidates)."""
+    """Probes the cells of the nearest centres, and rescores the best estimates in them."""
 
     metric: str
     random_state: int | None
     learned: dict[str, Any] | None = None
 
-    effort_length = 3
     least_rows = 2000
     most_features = 8192
+    normalizes = True
     may_refuse_rows = shows_codes = False
     care = THOROUGH
 
@@ -53,6 +56,13 @@ class CellRouter(Router):
     def n_features(self) -> int | None:
         return len(self.learned["mean"]) if self.learned else None
 
+    @property
+    def can_move_origin(self) -> bool:
+        return self.metric == "l2" and not self.fitted
+
+    def unfitted(self) -> Self:
+        return replace(self, learned=None)
+
     @cached_property
     def _coder(self) -> _core.CellCoder:
         assert self.learned is not None
@@ -61,7 +71,7 @@ class CellRouter(Router):
         )
 
     def suits(self, table: Table) -> bool:
-        """A query whose cells are all empty is searched exactly."""
+        """Empty cells take up probes, and leave the others crowded."""
         if self.learned is None or not table.segments:
             return True
         sizes = np.sum([np.diff(s.arranged["cell_starts"]) for s in table.segments], axis=0)
@@ -90,103 +100,41 @@ class CellRouter(Router):
     def codes(self, rows: Matrix) -> Array:
         return self._coder.encode(rows)
 
-    def search(
-        self, scope: Scope, queries: Matrix, goal: float, effort: Effort, trace: bool = False
-    ) -> Found:
-        reach, n_scanned, candidates = effort
-        return _core.search_cells(
-            scope.snapshot,
-            self._coder,
-            queries,
-            goal,
-            reach * REACH_UNIT,
-            n_scanned,
-            candidates,
-            trace,
-            scope.n_threads,
-        )
-
-    def calibrate(self, scope: Scope, probe: Probe, recall: float) -> dict[int, Effort]:
-        cells, sizes = _cells_of_rows(scope)
-        reaches = np.ceil(self._coder.reaches(probe.queries) / REACH_UNIT)
-        needed = np.take_along_axis(reaches, cells[probe.positions(scope.snapshot)], axis=1)
-
-        def visits(k: int) -> Iterator[tuple[int, int]]:
-            """Ever shorter reaches, each with the rows that it typically scans."""
-            for loss in CODE_LOSSES:
-                if (reach := least_rank(needed[:, :k], recall + loss * (1 - recall))) is not None:
-                    n_scanned = ((reaches <= reach).sum(axis=0) @ sizes) / probe.n_queries
-                    yield reach + 1, 1 + int(n_scanned)
-
-        efforts: dict[int, Effort] = {}
-        candidates = 0
-        for k in probe.ks:
-            if (best := self._cheapest(scope, probe, recall, k, visits(k), candidates)) is None:
-                break
-            efforts[k], candidates = best, best[2]
-        return efforts
-
-    def _cheapest(
-        self,
-        scope: Scope,
-        probe: Probe,
-        recall: float,
-        k: int,
-        visits: Iterator[tuple[int, int]],
-        candidates: int,
-    ) -> Effort | None:
-        """A shorter reach needs more candidates, and can afford only as many as it spares.
-
-        `candidates` were needed for a smaller k, which says where to start looking.
-        """
-        best, most = None, probe.n_rows // 8
-        for visit in visits:
-            affordable = most
-            if best:
-                spared = self._costs[1] * (best[1] - visit[1])
-                affordable = candidates + int(spared / _candidate_nanoseconds(probe.row_values))
-                if MANY_CANDIDATES < affordable < 1.05 * candidates:
-                    continue
-            trace = partial(self._trace, scope, visit)
-            first = max(60 + 4 * k, 2 * candidates)
-            found = probe.candidates_needed(trace, recall, min(most, affordable), [k], first)
-            if not found:
-                break
-            best, candidates = (*visit, found[k]), found[k]
-        return best
-
-    def _trace(self, scope: Scope, visit: tuple[int, int], queries: Matrix, n: int) -> Found:
-        return self.search(scope, queries, n, (*visit, n), trace=True)
-
-    def filtered_effort(self, plan: Plan, k: int, n_rows: int, n_eligible: int) -> Effort | None:
-        """The allowed neighbours lie as far off as those of a larger k, but have as few rivals."""
-        wide, own = plan.effort(math.ceil(k * n_rows / n_eligible), n_rows), plan.effort(k, n_rows)
-        return wide and own and (wide[0], wide[1], max(own[2], 1 + wide[2] * n_eligible // n_rows))
+    def stages(self, layout: Layout) -> Stages:
+        return self._stages
 
     @cached_property
-    def _costs(self) -> tuple[float, float]:
-        """Nanoseconds to route a query, and to scan a row."""
+    def _stages(self) -> Stages:
         assert self.learned is not None
-        routing = 0.012 * self.learned["axes"].size + 0.003 * self.learned["centres"].size
-        return 1500 + routing, 0.0015 * len(self.learned["bits"])
+        traits = self.metric == "ip", 0, 0
+        # A typical row's squared distance from its centre.
+        unit = float(np.square(self.learned["spreads"]).sum()) + self.learned["outside"]
+        return Stages(Stage("cells", traits, unit), Stage("cell_shortlist", traits, unit))
 
-    def _nanoseconds(self, effort: Effort, row_values: int) -> float:
-        routing, scanning = self._costs
-        return routing + scanning * effort[1] + effort[2] * _candidate_nanoseconds(row_values)
-
-    def pays(self, effort: Effort | None, sizes: Sizes) -> bool:
-        return self._nanoseconds(effort or (1, 1, 1), sizes.row_values) < exact_nanoseconds(
-            sizes.n_read, sizes.row_values
+    def search(
+        self, scope: Scope, queries: Matrix, goal: float, stages: CoreStages, max_rows: int
+    ) -> Found:
+        return _core.search_cells(
+            scope.snapshot, self._coder, queries, goal, stages, scope.n_threads
         )
 
-    def describe(self, effort: Effort, k: int, layout: Layout) -> dict[str, Any]:
+    def costs(self, layout: Layout, sizes: Sizes) -> Costs:
         assert self.learned is not None
-        shape = {
+        routing = 0.012 * self.learned["axes"].size + 0.003 * self.learned["centres"].size
+        exact, probe = exact_nanoseconds(sizes.n_read, sizes.row_values), 20
+        row = 0.0015 * len(self.learned["bits"])
+        max_probes = int(exact / (probe + row * sizes.n_rows / layout.n_cells)) + 1
+        candidate = 70 + 0.13 * sizes.row_values
+        return Costs(exact, 1500 + routing, probe, row, 15, candidate, max_probes, sizes.n_rows)
+
+    def describe(self, layout: Layout, k: int, work: Work) -> dict[str, Any]:
+        assert self.learned is not None
+        return {
             "cells": layout.n_cells,
             "axes": len(self.learned["spreads"]),
             "bits": len(self.learned["bits"]),
-        }
-        return shape | {"rows_scanned": effort[1], "candidates": effort[2]}
+            "rows_scanned": round(work.rows.mean()),
+        } | super().describe(layout, k, work)
 
     @classmethod
     def from_state(cls, saved: dict[str, Any]) -> Self:
@@ -200,33 +148,16 @@ class GraphRouter(CellRouter):
 
     care = HASTY
 
-    def probing(self, k: int) -> tuple[int, set[int]]:
-        return min(N_QUERIES, max(250, 4000 // k)), {k}
-
-
-def _candidate_nanoseconds(row_values: int) -> float:
-    return 70 + 0.13 * row_values
-
-
-def _cells_of_rows(scope: Scope) -> tuple[Array, Array]:
-    """The cell at each position of the snapshot, and each cell's size."""
-    table = scope.table
-    cells = np.concatenate(
-        [
-            segment.codes(table.layout)["codes"][:, :4].copy().view(np.uint32).ravel()
-            for segment in table.segments
-        ]
-    )
-    return cells, np.bincount(cells, minlength=table.layout.n_cells)
+    def calibration_sizes(self, k: int) -> tuple[int, set[int]]:
+        return min(CALIBRATION_QUERIES, max(250, 4000 // k)), {k}
 
 
 class VectorIndex(ApproximateIndex):
     """Fast search of dense vectors, with nothing to tune.
 
     metric: "l2", "cosine" or "ip".
-    recall: the share of the true neighbours that searches find, on average, for queries like the
-        rows. The index measures this on its own rows and keeps to it as they change. With 1, or
-        with few rows, it searches exactly.
+    recall: the share of the true neighbours that searches find, on average. Each query searches on
+        until its own results say that it has them. With 1, or with few rows, search is exact.
     store: how the rows are kept for rescoring: "float32", "float16" or "int8".
     """
 

@@ -1,7 +1,7 @@
 """How a segment arranges its rows' codes for searching."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import NamedTuple
 
@@ -24,11 +24,19 @@ class Layout:
     key_bits: int = 0
     n_cells: int = 0
     p: float = 2.0  # of the metric "lp"
+    centre: Array | None = field(default=None, compare=False)  # see storage.offsets
 
     @cached_property
     def schema(self) -> _core.Schema:
         return _core.Schema(
-            self.metric, self.n_bits, self.dim, self.n_tables, self.key_bits, self.n_cells, self.p
+            self.metric,
+            self.n_bits,
+            self.dim,
+            self.n_tables,
+            self.key_bits,
+            self.n_cells,
+            self.p,
+            self.centre,
         )
 
     def holds_same_codes(self, other: "Layout") -> bool:
@@ -111,7 +119,15 @@ ARRANGEMENTS = {
     "cells": Arrangement(
         lambda layout, codes: _core.cells_from_codes(layout.schema, codes),
         lambda layout, arranged, segment: _core.codes_from_cells(layout.schema, segment),
-        {"cell_starts", "cell_rows", "cell_constants", "cell_factors", "cell_codes"},
+        {
+            "cell_starts",
+            "cell_rows",
+            "cell_constants",
+            "cell_factors",
+            "cell_excesses",
+            "cell_bounds",
+            "cell_codes",
+        },
     ),
     "buckets": Arrangement(
         _buckets_from_codes, _codes_from_buckets, {"table_directory", "table_rows", "table_codes"}

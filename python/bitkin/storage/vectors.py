@@ -16,6 +16,7 @@ from bitkin.matrices import (
 )
 from bitkin.progress import with_progress
 from bitkin.storage.columns import Columns, empty
+from bitkin.storage.layout import Layout
 
 STORES = {"float32": np.float32, "float16": np.float16, "int8": np.uint8}
 FLOAT16_MAX = 65504.0
@@ -35,11 +36,12 @@ def stored_columns(store: str, sparse: bool, unit: bool) -> set[str]:
     return names | ({"scales", "offsets"} if store == "int8" else {"scales"} if unit else set())
 
 
-def store_rows(X: Matrix, store: str, unit: bool) -> Columns:
-    """New columns for checked rows. A stored value is raw * scale + offset.
+def store_rows(X: Matrix, store: str, layout: Layout) -> Columns:
+    """New columns for checked rows. A stored value is raw * scale + offset + the layout's centre.
 
-    With `unit`, the scales and offsets also bring each row to length 1.
+    Under cosine the stored rows have length 1, and a zero row has a scale and offset of zero.
     """
+    unit, centre = layout.metric == "cosine", layout.centre
     n_rows = X.shape[0]
     if isinstance(X, Csr):
         raw = empty(X.values.shape, STORES[store])
@@ -49,21 +51,30 @@ def store_rows(X: Matrix, store: str, unit: bool) -> Columns:
             "entry_starts": X.starts.copy(),
         }
     else:
-        raw = empty(X.shape, np.uint8 if store != "int8" and _all_bytes(X) else STORES[store])
+        as_bytes = store != "int8" and centre is None and _all_bytes(X)
+        raw = empty(X.shape, np.uint8 if as_bytes else STORES[store])
         columns = {"vectors": raw}
     for name in sorted(stored_columns(store, isinstance(X, Csr), unit) - columns.keys()):
         columns[name] = np.ones(n_rows, np.float32)
 
     for block in with_progress(row_blocks(X), n_rows, "storing"):
         rows = to_float32(take_rows(X, block))
+        if centre is not None:
+            nonzero = _core.inverse_norms(rows) > 0
+            rows = np.subtract(unit_rows(rows) if unit else rows, centre)
         at = slice(X.starts[block.start], X.starts[block.stop]) if isinstance(X, Csr) else block
         if store == "int8":
             raw[at], columns["scales"][block], columns["offsets"][block] = _quantize(rows)
         else:
             raw[at] = rows.values if isinstance(rows, Csr) else rows
         if unit:
-            stored = rows if store == "float32" else read_rows(columns, X.shape[1], block)
-            factors = _core.inverse_norms(stored)
+            if centre is None:
+                factors = _core.inverse_norms(
+                    rows if store == "float32" else read_rows(columns, layout, block)
+                )
+            else:
+                factors = nonzero
+                np.maximum(columns["scales"][block], 1e-30, out=columns["scales"][block])
             for name in columns.keys() & {"scales", "offsets"}:
                 columns[name][block] *= factors
     return columns
@@ -113,17 +124,22 @@ def raw_rows(columns: Columns, dim: int) -> Matrix:
     return Csr(columns["entries"], columns["entry_columns"], starts, (len(starts) - 1, dim))
 
 
-def read_rows(columns: Columns, dim: int, block: slice = slice(None)) -> Matrix:
+def read_rows(columns: Columns, layout: Layout, block: slice = slice(None)) -> Matrix:
     """Stored rows as float32. The result may be a view of the store."""
-    raw = take_rows(raw_rows(columns, dim), block)
+    raw = take_rows(raw_rows(columns, layout.dim), block)
     part: dict[str, Any] = {k: columns[k][block] for k in columns.keys() & {"scales", "offsets"}}
+    schema = _core.Schema("l2", 0, layout.dim)
     if not part:
-        return to_float32(raw)
-    schema = _core.Schema("l2", 0, dim)
-    if isinstance(raw, Csr):
+        rows = to_float32(raw)
+    elif isinstance(raw, Csr):
         part |= {"entries": raw.values, "entry_columns": raw.columns, "entry_starts": raw.starts}
-        return raw._replace(values=_core.decode(schema, part, raw.shape[0]))
-    return _core.decode(schema, part | {"vectors": raw}, len(raw)).reshape(raw.shape)
+        rows = raw._replace(values=_core.decode(schema, part, raw.shape[0]))
+    else:
+        rows = _core.decode(schema, part | {"vectors": raw}, len(raw)).reshape(raw.shape)
+    if layout.centre is None:
+        return rows
+    nonzero = part["scales"][:, None] > 0 if layout.metric == "cosine" else True
+    return np.asarray(np.add(rows, layout.centre * nonzero))
 
 
 def unit_rows(rows: Matrix) -> Matrix:

@@ -18,8 +18,10 @@ class DenseQuery {
  public:
   DenseQuery(const Schema& schema, const float* values);
 
-  // Of unit length under cosine.
-  const float* values() const { return unit_.size() == 0 ? values_ : unit_.data(); }
+  // As the stored rows are: of unit length under cosine, and for a distance, less the centre.
+  const float* values() const { return moved_.size() == 0 ? values_ : moved_.data(); }
+  // Under "ip", what the centre adds to every product.
+  float centre_product() const { return centre_product_; }
   float distance(const Vectors& vectors, size_t row) const;
   void distances(const Vectors& vectors, std::span<const uint32_t> rows, float* out) const;
 
@@ -33,7 +35,8 @@ class DenseQuery {
   float p_;
   mutable Eigen::ArrayXf gaps_;
   const float* values_;
-  Eigen::VectorXf unit_;
+  Eigen::VectorXf moved_;
+  float centre_product_ = 0;
   bool zero_ = false;
 };
 

@@ -10,9 +10,9 @@ class ExactDistances final : public Finder, public Rescorer {
   ExactDistances(const Snapshot& snapshot, const Matrix& queries);
 
   double nanoseconds_per_hit() const override { return 20 + 0.1 * row_values_; }
-  void rescore(size_t query, std::span<Hit> hits) const override;
-  // For adjacent queries, whose hits end at `ends`. Memory streams on from one query to the next.
-  void rescore(size_t first_query, std::span<const size_t> ends, std::span<Hit> hits) const;
+  // Memory streams on from one query's hits to the next's.
+  void rescore(size_t first_query, std::span<const size_t> ends,
+               std::span<Hit> hits) const override;
 
   double nanoseconds() const override {
     return 200 + double(snapshot_.n_eligible()) * (1 + 0.05 * row_values_);

@@ -5,24 +5,22 @@
 
 namespace bitkin {
 
-// Probing ends at whichever limit comes first, once there are k rows and `least_rows`.
-struct Budget {
-  size_t rows, probes, least_rows;
-  bool whole_buckets;  // false to stop at exactly `rows`, making them up if the probes run out
-};
-
 // Visits buckets in probe order, and scores each row that it meets once.
 class BucketFinder final : public Finder {
  public:
   // Rows are scored by `rescorer`, or without one by their whole code's quantization distance.
   // No row of a bucket of cost c is nearer than c / stop_factor; 0 means that no such bound holds.
+  // With `probing`, that stage says when to stop, and a query that needs over `max_rows` is
+  // unfinished. Without, exactly `max_rows` are scored, and made up if the probes run out.
   BucketFinder(const Snapshot& snapshot, Keying keying, const float* projections,
-               size_t projection_stride, Budget budget, const Rescorer* rescorer, float stop_factor)
+               size_t projection_stride, const Stage* probing, size_t max_rows,
+               const Rescorer* rescorer, float stop_factor)
       : snapshot_(snapshot),
         keying_(keying),
         projections_(projections),
         stride_(projection_stride),
-        budget_(budget),
+        probing_(probing),
+        max_rows_(std::min(max_rows, snapshot.n_eligible())),
         rescorer_(rescorer),
         stop_factor_(stop_factor) {}
 
@@ -31,19 +29,16 @@ class BucketFinder final : public Finder {
   bool scans() const override { return false; }
   void find(Task& task) const override;
 
-  // For each query's `n_targets` positions, the least budgets of rows and of probes that reach
-  // them. Those beyond the budget are left as they were.
-  void ranks(size_t n_queries, const int64_t* targets, size_t n_targets, float* rows, float* probes,
-             Job& job) const;
-
  private:
   class Walk;
+  class Search;
 
   const Snapshot& snapshot_;
   Keying keying_;
   const float* projections_;
   size_t stride_;
-  Budget budget_;
+  const Stage* probing_;
+  size_t max_rows_;
   const Rescorer* rescorer_;
   float stop_factor_;
 };

@@ -9,9 +9,13 @@ namespace bitkin {
 
 // Starts each row-major code. With s the code's bits as +1 or -1, and z a query's terms, the
 // squared distance is about (distance to the centre)^2 + constant - factor * z.s
+//
+// The excess is the length by which a row reaches further into uncoded directions than typical rows
+// do, as one of a new topic may. No code says where that part points, so a query's own such part is
+// assumed to point the same way. That can rank the row too high, but never too low.
 struct CellHeader {
   uint32_t cell;
-  float constant, factor;
+  float constant, factor, excess;
 };
 
 // Rows are projected on some axes. An axis with more variance gets more bits: it is cut into 2, 4,
@@ -55,16 +59,27 @@ class CellCoder {
     Queries(const CellCoder& coder, size_t most);
     void load(const Matrix& rows);
 
-    const float* scores(size_t i) const { return &scores_[i * coder_.centres_.stride()]; }
-    // What a cell's lag behind the `best` score is measured against.
-    float scale(size_t i, float best) const;
-    // Fills n_bits * 4 bytes of tables, and the query's `step` and `start`.
-    void fill(size_t i, uint8_t* tables, CellQuery& query);
-    // The factor that the query would have as a row of this cell. Its twins have exactly that.
-    float own_factor(size_t i, size_t cell);
+    float* scores(size_t i) { return &scores_[i * coder_.centres_.stride()]; }
+
+    struct Traits {
+      float excess_bonus = 0;  // taken off an estimate for each unit of the row's excess
+      // Under "ip", a long row can win from any cell. So a cell's score gains this for each unit of
+      // its largest factor, and excess_bonus for each of its largest excess.
+      float factor_bonus = 0;
+      float own_factor = 0;    // that the query would have as a row of its nearest cell
+      float score_offset = 0;  // from an estimate to a squared distance; NaN under "ip"
+    };
+    Traits traits_by_product(size_t i);
+    Traits traits_by_distance(size_t i, size_t nearest_cell);
+
+    // Fills n_bits * 4 bytes of tables, and what the query's estimates need.
+    void fill(size_t i, const Traits& traits, uint8_t* tables, CellQuery& query);
 
    private:
+    const float* point(size_t i) const { return &points_[i * coder_.axes_.columns()]; }
+
     const CellCoder& coder_;
+    Matrix rows_;
     Eigen::VectorXf centred_, points_, scores_, terms_;
     Offset offset_;
     Centres::Scratch scratch_;
@@ -76,13 +91,16 @@ class CellCoder {
   void project(const Matrix& rows, bool subtract_mean, float* centred, float* points) const;
 
   void quantize(const float* point, size_t cell, Offset& offset) const;
+  // The squared length of the part of a centred row that no bit describes.
+  float uncoded_square(const float* row, const float* point, const Offset& offset) const;
+  float excess(float uncoded_square) const;
 
   Metric metric_;
   Panels axes_;
   Eigen::RowVectorXf mean_;
   Centres centres_;
-  Eigen::RowVectorXf inverse_spreads_, steps_, half_counts_, per_step_, coded_;
-  float outside_, offset_square_, n_coded_;
+  Eigen::RowVectorXf inverse_spreads_, steps_, half_counts_, per_step_, coded_, code_spreads_;
+  float usual_uncoded_, n_coded_;
   std::vector<Bit> bits_;
   Eigen::VectorXf bit_weights_;
 };

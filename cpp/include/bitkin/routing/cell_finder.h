@@ -5,26 +5,17 @@
 
 namespace bitkin {
 
-struct CellEffort {
-  // A query visits the cells whose rank, times their lag behind its nearest, is at most this. One
-  // near many borders so visits more cells, but with diminishing returns.
-  float reach;
-  size_t rows;  // that a typical query then scans
-  size_t candidates;
-};
-
 // Scans the codes in each query's nearest cells, and rescores the best estimates. A batch is turned
-// round, so that each cell is read once for all the queries that visit it.
+// round, so that in each round a cell is read once for all the queries that probe it.
 class CellFinder final : public Finder {
  public:
-  // Without `rescores`, the estimates themselves are offered.
   CellFinder(const Snapshot& snapshot, const CellCoder& coder, const Matrix& queries,
-             CellEffort effort, bool rescores)
+             const Stage& probing, const Stage& rescoring)
       : snapshot_(snapshot),
         coder_(coder),
         queries_(queries),
-        effort_(effort),
-        rescores_(rescores) {}
+        probing_(probing),
+        rescoring_(rescoring) {}
 
   double nanoseconds() const override;
   size_t block() const override;
@@ -37,11 +28,7 @@ class CellFinder final : public Finder {
   const Snapshot& snapshot_;
   const CellCoder& coder_;
   Matrix queries_;
-  CellEffort effort_;
-  bool rescores_;
+  const Stage &probing_, &rescoring_;
 };
-
-// For each query and cell, the least reach that visits it.
-void cell_reaches(const CellCoder& coder, const Matrix& queries, float* reaches, Job& job);
 
 }  // namespace bitkin

@@ -16,17 +16,21 @@ struct CellSlots {
   const uint32_t* rows = nullptr;
   const float* constants = nullptr;
   const float* factors = nullptr;
+  const float* excesses = nullptr;
   const uint8_t* codes = nullptr;
-  size_t n_slots = 0;
+  const float* bounds = nullptr;  // each cell's largest factor, and then each one's largest excess
+  size_t n_slots = 0, largest = 0;  // in all, and in one cell
+
+  size_t size(size_t cell) const { return starts[cell + 1] - starts[cell]; }
 };
 
-// Row-major codes are a CellHeader and then `row_bytes - 12` bytes of bits.
+// Row-major codes are a CellHeader and then their bits.
 // Fills n_cells + 1 starts. Throws if a row names a missing cell.
 void count_cell_slots(const uint8_t* codes, size_t n_rows, size_t row_bytes, size_t n_cells,
                       uint32_t* starts);
 void fill_cell_slots(const uint8_t* codes, size_t n_rows, size_t row_bytes, size_t n_cells,
                      const uint32_t* starts, uint32_t* rows, float* constants, float* factors,
-                     uint8_t* slot_codes);
+                     float* excesses, float* bounds, uint8_t* slot_codes);
 void read_cell_slots(const CellSlots& slots, size_t n_cells, size_t row_bytes, uint8_t* codes);
 
 }  // namespace bitkin

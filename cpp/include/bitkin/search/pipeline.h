@@ -8,6 +8,7 @@
 
 #include "bitkin/parallel/job.h"
 #include "bitkin/search/collector.h"
+#include "bitkin/search/stopping.h"
 #include "bitkin/storage/snapshot.h"
 
 namespace bitkin {
@@ -73,15 +74,9 @@ class Rescorer {
  public:
   virtual ~Rescorer() = default;
   virtual double nanoseconds_per_hit() const = 0;
-  virtual void rescore(size_t query, std::span<Hit> hits) const = 0;
-};
-
-// Which of a finder's hits are rescored.
-enum class Shortlist {
-  kNone,      // none: the finder's distances are the result
-  kFirst,     // the first `candidates`
-  kAndTwins,  // those, and the other rows with the query's own code
-  kTrace,     // the first `candidates`, all reported, in the finder's order
+  // For adjacent queries, whose hits end at `ends`.
+  virtual void rescore(size_t first_query, std::span<const size_t> ends,
+                       std::span<Hit> hits) const = 0;
 };
 
 struct Search {
@@ -89,8 +84,8 @@ struct Search {
   const Finder& finder;
   size_t n_queries;
   Goal goal;
-  Shortlist shortlist = Shortlist::kNone;
-  size_t candidates = 0;
+  // With these, the finder's best hits are a shortlist, which is rescored until the stage ends.
+  const Stage* rescoring = nullptr;
   const Rescorer* rescorer = nullptr;
 };
 

@@ -104,18 +104,20 @@ struct CellRouting {
 };
 
 // A slot's estimate is its visit's distance + its constant + its factor * (start + step * the sum
-// of its table entries). Those within the limit are appended to `estimates` and `slots`.
+// of its table entries) - its excess * excess_bonus. Those within the limit are appended to
+// `estimates`, each tagged with its place in the cell + the first tags of its visit and its scan.
 struct alignas(64) CellQuery {
   const uint8_t* tables = nullptr;
-  float step = 0, start = 0, limit = 0;
+  float step = 0, start = 0, excess_bonus = 0, limit = 0;
   uint32_t size = 0, room = 0, wanted = 0;
   float* estimates = nullptr;
-  uint32_t* slots = nullptr;
+  uint32_t* tags = nullptr;
 };
 
 struct CellVisit {
   uint32_t query;
   float distance;
+  uint32_t first_tag;
 };
 
 // One cell, as CellSlots lays it out.
@@ -123,8 +125,9 @@ struct CellScan {
   const uint8_t* codes;
   const float* constants;
   const float* factors;
+  const float* excesses;  // may be null if no query has an excess_bonus
   const uint32_t* rows;
-  size_t n_slots, code_bytes, first_slot;
+  size_t n_slots, code_bytes, first_tag;
   const uint64_t* eligible;  // by row; null if every row is
   ptrdiff_t next_first;      // the slots to be scanned next, relative to these, for prefetching
   size_t next_size;
@@ -207,7 +210,8 @@ struct Kernels {
   void (*scan_cell)(CellScan scan, const CellVisit* visits, size_t n_visits);
   // out[i] = the least of values i, i + kCellGroup and so on; n is a multiple of that.
   void (*lane_minima)(const float* values, size_t n, float* out);
-  // These two read and write whole vectors. Without tags, a value's tag is its position.
+  // These three read and write whole vectors. Without tags, a value's tag is its position.
+  void (*count_smaller)(const float* values, size_t n, uint32_t* counts);  // than each value
   size_t (*count_at_most)(const float* values, size_t n, float limit);
   size_t (*keep_at_most)(const float* values, const uint32_t* tags, size_t n, float limit,
                          float* kept_values, uint32_t* kept_tags);

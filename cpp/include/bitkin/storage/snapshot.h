@@ -21,6 +21,8 @@ struct Schema {
   size_t n_tables = 0, key_bits = 0;
   size_t n_cells = 0;
   float p = 2;  // of kLp
+  // If set, `dim` values that were taken off each dense row before it was stored.
+  std::shared_ptr<const std::vector<float>> centre = {};
 
   size_t code_bytes() const { return ceil_div(n_bits, 8); }
 };
@@ -82,8 +84,14 @@ class Snapshot {
 
   // The same rows, of which only those with these ids stay eligible.
   Snapshot restrict(std::span<const int64_t> ids, Job& job) const;
+  // Likewise, but only those with other ids.
+  Snapshot exclude(std::span<const int64_t> ids, Job& job) const;
 
  private:
+  // With masks of its own: copies of these if `eligible`, and otherwise all clear.
+  Snapshot with_own_masks(bool eligible) const;
+  void flip(size_t part, size_t row);
+
   template <class Found>
   void find(std::span<const int64_t> ids, Job& job, Found found) const;
 

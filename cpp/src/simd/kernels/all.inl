@@ -21,6 +21,7 @@ constexpr Kernels kKernels{
     .fill_tables = fill_tables,
     .scan_cell = scan_cell,
     .lane_minima = lane_minima,
+    .count_smaller = count_smaller,
     .count_at_most = count_at_most,
     .keep_at_most = keep_at_most,
     .panel_dots = panel_product<Dot>,

@@ -81,13 +81,16 @@ struct CellPrefetch {
     for (size_t i = 0; i < lines && slot < scan.next_size; i += 4, slot += 16) {
       __builtin_prefetch(scan.constants + scan.next_first + slot, 0, 2);
       __builtin_prefetch(scan.factors + scan.next_first + slot, 0, 2);
+      if (scan.excesses) __builtin_prefetch(scan.excesses + scan.next_first + slot, 0, 2);
     }
   }
 };
 
 // Turns one vector of sums into estimates, and keeps those within the query's limit.
-BITKIN_INLINE void keep_near(const CellScan& scan, CellQuery& query, float distance, size_t first,
+BITKIN_INLINE void keep_near(const CellScan& scan, const CellVisit& visit, size_t first,
                              Shorts even, Shorts odd) {
+  CellQuery& query = scan.queries[visit.query];
+  const float distance = visit.distance;
   const size_t quarter = scan.n_slots / 4;
   const Bits evens = Bits(even - (odd << 8)), odds = Bits(odd);
   const Bits sums[4] = {evens & 0xffff, odds & 0xffff, evens >> 16, odds >> 16};
@@ -99,6 +102,12 @@ BITKIN_INLINE void keep_near(const CellScan& scan, CellQuery& query, float dista
         fma(__builtin_convertvector(Ints(sums[r]), Floats), splat(query.step), splat(query.start));
     estimates[r] =
         fma(dots, load<Floats>(scan.factors + slot), load<Floats>(scan.constants + slot));
+  }
+  if (query.excess_bonus != 0) {
+    BITKIN_UNROLL
+    for (size_t r = 0; r < 4; ++r)
+      estimates[r] = fma(load<Floats>(scan.excesses + r * quarter + first),
+                         splat(-query.excess_bonus), estimates[r]);
   }
   const Floats least =
       minimum(minimum(estimates[0], estimates[1]), minimum(estimates[2], estimates[3]));
@@ -115,7 +124,7 @@ BITKIN_INLINE void keep_near(const CellScan& scan, CellQuery& query, float dista
       near ^= uint32_t(~scan.eligible[row / 64] >> row % 64 & 1) << lane;
     }
     store_lanes(query.estimates + size, Bits(estimates[r] + distance), near);
-    store_lanes(query.slots + size, count_from(scan.first_slot + slot), near);
+    store_lanes(query.tags + size, count_from(visit.first_tag + scan.first_tag + slot), near);
     size += __builtin_popcount(near);
   }
   query.size = uint32_t(size);
@@ -160,8 +169,7 @@ BITKIN_INLINE void scan_slots(const CellScan& scan, const CellVisit* visits, siz
   }
   BITKIN_UNROLL
   for (size_t i = 0; i < Q * V; ++i)
-    keep_near(scan, scan.queries[visits[i / V].query], visits[i / V].distance,
-              first + i % V * kLanes, even[i / V][i % V], odd[i / V][i % V]);
+    keep_near(scan, visits[i / V], first + i % V * kLanes, even[i / V][i % V], odd[i / V][i % V]);
 }
 
 template <size_t Q>
@@ -210,6 +218,20 @@ void lane_minima(const float* values, size_t n, float* out) {
   }
   BITKIN_UNROLL
   for (size_t v = 0; v < kVectors; ++v) store(out + v * kLanes, least[v]);
+}
+
+void count_smaller(const float* values, size_t n, uint32_t* counts) {
+  for (size_t i = 0; i < n; i += kLanes) {
+    const Floats some = load<Floats>(values + i);
+    Ints even = {}, odd = {};
+    size_t j = 0;
+    for (; j + 1 < n; j += 2) {
+      even = some > values[j] ? even + 1 : even;
+      odd = some > values[j + 1] ? odd + 1 : odd;
+    }
+    if (j < n) even = some > values[j] ? even + 1 : even;
+    store(counts + i, even + odd);
+  }
 }
 
 size_t count_at_most(const float* values, size_t n, float limit) {

@@ -1,0 +1,31 @@
+#pragma once
+
+// The stages of an approximate search, and its rescorer, as Python gives them.
+
+#include <memory>
+#include <optional>
+
+#include "bitkin/search/pipeline.h"
+#include "support.h"
+
+namespace bitkin::bindings {
+
+class Stages {
+ public:
+  // From None, or (the probing rule, the rescoring rule, records). Either rule may be None. The
+  // records are float32 zeros, of shape (queries, 2 stages, fields), with or without the features.
+  Stages(py::handle given, size_t n_queries);
+
+  const Stage* probing() const { return stages_[0] ? &*stages_[0] : nullptr; }
+  const Stage* rescoring() const { return stages_[1] ? &*stages_[1] : nullptr; }
+
+ private:
+  std::optional<Stage> stages_[2];
+};
+
+// By the snapshot's metric if `distances` is None, and otherwise by distances(query number, ids).
+// Needs no GIL.
+std::unique_ptr<Rescorer> make_rescorer(const Snapshot& snapshot, const Matrix& queries,
+                                        py::handle distances);
+
+}  // namespace bitkin::bindings

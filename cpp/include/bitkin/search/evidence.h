@@ -1,0 +1,33 @@
+#pragma once
+
+// What one query has seen so far, as the inputs of a predictor of its missed neighbours.
+//
+// A stage of a search examines units in order of a cheap score: cells by their centroid's distance,
+// buckets by their probe cost, or candidates by their code's distance. If the best hits come from
+// the last units as often as from the first, there are more to come.
+
+#include <span>
+
+#include "bitkin/search/selection.h"
+
+namespace bitkin {
+
+struct Evidence {
+  // The best hits, sorted. A hit's tag, shifted right by `tag_shift`, is the rank of its unit.
+  const TaggedValues& hits;
+  unsigned tag_shift;
+  // Of the units examined, and then of any that are known to come next.
+  std::span<const float> scores;
+  size_t n_examined, n_units;
+  // Added to a hit's value, this gives its distance. NaN if distances have no zero, as under "ip".
+  float offset;
+  bool exact;  // the values are true distances, not estimates
+};
+
+constexpr size_t kEvidenceFeatures = 32;
+
+// Fills kEvidenceFeatures bounded values. All but the last, the k-th distance over
+// `distance_unit`, are the same at any scale of data. There must be at least k hits.
+void describe(const Evidence& evidence, size_t k, float distance_unit, float* features);
+
+}  // namespace bitkin

@@ -1,0 +1,66 @@
+#pragma once
+
+// When a stage of an approximate search has examined enough for one query. The decision follows
+// from that query's evidence alone, so it is the same in any batch and on any thread.
+
+#include "bitkin/encode/panels.h"
+#include "bitkin/search/evidence.h"
+
+namespace bitkin {
+
+// A network of one hidden layer, from a stage's evidence to the log-odds that a true neighbour lies
+// in a unit that has not been examined.
+class MissPredictor {
+ public:
+  static constexpr size_t kHidden = 64;
+
+  MissPredictor(const Eigen::Ref<const RowMajorMatrix>& weights, const Eigen::RowVectorXf& biases,
+                const Eigen::RowVectorXf& output_weights, float output_bias, float distance_unit)
+      : hidden_(weights, biases),
+        output_weights_(output_weights),
+        output_bias_(output_bias),
+        distance_unit_(distance_unit) {}
+
+  // Leaves the kEvidenceFeatures inputs in `features`.
+  float log_odds(const Evidence& evidence, size_t k, float* features) const;
+
+ private:
+  Panels hidden_;
+  Eigen::RowVector<float, kHidden> output_weights_;
+  float output_bias_, distance_unit_;
+};
+
+struct StopRule {
+  const MissPredictor* predictor;  // without one, the stage examines exactly `max_units`
+  size_t k, n_hits;                // the evidence is the best `n_hits`, which is at least k
+  size_t min_units, max_units;
+  float tolerance;  // the stage ends at these log-odds of a miss
+  float give_up;    // above these at `max_units`, the query is unfinished
+};
+
+// One stage's rule, and the record of what each query did under it.
+class Stage {
+ public:
+  // A query's record. The features of its last evidence follow, if there is room for them.
+  enum Field { kUnfinished, kUnits, kRows, kFields };
+
+  Stage(const StopRule& rule, float* records, size_t stride, bool keeps_features)
+      : rule(rule), records_(records), stride_(stride), keeps_features_(keeps_features) {}
+
+  // How many units the query should have examined at its next check. If that is no more than it
+  // has, the stage is over for it.
+  size_t next_check(size_t query, const Evidence& evidence) const;
+
+  void record(size_t query, Field field, size_t value) const {
+    records_[query * stride_ + field] = float(value);
+  }
+
+  const StopRule rule;
+
+ private:
+  float* records_;
+  size_t stride_;
+  bool keeps_features_;
+};
+
+}  // namespace bitkin

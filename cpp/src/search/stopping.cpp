@@ -1,0 +1,51 @@
+#include "bitkin/search/stopping.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace bitkin {
+namespace {
+
+// A check costs as much as a few units, and a round makes a batch read the codes again.
+constexpr float kMinGrowth = 1.3f, kMaxGrowth = 3;
+constexpr size_t kMinStep = 3;
+// The units grow by this share for each unit of log-odds that is still to be gained.
+constexpr float kGrowthPerLogOdds = 0.6f;
+
+}  // namespace
+
+float MissPredictor::log_odds(const Evidence& evidence, size_t k, float* features) const {
+  describe(evidence, k, distance_unit_, features);
+  Eigen::RowVector<float, kHidden> hidden;
+  hidden_.dots({1, kEvidenceFeatures, features}, hidden.data());
+  return hidden.cwiseMax(0).dot(output_weights_) + output_bias_;
+}
+
+size_t Stage::next_check(size_t query, const Evidence& evidence) const {
+  const size_t n = evidence.n_examined;
+  const bool has_k = evidence.hits.size() >= rule.k;
+  record(query, kUnits, n);
+  if (!rule.predictor) return n;
+  if (n >= evidence.n_units) {
+    record(query, kUnfinished, !has_k);
+    return n;
+  }
+  if (has_k && evidence.exact && evidence.hits.values()[rule.k - 1] + evidence.offset == 0)
+    return n;  // no true distance is below zero
+
+  float features[kEvidenceFeatures];
+  const float log_odds = has_k ? rule.predictor->log_odds(evidence, rule.k, features) : 1e9f;
+  if (has_k && keeps_features_)
+    std::copy_n(features, kEvidenceFeatures, records_ + query * stride_ + kFields);
+  if (log_odds <= rule.tolerance) return n;
+  if (n >= rule.max_units) {
+    record(query, kUnfinished, !(log_odds <= rule.give_up));
+    return n;
+  }
+  const float wanted = 1 + kGrowthPerLogOdds * (log_odds - rule.tolerance);
+  const float growth = wanted < kMaxGrowth ? std::max(wanted, kMinGrowth) : kMaxGrowth;
+  return std::min(
+      {std::max(n + kMinStep, size_t(growth * float(n))), rule.max_units, evidence.n_units});
+}
+
+}  // namespace bitkin

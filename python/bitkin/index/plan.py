@@ -1,0 +1,108 @@
+"""The settings that calibration found, and those for any other k, recall and filter."""
+
+import bisect
+import math
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+from bitkin.arguments import check_count, check_positive
+from bitkin.index.router import Costs
+from bitkin.index.stopping import Effort, predictors_checksum
+from bitkin.storage.table import MAX_ROWS
+
+MIN_PROBES = 3  # fewer give no evidence of how the hits thin out
+# Work grows about as these powers of the tolerance's inverse, and of k or a filter's selectivity.
+TOLERANCE_POWER, SELECTIVITY_POWER = 0.6, 0.5
+
+
+def miss_odds(recall: float) -> float:
+    return (1 - recall) / recall
+
+
+class Setting(NamedTuple):
+    """For one k. Counts of candidates are per neighbour, so that every field can be interpolated."""
+
+    tolerance: float
+    min_probes: float
+    min_candidates: float
+    shortlist: float
+    # The median query's work, from which to judge whether exact search is quicker.
+    probes: float = 1
+    rows: float = 1
+    candidates: float = 1
+
+    def loosened(self, factor: float) -> "Setting":
+        """With `factor` times the tolerance."""
+        work = factor**-TOLERANCE_POWER
+        return Setting(self.tolerance * factor, *(value * work for value in self[1:]))
+
+    def effort(self, k: int, n_eligible: int) -> Effort:
+        min_candidates = max(k + 2, round(k * self.min_candidates))
+        shortlist = max(round(k * self.shortlist), min_candidates, 2 * k + 20)
+        return Effort(
+            min(k, n_eligible),
+            self.tolerance,
+            max(MIN_PROBES, round(self.min_probes)),
+            min(min_candidates, n_eligible),
+            min(shortlist, n_eligible),
+        )
+
+    def nanoseconds(self, k: int, costs: Costs, selectivity: float = 1) -> float:
+        wider = selectivity**SELECTIVITY_POWER
+        return costs.of(
+            wider * self.probes, wider * self.rows, k * self.shortlist, k * self.candidates
+        )  # type: ignore[no-any-return]
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """The settings that reached `recall` at each of `ks`. With none, every search is exact."""
+
+    recall: float = 0.5
+    ks: tuple[int, ...] = ()
+    settings: tuple[Setting, ...] = ()
+
+    def setting(self, k: int, recall: float) -> Setting:
+        at = bisect.bisect_left(self.ks, k)
+        if at == len(self.ks):
+            last, wider = self.settings[-1], (k / self.ks[-1]) ** SELECTIVITY_POWER
+            setting = last._replace(probes=last.probes * wider, rows=last.rows * wider)
+        elif self.ks[at] == k or at == 0:
+            setting = self.settings[at]
+        else:
+            share = math.log(k / self.ks[at - 1]) / math.log(self.ks[at] / self.ks[at - 1])
+            pairs = zip(self.settings[at - 1], self.settings[at], strict=True)
+            setting = Setting(*(low * (high / low) ** share for low, high in pairs))
+        return setting.loosened(miss_odds(recall) / miss_odds(self.recall))
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "predictors": predictors_checksum(),
+            "recall": self.recall,
+            "ks": list(self.ks),
+            "settings": [setting._asdict() for setting in self.settings],
+        }
+
+    @classmethod
+    def from_state(cls, saved: dict[str, Any]) -> "Plan":
+        ks = [check_count("a calibrated k", k, most=MAX_ROWS) for k in saved["ks"]]
+        settings = [Setting(**setting) for setting in saved["settings"]]
+        in_range = all(1e-20 < check_positive("a setting", v) < 1e20 for s in settings for v in s)
+        in_order = ks == sorted(set(ks)) and len(ks) == len(settings)
+        if not (in_range and in_order and 1e-20 < saved["recall"] < 1):
+            raise ValueError("the plan is impossible")
+        return cls(saved["recall"], tuple(ks), tuple(settings))
+
+
+@lru_cache(256)
+def planned_effort(
+    plan: Plan, k: int, recall: float, costs: Costs, n_rows: int, n_eligible: int
+) -> Effort | None:
+    """None where exact search is the quicker way to the recall."""
+    if recall == 1 or not plan.ks or k >= n_eligible:
+        return None
+    setting = plan.setting(k, recall)
+    if setting.nanoseconds(k, costs, n_rows / n_eligible) > costs.exact:
+        return None
+    return setting.effort(k, n_eligible)

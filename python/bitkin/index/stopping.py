@@ -1,0 +1,144 @@
+"""When a query's search stops: the learned predictors of missed neighbours, and their rules.
+
+A search has up to two stages. It probes cells or buckets, and it rescores a shortlist. The core
+checks each stage now and then, and ends it once the predicted odds of a miss are within tolerance.
+"""
+
+import math
+import zlib
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from bitkin import _core
+from bitkin.matrices import Array
+from bitkin.storage.table import MAX_ROWS
+
+# Fitted by `python -m bench.predictors`; docs/recall.md has the method.
+WEIGHTS_FILE = Path(__file__).with_name("predictors.npy")
+# Each kind of stage, and how many hits beyond 2k are its evidence. Costly stages can afford more.
+STAGE_KINDS = {
+    "cells": 20,
+    "cell_shortlist": 20,
+    "hash_shortlist": 100,
+    "buckets": 100,
+    "buckets_by_code": 100,
+    "stable_buckets": 100,
+}
+N_TRAITS = 3
+PROBING_SHARE = 0.7  # of the tolerance, where there is a shortlist too
+GIVE_UP = 1.5  # times the tolerance: a query still above this at a limit must search further
+
+Rules: TypeAlias = tuple[_core.StopRule | None, _core.StopRule | None]
+
+
+class Stage(NamedTuple):
+    kind: str
+    traits: tuple[float, float, float]  # of the index; the predictor has them as inputs too
+    distance_unit: float = 0  # that the k-th distance is compared with, if the index has one
+
+    def n_hits(self, k: int) -> int:
+        return 2 * k + STAGE_KINDS[self.kind]
+
+
+class Stages(NamedTuple):
+    probing: Stage | None
+    rescoring: Stage | None
+
+
+class Effort(NamedTuple):
+    """One search's settings. Only `tolerance` decides the recall; the rest spare it checks."""
+
+    k: int
+    tolerance: float  # the predicted odds of a miss at which a query is done
+    min_probes: int
+    min_candidates: int
+    shortlist: int  # the candidates to keep; a query that needs more is searched again
+
+
+class Work(NamedTuple):
+    """What each query took, in its last attempt."""
+
+    records: Array  # as the core fills them: (queries, stages, fields)
+
+    @classmethod
+    def blank(cls, n_queries: int, with_evidence: bool = False) -> "Work":
+        n_fields = _core.RECORD_FIELDS + with_evidence * _core.EVIDENCE_FEATURES
+        return cls(np.zeros((n_queries, 2, n_fields), np.float32))
+
+    @property
+    def exact(self) -> Array:
+        """1 where the query had to be searched exactly."""
+        return self.records[:, 0, 0]
+
+    @property
+    def retries(self) -> Array:
+        """How many shortlists were too short."""
+        return self.records[:, 1, 0]
+
+    @property
+    def probes(self) -> Array:
+        return self.records[:, 0, 1]
+
+    @property
+    def rows(self) -> Array:
+        """In the probed cells or buckets."""
+        return self.records[:, 0, 2]
+
+    @property
+    def candidates(self) -> Array:
+        """Rescored from the shortlist."""
+        return self.records[:, 1, 1]
+
+    @property
+    def evidence(self) -> Array:
+        return self.records[:, :, _core.RECORD_FIELDS :]
+
+
+@cache
+def _weights() -> Array:
+    """For each kind of stage, rows of: feature weights, trait weights, biases, output weights and
+    the output's bias."""
+    return np.asarray(np.load(WEIGHTS_FILE))
+
+
+@cache
+def predictors_checksum() -> int:
+    """A calibration holds only for the predictors that it was made with."""
+    return zlib.crc32(_weights().tobytes())
+
+
+@lru_cache(64)
+def predictor(stage: Stage) -> _core.MissPredictor:
+    rows = _weights()[list(STAGE_KINDS).index(stage.kind)]
+    features, traits = rows[: _core.EVIDENCE_FEATURES], rows[_core.EVIDENCE_FEATURES : -3]
+    biases = rows[-3] + (np.array(stage.traits, np.float32)[:, None] * traits).sum(axis=0)
+    return _core.MissPredictor(features, biases, rows[-2], rows[-1, 0], stage.distance_unit)
+
+
+@lru_cache(256)
+def stop_rules(stages: Stages, effort: Effort, max_probes: int) -> Rules:
+    def rule(
+        stage: Stage | None, share: float, min_units: int, max_units: int
+    ) -> _core.StopRule | None:
+        return stage and _core.StopRule(
+            predictor(stage),
+            effort.k,
+            stage.n_hits(effort.k),
+            min(min_units, max_units),
+            max_units,
+            math.log(effort.tolerance * (share if all(stages) else 1)),
+            math.log(effort.tolerance * GIVE_UP),
+        )
+
+    return (
+        rule(stages.probing, PROBING_SHARE, effort.min_probes, min(max_probes, MAX_ROWS)),
+        rule(stages.rescoring, 1 - PROBING_SHARE, effort.min_candidates, effort.shortlist),
+    )
+
+
+def fixed_rule(k: int, n_units: int) -> _core.StopRule:
+    """Examines exactly so many units."""
+    return _core.StopRule(None, k, k, n_units, n_units)
