@@ -1,3 +1,4 @@
+#include "bitkin/parallel/cpus.h"
 #include "bitkin/simd/kernels.h"
 #include "support.h"
 
@@ -16,6 +17,8 @@ PYBIND11_MODULE(_core, module) {
     for (const Kernels* set : supported_kernels()) names.emplace_back(set->name);
     return names;
   });
+  module.def("available_cpus", available_cpus);
+  module.def("cpu_quota", cpu_quota);
   module.def("aligned_empty", aligned_empty);
   bind_encoder(module);
   bind_storage(module);

@@ -1,14 +1,17 @@
 #include "bitkin/parallel/job.h"
 
 #include <pthread.h>
-#include <sched.h>
+#include <sys/mman.h>
 
 #include <algorithm>
 #include <condition_variable>
 #include <exception>
+#include <future>
 #include <mutex>
 #include <system_error>
 #include <vector>
+
+#include "bitkin/parallel/cpus.h"
 
 namespace bitkin {
 
@@ -18,6 +21,7 @@ namespace {
 
 constexpr double kNanosecondsPerThread = 20e3;  // less work than this is not worth a hand-over
 constexpr double kNanosecondsPerBlock = 2e6;
+constexpr size_t kRoomForThread = 32 << 20;
 constexpr auto kPollInterval = 50ms;
 constexpr auto kSpin = 100us;  // waking a sleeper costs about as much as a small query
 
@@ -25,6 +29,17 @@ template <class Ready>
 void spin_until(Ready ready) {
   const auto deadline = std::chrono::steady_clock::now() + kSpin;
   while (!ready() && std::chrono::steady_clock::now() < deadline) std::this_thread::yield();
+}
+
+bool has_address_space(size_t bytes) {
+  void* room = mmap(nullptr, bytes, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+  return room != MAP_FAILED && munmap(room, bytes) == 0;
+}
+
+// The loader allocates each library's thread-local data on first use, and aborts if it cannot.
+void claim_thread_locals() {
+  [[maybe_unused]] static thread_local volatile int ours;
+  ours = std::uncaught_exceptions();  // which reads the C++ runtime's
 }
 
 }  // namespace
@@ -80,10 +95,22 @@ class Pool {
     }
   };
 
+  void start_worker() {
+    std::promise<void> started;
+    const auto ready = started.get_future();
+    std::thread([this, started = std::move(started)]() mutable {
+      claim_thread_locals();
+      started.set_value();
+      serve();
+    }).detach();
+    ready.wait();
+    ++n_workers_;
+  }
+
   void open(Batch& batch) {
     std::lock_guard lock(mutex_);
     try {
-      for (; n_workers_ < batch.vacancies; ++n_workers_) std::thread([this] { serve(); }).detach();
+      while (n_workers_ < batch.vacancies && has_address_space(kRoomForThread)) start_worker();
     } catch (const std::system_error&) {
       // At the system's thread limit, the threads that exist do the work.
     }
@@ -131,14 +158,6 @@ class Pool {
   std::atomic<size_t> n_open_{0};
   size_t n_workers_ = 0;
 };
-
-size_t available_cpus() {
-#ifdef __linux__
-  cpu_set_t cpus;
-  if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) return CPU_COUNT(&cpus);
-#endif
-  return std::max(1u, std::thread::hardware_concurrency());
-}
 
 size_t Job::threads_for(double nanoseconds) const {
   const double useful = nanoseconds / kNanosecondsPerThread;

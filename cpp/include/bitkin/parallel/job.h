@@ -11,9 +11,6 @@ namespace bitkin {
 constexpr size_t ceil_div(size_t a, size_t b) { return (a + b - 1) / b; }
 constexpr size_t round_up(size_t a, size_t b) { return ceil_div(a, b) * b; }
 
-// The CPUs that this thread may run on.
-size_t available_cpus();
-
 // One call's share of the thread pool, and the means to interrupt it.
 class Job {
  public:

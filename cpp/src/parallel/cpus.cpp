@@ -1,0 +1,60 @@
+#include "bitkin/parallel/cpus.h"
+
+#include <sched.h>
+
+#include <algorithm>
+#include <fstream>
+#include <thread>
+
+#include "bitkin/parallel/job.h"
+
+namespace bitkin {
+namespace {
+
+// Version 2 has both numbers in one file, and version 1 has a file for each. "max" and -1 mean
+// that there is no quota.
+std::optional<size_t> quota_in(const std::string& folder) {
+  long long quota = 0, period = 0;
+  if (!(std::ifstream(folder + "/cpu.max") >> quota >> period)) {
+    std::ifstream(folder + "/cpu.cfs_quota_us") >> quota;
+    std::ifstream(folder + "/cpu.cfs_period_us") >> period;
+  }
+  if (quota <= 0 || period <= 0) return std::nullopt;
+  return ceil_div(quota, period);
+}
+
+size_t cpus_in_affinity() {
+#ifdef __linux__
+  cpu_set_t cpus;
+  if (sched_getaffinity(0, sizeof cpus, &cpus) == 0) return CPU_COUNT(&cpus);
+#endif
+  return std::max(1u, std::thread::hardware_concurrency());
+}
+
+}  // namespace
+
+std::optional<size_t> cpu_quota(const std::string& memberships, const std::string& mount) {
+  std::optional<size_t> least;
+  std::ifstream lines(memberships);
+  for (std::string number, controllers, group; std::getline(lines, number, ':') &&
+                                               std::getline(lines, controllers, ':') &&
+                                               std::getline(lines, group);) {
+    const bool is_version_1 = !controllers.empty();
+    if (is_version_1 && ("," + controllers + ",").find(",cpu,") == std::string::npos) continue;
+    // Every ancestor's quota applies, and a container may see its own group as the root.
+    for (size_t end = group.size(); end != std::string::npos; end = group.rfind('/')) {
+      group.resize(end);
+      const auto quota = quota_in(mount + (is_version_1 ? "/cpu" : "") + group);
+      if (quota && (!least || quota < least)) least = quota;
+    }
+  }
+  return least;
+}
+
+size_t available_cpus() {
+  static const auto quota = cpu_quota("/proc/self/cgroup", "/sys/fs/cgroup");
+  const size_t cpus = cpus_in_affinity();
+  return std::min(cpus, quota.value_or(cpus));
+}
+
+}  // namespace bitkin
