@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from bitkin import _core
+from bitkin.blas import reserve_blas, reserve_scipy_blas
 from bitkin.matrices import Array, is_sparse
 
 BLOCK_ROWS = 2048
@@ -46,6 +47,7 @@ def random_directions(n_features: int, n: int, rng: np.random.Generator) -> Arra
 
 def principal_axes(X: Any, mean: Array, most: int, rng: np.random.Generator) -> Array:
     """Up to `most` columns, by falling variance. There is always one, but none past the rank."""
+    reserve_blas()
     n_rows, n_features = X.shape
     if n_features <= COVARIANCE_FEATURES:
         if is_sparse(X):
@@ -64,6 +66,7 @@ def principal_axes(X: Any, mean: Array, most: int, rng: np.random.Generator) -> 
     elif (X.max(axis=0) - X.min(axis=0)).max() == 0:
         return random_directions(n_features, 1, rng)
     else:
+        reserve_scipy_blas()
         from sklearn.decomposition import PCA  # slow to import, and only very wide rows need it
 
         pca = PCA(

@@ -13,6 +13,7 @@ import numpy as np
 
 from bitkin import _core
 from bitkin._core import MultiIndex
+from bitkin.blas import reserve_blas
 from bitkin.index.results import Found, join_results
 from bitkin.matrices import Array
 from bitkin.storage.layout import Layout
@@ -86,6 +87,7 @@ def cached_bytes(table: Table) -> int:
 def place_bits(codes: Array, n_bits: int, shape: Shape) -> Array:
     """Where each code bit goes in the keys. Tables take turns to pick the bit that is most balanced
     and least correlated with those that they have; bits left over are folded in evenly."""
+    reserve_blas()
     bits = np.unpackbits(codes, axis=1, count=n_bits).astype(np.float32)
     bits -= bits.mean(axis=0)
     variances = np.square(bits).mean(axis=0)
