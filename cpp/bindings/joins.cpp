@@ -1,4 +1,4 @@
-// Multi-index tables, and the sequential steps of deduplication.
+// Multi-index tables, hashes of names, and the sequential steps of deduplication.
 
 #include "bitkin/codes/groups.h"
 #include "bitkin/codes/plane_finder.h"
@@ -51,15 +51,36 @@ Array<uint32_t> distinct_numbers(py::handle given) {
   return numbers;
 }
 
+Array<uint32_t> name_hashes(py::handle names, py::handle name_starts) {
+  const auto text = view<uint8_t>(names, {kAny}, "names");
+  const auto array = view<int64_t>(name_starts, {kAny}, "name_starts");
+  const std::span<const int64_t> starts(array.data(), array.size());
+  require(!starts.empty() && starts.front() == 0 && starts.back() == text.size() &&
+              std::ranges::is_sorted(starts),
+          "the names' starts are out of order");
+  Array<uint32_t> hashes(starts.size() - 1);
+  uint32_t* out = hashes.mutable_data();
+  run_job(1, [&](Job&) { hash_names(text.data(), starts, out); });
+  return hashes;
+}
+
 // `offsets` and `rows` are a range search's own results.
-template <void (*Join)(const Neighbours&, uint32_t*)>
-void join(py::handle owners, size_t first_row, py::handle offsets, py::handle rows) {
+void join_to_kept(py::handle owners, size_t first_row, py::handle offsets, py::handle rows) {
   const auto starts = view<int64_t>(offsets, {kAny}, "offsets");
   const Neighbours near{first_row,
                         {starts.data(), size_t(starts.size())},
                         view<int64_t>(rows, {kAny}, "rows").data()};
   uint32_t* out = view<uint32_t>(owners, {kAny}, "owners").mutable_data();
-  run_job(1, [&](Job&) { Join(near, out); });
+  run_job(1, [&](Job&) { join_kept(near, out); });
+}
+
+// `left` and `right` are places in `parents`.
+void join_pairs(py::handle parents, py::handle left, py::handle right) {
+  const auto firsts = view<int64_t>(left, {kAny}, "left");
+  const size_t n = firsts.size();
+  const int64_t* seconds = view<int64_t>(right, {n}, "right").data();
+  uint32_t* out = view<uint32_t>(parents, {kAny}, "parents").mutable_data();
+  run_job(1, [&](Job&) { join_components({firsts.data(), n}, seconds, out); });
 }
 
 }  // namespace
@@ -74,8 +95,9 @@ void bind_joins(py::module_& module) {
   module.def("scan_nanoseconds", scan_nanoseconds);
   module.def("search_multi_index", search_multi_index);
   module.def("number_distinct", distinct_numbers);
-  module.def("join_kept", join<join_kept>);
-  module.def("join_components", join<join_components>);
+  module.def("hash_names", name_hashes);
+  module.def("join_kept", join_to_kept);
+  module.def("join_components", join_pairs);
   module.def("check_result_size", check_result_size);
 }
 

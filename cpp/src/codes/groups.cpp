@@ -30,6 +30,14 @@ void number_distinct(const uint8_t* codes, size_t n_rows, size_t code_bytes, uin
   }
 }
 
+void hash_names(const uint8_t* text, std::span<const int64_t> starts, uint32_t* hashes) {
+  for (size_t i = 0; i + 1 < starts.size(); ++i) {
+    const std::string_view name(reinterpret_cast<const char*>(text) + starts[i],
+                                starts[i + 1] - starts[i]);
+    hashes[i] = uint32_t(std::hash<std::string_view>()(name));
+  }
+}
+
 void join_kept(const Neighbours& near, uint32_t* owners) {
   for (size_t i = 0; i + 1 < near.offsets.size(); ++i) {
     const auto row = int64_t(near.first_row + i);
@@ -40,16 +48,14 @@ void join_kept(const Neighbours& near, uint32_t* owners) {
   }
 }
 
-void join_components(const Neighbours& near, uint32_t* parents) {
+void join_components(std::span<const int64_t> left, const int64_t* right, uint32_t* parents) {
   const auto root = [&](size_t row) {
     while (parents[row] != row) row = parents[row] = parents[parents[row]];
     return uint32_t(row);
   };
-  for (size_t i = 0; i + 1 < near.offsets.size(); ++i) {
-    for (int64_t at = near.offsets[i]; at < near.offsets[i + 1]; ++at) {
-      const uint32_t a = root(near.first_row + i), b = root(near.rows[at]);
-      parents[std::max(a, b)] = std::min(a, b);
-    }
+  for (size_t i = 0; i < left.size(); ++i) {
+    const uint32_t a = root(left[i]), b = root(right[i]);
+    parents[std::max(a, b)] = std::min(a, b);
   }
 }
 

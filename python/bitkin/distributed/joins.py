@@ -4,7 +4,7 @@ The shards search one another only to find which rows have any neighbour. The ot
 in every grouping, so one worker can finish the job on these, and gives exactly one index's answer.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,13 +16,20 @@ from bitkin.matrices import Array
 BLOCK_QUERIES = 4096
 
 
-def _distinct(index: BinaryIndex) -> tuple[Array, Array]:
-    """The distinct codes, and each row's place among them."""
+class _Side(NamedTuple):
+    codes: Array  # the shard's distinct ones
+    places: Array  # of each row among them
+    near: Array  # whether each code has a neighbour in its own shard
+
+
+def _side(index: BinaryIndex, radius: float) -> _Side:
+    ids, kept_ids = index.groups(radius, "components")
+    rows_near = ids != kept_ids
+    rows_near[np.searchsorted(ids, kept_ids[rows_near])] = True
     codes = index._state[0].codes()[1]
     places = _core.number_distinct(codes)
-    distinct = np.empty((int(places.max(initial=0)) + (len(places) > 0), codes.shape[1]), np.uint8)
-    distinct[places] = codes
-    return distinct, places
+    firsts = np.unique(places, return_index=True)[1]
+    return _Side(codes[firsts], places, rows_near[firsts])
 
 
 def _like(index: BinaryIndex) -> BinaryIndex:
@@ -30,26 +37,30 @@ def _like(index: BinaryIndex) -> BinaryIndex:
 
 
 def _near_each_other(
-    index: BinaryIndex, radius: float, own: tuple[Array, Array], other: tuple[Array, Array]
+    index: BinaryIndex, radius: float, own: _Side, other: _Side
 ) -> tuple[Array, Array]:
-    """Which rows of each of two shards have a neighbour in the other."""
-    (table := _like(index)).add(own[0])
-    own_near, other_near = np.zeros(len(own[0]), bool), np.zeros(len(other[0]), bool)
-    for at in range(0, len(other[0]), BLOCK_QUERIES):
-        offsets, _, found = table.range_search(other[0][at : at + BLOCK_QUERIES], radius)
-        own_near[found], other_near[at : at + BLOCK_QUERIES] = True, np.diff(offsets) > 0
-    return own_near[own[1]], other_near[other[1]]
+    """Which codes of each of two shards have a neighbour in either.
+
+    Two codes that each have one already are not compared, so a crowd costs no more than its size.
+    """
+    own_near, other_near = own.near.copy(), other.near.copy()
+    for stored, asking in (np.ones_like(own.near), ~other.near), (~own.near, other.near):
+        (table := _like(index)).add(own.codes[stored], np.flatnonzero(stored))
+        queries = np.flatnonzero(asking)
+        for block in np.split(queries, range(BLOCK_QUERIES, len(queries), BLOCK_QUERIES)):
+            offsets, _, found = table.range_search(other.codes[block], radius)
+            own_near[found] = other_near[block[np.diff(offsets) > 0]] = True
+    return own_near, other_near
 
 
 def _with_neighbours(
-    index: BinaryIndex, radius: float, sides: list[int], *marks: Any
+    index: BinaryIndex, sides: list[int], own: _Side, *marks: Any
 ) -> tuple[Array, Array]:
-    ids, kept_ids = index.groups(radius, "components")
-    near = ids != kept_ids
-    near[np.searchsorted(ids, kept_ids[near])] = True
+    near = own.near.copy()
     for side, both in zip(sides, marks, strict=True):
         near |= both[side]
-    return ids[near], index.rows(ids[near])
+    rows = near[own.places]
+    return index.ids[rows], own.codes[own.places[rows]]
 
 
 def _finish(index: BinaryIndex, verb: str, arguments: tuple[Any, ...], *parts: Any) -> Any:
@@ -66,7 +77,7 @@ def join(shards: Shards, verb: str, radius: float, *arguments: Any) -> Any:
     pairs = [(a, b) if (a + b) % 2 else (b, a) for a in numbers for b in range(a)]
 
     def work() -> Any:
-        codes = start([shards.call(n, _distinct) for n in numbers] if pairs else [])
+        codes = start([shards.call(n, _side, radius) for n in numbers])
         marks = start(
             [
                 shards.call(a, _near_each_other, radius, inputs=[codes[a], codes[b]])
@@ -77,9 +88,8 @@ def join(shards: Shards, verb: str, radius: float, *arguments: Any) -> Any:
         for n in numbers:
             own = [at for at, pair in enumerate(pairs) if n in pair]
             sides = [pairs[at].index(n) for at in own]
-            calls.append(
-                shards.call(n, _with_neighbours, radius, sides, inputs=[marks[at] for at in own])
-            )
+            inputs = [codes[n], *(marks[at] for at in own)]
+            calls.append(shards.call(n, _with_neighbours, sides, inputs=inputs))
         last = shards.call(0, _finish, verb, (radius, *arguments), inputs=start(calls))
         return shards.cluster.run([last])[0]
 

@@ -19,6 +19,8 @@ from bitkin.storage.table import NO_IDS, Table
 BATCH_PAIRS = 1 << 20
 FIRST_BLOCK, LARGEST_BLOCK = 256, 8192
 BYTES_PER_PAIR = 56  # in a batch, joined and sorted
+CROWD = 256  # neighbours; listing fewer is quicker than setting them apart
+SAMPLE_STEP = 64  # one class in this many is asked whether it stands in a crowd
 TOO_MANY = "stream them with iter_pairs, or use count_pairs or groups"
 
 
@@ -71,23 +73,25 @@ class SelfJoin:
         return demand.tables(self._segment, self.radius, self.n_threads)
 
     def _near(self, classes: Array, mask: Array) -> Found:
-        """For each of these classes, those in the mask that are within the radius."""
-        snapshot = _core.Snapshot(
-            self.layout.schema, ((self._segment.native, mask),), self.n_classes
-        )
+        """For each of these sorted classes, those in the mask that are within the radius."""
         searched = classes if self.joins is None else classes[self.joins[classes]]
-        offsets, distances, others = _core.search_multi_index(
-            snapshot, [self._tables], self.codes[searched], self.radius, self.radius, self.n_threads
-        )
+        offsets, distances, others = self._search(self._segment, self._tables, mask, searched)
         if len(searched) < len(classes):
             offsets = offsets[np.searchsorted(searched, np.append(classes, self.n_classes))]
         return offsets, distances, others
 
-    def _blocks(self, mask: Array) -> Iterator[tuple[Array, Found]]:
+    def _search(self, segment: Segment, tables: Any, mask: Array, classes: Array) -> Found:
+        snapshot = _core.Snapshot(self.layout.schema, ((segment.native, mask),), segment.n_rows)
+        return _core.search_multi_index(
+            snapshot, [tables], self.codes[classes], self.radius, self.radius, self.n_threads
+        )
+
+    def _blocks(self, mask: Array, skipped: Array | None = None) -> Iterator[tuple[Array, Found]]:
         """Runs of classes and their neighbours in the mask, which each run joins as it comes."""
         first, size = 0, FIRST_BLOCK
         while first < self.n_classes:
             classes = np.arange(first, min(first + size, self.n_classes))
+            classes = classes if skipped is None else classes[~skipped[classes]]
             words = slice(first // 64, (first + size) // 64)
             mask[words] = self._segment.live[words]
             found = self._near(classes, mask)
@@ -95,6 +99,11 @@ class SelfJoin:
             first += size
             fitting = size * BATCH_PAIRS // (1 + len(found[2]))
             size = max(64, min(2 * size, LARGEST_BLOCK, fitting) // 64 * 64)
+
+    def _mask_of(self, chosen: Array) -> Array:
+        mask, packed = self._new_mask().copy(), np.packbits(chosen, bitorder="little")
+        mask.view(np.uint8)[: len(packed)] = packed
+        return mask
 
     def _new_mask(self) -> Array:
         return np.zeros_like(self._segment.live) if self.n_classes else NO_IDS
@@ -160,12 +169,56 @@ class SelfJoin:
         return Pairs(left[order], right[order], distances[order])
 
     def components(self) -> Groups:
+        """The pairs within a crowd of near copies are too many to list, and add nothing.
+
+        So crowds are found first. Then come the pairs with a class outside them, and last the pairs
+        between crowds that are still apart.
+        """
         parents = np.arange(self.n_classes, dtype=np.uint32)
-        for classes, (offsets, _, others) in self._blocks(self._new_mask()):
-            _core.join_components(parents, int(classes[0]), offsets, others)
-        while not np.array_equal(grandparents := parents[parents], parents):
-            parents = grandparents
-        return Groups(self.ids, self.first_ids[parents[self.classes]])
+        crowded = self._find_crowds(parents)
+        for classes, found in self._blocks(self._mask_of(crowded), crowded):
+            _link(parents, classes, found)
+        members = np.flatnonzero(crowded)
+        crowds = _roots(parents)[members]
+        order = crowds.argsort(kind="stable")
+        self._link_apart(
+            parents, np.split(members[order], np.flatnonzero(np.diff(crowds[order])) + 1)
+        )
+        return Groups(self.ids, self.first_ids[_roots(parents)[self.classes]])
+
+    def _find_crowds(self, parents: Array) -> Array:
+        """Which classes a sample links to many others. Its rounds double, so that a crowd is met
+        while they are small, and from then on is searched only from outside or for outsiders."""
+        crowded = np.zeros(self.n_classes, bool)
+        sample = np.random.default_rng(0).choice(
+            self.n_classes, self.n_classes // SAMPLE_STEP, replace=False
+        )
+        for part in np.split(sample, 2 ** np.arange(2, len(sample).bit_length())):
+            inside, outside = np.sort(part[crowded[part]]), np.sort(part[~crowded[part]])
+            if len(inside):
+                found = self._near(inside, self._mask_of(~crowded))
+                _link(parents, inside, found)
+                crowded[found[2]] = True
+            if len(outside := outside[~crowded[outside]]):
+                found = self._near(outside, self._segment.live)
+                _link(parents, outside, found)
+                counts = np.diff(found[0])
+                crowded[found[2][(counts >= CROWD).repeat(counts)]] = True
+        return crowded
+
+    def _link_apart(self, parents: Array, crowds: list[Array]) -> None:
+        """Search one half of the crowds for the other, and so on within each half."""
+        if len(crowds) < 2:
+            return
+        halves = crowds[: len(crowds) // 2], crowds[len(crowds) // 2 :]
+        stored, asking = (np.sort(np.concatenate(half)) for half in halves)
+        segment = Segment.in_order(self.layout, {"ids": stored, "codes": self.codes[stored]})
+        demand = Demand.of(self.layout, self.codes[asking])
+        tables = demand.tables(segment, self.radius, self.n_threads)
+        for classes in np.split(asking, range(FIRST_BLOCK, len(asking), FIRST_BLOCK)):
+            _link(parents, classes, self._search(segment, tables, segment.live, classes))
+        for half in halves:
+            self._link_apart(parents, half)
 
     def kept(self) -> Groups:
         owners, mask = np.arange(self.n_classes, dtype=np.uint32), self._new_mask()
@@ -187,3 +240,13 @@ class SelfJoin:
                 too_late = kept_ids[rows] > self.ids[rows]
                 rows, at = rows[too_late], at[too_late] + 1
         return Groups(self.ids, kept_ids)
+
+
+def _link(parents: Array, classes: Array, found: Found) -> None:
+    _core.join_components(parents, classes.repeat(np.diff(found[0])), found[2])
+
+
+def _roots(parents: Array) -> Array:
+    while not np.array_equal(grandparents := parents[parents], parents):
+        parents = grandparents
+    return parents

@@ -1,6 +1,6 @@
 #pragma once
 
-// The sequential steps of deduplication.
+// Telling equal codes and names, and the sequential steps of deduplication.
 
 #include <cstdint>
 #include <span>
@@ -13,6 +13,9 @@ namespace bitkin {
 void number_distinct(const uint8_t* codes, size_t n_rows, size_t code_bytes, uint32_t* numbers,
                      Job& job);
 
+// A hash of each name. Name i is text[starts[i]] up to text[starts[i + 1]].
+void hash_names(const uint8_t* text, std::span<const int64_t> starts, uint32_t* hashes);
+
 // The rows near each of a run of rows, nearest first.
 struct Neighbours {
   size_t first_row;
@@ -23,7 +26,7 @@ struct Neighbours {
 // Gives each row of the run the nearest earlier row that owns itself, if it has one.
 void join_kept(const Neighbours& near, uint32_t* owners);
 
-// Merges components, each of which is a tree under its lowest row.
-void join_components(const Neighbours& near, uint32_t* parents);
+// Merges the components of left[i] and right[i]. Each is a tree under its lowest row.
+void join_components(std::span<const int64_t> left, const int64_t* right, uint32_t* parents);
 
 }  // namespace bitkin
