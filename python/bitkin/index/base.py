@@ -2,20 +2,20 @@
 
 import json
 from abc import abstractmethod
+from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
 from bitkin import _core
 from bitkin.arguments import check_count, check_number
-from bitkin.index.ids import (
-    as_ids,
-    lowest_ids,
-)
+from bitkin.index.ids import as_ids, ids_by_name
 from bitkin.index.results import Found, Neighbors, RangeResult
 from bitkin.index.writing import Model, State, Writable
 from bitkin.matrices import Array, Matrix, MatrixLike, aligned
 from bitkin.storage import archive
 from bitkin.storage.atomic import PathLike
+from bitkin.storage.names import cached_bytes as name_bytes
+from bitkin.storage.names import ids_named
 from bitkin.storage.table import MAX_ROWS, Table
 
 
@@ -79,9 +79,33 @@ class Index(Writable[Model]):
     def has_names(self) -> bool:
         return self._state[0].has_names
 
-    def ids_of(self, names: Any) -> Any:
-        """The id that has each name, or the lowest of several. An unknown name raises KeyError."""
-        return lowest_ids(names, self._state[0].ids_named)
+    def ids_of(self, names: Any, *, all: bool = False) -> Any:
+        """Look rows up by name.
+
+        The first call indexes the names. After it, the time does not depend on the number of rows.
+
+        Parameters
+        ----------
+        names : str or iterable of str
+            An unknown name raises KeyError.
+        all : bool, default False
+            Give every id that has the name, in order, instead of the lowest.
+
+        Returns
+        -------
+        int, ndarray or list of ndarray
+            For one name, its id, or with `all` an array. For several, one such answer each.
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> index = bitkin.BinaryIndex(64)
+        >>> ids = index.add([1, 2, 3], names=["a.txt", "b.txt", "a.txt"])
+        >>> index.remove(index.ids_of("a.txt", all=True))
+        >>> index.ids
+        array([1])
+        """
+        return ids_by_name(names, all, partial(ids_named, self._state[0].segments))
 
     def rows(self, ids: Any) -> Any:
         """The codes or vectors with these ids, as they are stored. One id gives a 1-D dense row."""
@@ -92,7 +116,7 @@ class Index(Writable[Model]):
     def nbytes(self) -> int:
         """The size of the rows, codes, ids and names, mapped or not, and of what searches keep."""
         table = self._state[0]
-        return table.nbytes + self._cached_bytes(table)
+        return table.nbytes + name_bytes(table.segments) + self._cached_bytes(table)
 
     # Searching
 

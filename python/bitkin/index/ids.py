@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from bitkin.arguments import check_choice
 from bitkin.index.queue import SMALL_WRITE
 from bitkin.matrices import Array, aligned
 
@@ -94,20 +95,22 @@ def id_taken_error(ids: Array, taken: Array) -> ValueError:
     )
 
 
-def lowest_ids(names: Any, find: Callable[[list[str]], Iterable[tuple[str | None, int]]]) -> Any:
-    """The lowest id of one name, or of each of several, among the (name, id) that `find` gives."""
+def ids_by_name(
+    names: Any, every: bool, find: Callable[[list[str]], Iterable[tuple[str, int]]]
+) -> Any:
+    """What `ids_of` returns, from the (name, id) pairs that `find` gives."""
     wanted = [names] if isinstance(names, str) else list(names)
-    lowest = dict(
-        sorted(find(check_names(wanted, len(wanted)).tolist()), key=lambda pair: -pair[1])
-    )
+    check_choice("all", every, (True, False))
+    found: dict[str, list[int]] = {}
+    for name, id in find(check_names(wanted, len(wanted)).tolist()):
+        found.setdefault(name, []).append(id)
     try:
-        return (
-            lowest[names]
-            if isinstance(names, str)
-            else np.array([lowest[n] for n in wanted], np.int64)
-        )
+        answers = [np.sort(found[name]) if every else min(found[name]) for name in wanted]
     except KeyError as error:
         raise KeyError(f"no row is named {error}") from None
+    if isinstance(names, str):
+        return answers[0]
+    return answers if every else np.array(answers, np.int64)
 
 
 def check_names(names: Any, n_rows: int) -> Array:

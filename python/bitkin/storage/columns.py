@@ -80,25 +80,6 @@ def read_names(columns: Columns, rows: Array) -> list[str | None]:
     ]
 
 
-def rows_named(columns: Columns, names: Sequence[str]) -> Array:
-    """The rows that have any of these names, found without decoding the others."""
-    found = [np.empty(0, np.int64)]
-    if "names" not in columns:
-        return found[0]
-    wanted = name_columns(names)
-    own_lengths, wanted_lengths = np.diff(columns["name_starts"]), np.diff(wanted["name_starts"])
-
-    def of_length(source: Columns, rows: Array, length: int) -> Array:
-        windows = np.lib.stride_tricks.sliding_window_view(source["names"], length)
-        return windows[source["name_starts"][rows]].view(f"S{length}").ravel()
-
-    for length in set(wanted_lengths.tolist()) - {0}:
-        if len(rows := np.flatnonzero(own_lengths == length)):
-            some = of_length(wanted, np.flatnonzero(wanted_lengths == length), length)
-            found.append(rows[np.isin(of_length(columns, rows, length), some)])
-    return np.concatenate(found)
-
-
 def check_shapes(columns: Columns) -> None:
     """Refuse columns from a file that disagree on their rows."""
     n_rows = len(columns["ids"])

@@ -13,15 +13,7 @@ import numpy as np
 from bitkin import _core
 from bitkin.arguments import check_count
 from bitkin.matrices import Array
-from bitkin.storage.columns import (
-    Columns,
-    check_shapes,
-    concatenate,
-    in_id_order,
-    read_names,
-    rows_named,
-    take,
-)
+from bitkin.storage.columns import Columns, check_shapes, concatenate, in_id_order, read_names, take
 from bitkin.storage.layout import Layout
 from bitkin.storage.segment import Segment
 
@@ -101,15 +93,6 @@ class Table:
         for _, segment, places, rows in self._find(ids):
             codes[places] = segment.take_codes(self.layout, rows)
         return codes
-
-    def ids_named(self, names: list[str]) -> list[tuple[str | None, int]]:
-        found: list[tuple[str | None, int]] = []
-        for segment in self.segments:
-            rows = rows_named(segment.rows, names)
-            rows = rows[segment.is_live(rows)]
-            ids = segment.rows["ids"][rows].tolist()
-            found += zip(read_names(segment.rows, rows), ids, strict=True)
-        return found
 
     def names(self, ids: Array) -> Array:
         names = np.empty(len(ids), object)
