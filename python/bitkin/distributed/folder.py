@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from bitkin.index.base import Index
 from bitkin.index.loading import reading, restored
 from bitkin.storage import archive
-from bitkin.storage.atomic import locked
+from bitkin.storage.atomic import locked, reserve
 
 MANIFEST = "manifest.bitkin"
 _SHARD_FILE = re.compile(r"shard-\d+-[0-9a-f]{32}\.bitkin")
@@ -31,8 +31,9 @@ def save(folder: Path, manifest: Manifest, write_shards: Callable[[list[str]], N
     with locked(folder):
         before = _manifest_inode(folder)
         try:
+            _keep_access(folder, files)
             write_shards([str(folder / name) for name in files])
-            if not all((folder / name).is_file() for name in files):
+            if not all(_size(folder / name) for name in files):
                 raise OSError(f"{folder} is not one folder that the client and the workers share")
             archive.write(folder / MANIFEST, {"kind": "ShardedIndex"} | state)
         except BaseException:
@@ -41,6 +42,20 @@ def save(folder: Path, manifest: Manifest, write_shards: Callable[[list[str]], N
             raise
         _delete(folder, lambda name: name not in files)
     return [str(folder / name) for name in files]
+
+
+def _keep_access(folder: Path, files: list[str]) -> None:
+    """Each new shard file is open to the same users as the old one, or else as the manifest."""
+    if not (folder / MANIFEST).exists():
+        return
+    paths = sorted(filter(_size, folder.iterdir()), key=os.path.getmtime, reverse=True)
+    oldest = {path.name.split("-")[1]: path for path in paths if _SHARD_FILE.fullmatch(path.name)}
+    for number, name in enumerate(files):
+        reserve(folder / name, like=oldest.get(str(number), folder / MANIFEST))
+
+
+def _size(path: Path) -> int:
+    return path.stat().st_size if path.is_file() else 0
 
 
 def _manifest_inode(folder: Path) -> int | None:

@@ -8,6 +8,7 @@ import os
 import re
 import weakref
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -139,7 +140,8 @@ def read(file: io.BufferedReader, mapped: bool, foreign: Mapping[str, Any]) -> A
         for name, checksum in manifest["xxh3"].items()
     }
     if mapping is not None:  # verifying touched every page, and searches need only a few
-        mapping.madvise(mmap.MADV_DONTNEED)
+        with suppress(OSError):  # locked pages refuse the advice
+            mapping.madvise(mmap.MADV_DONTNEED)
     unused = set(foreign)
 
     def unpack(value: Any) -> Any:
