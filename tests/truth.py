@@ -87,3 +87,20 @@ def unaligned(value):
     pickled = pickle.dumps(value, 5, buffer_callback=buffers.append)
     moved = [memoryview(bytearray(1) + buffer.raw())[1:] for buffer in buffers]
     return pickle.loads(pickled, buffers=moved)
+
+
+def rows_in(contents, X):
+    """How many of these float32 rows, as they are or at length 1, some bytes hold."""
+    values = np.concatenate(
+        [np.frombuffer(contents, "f4", (len(contents) - at) // 4, at) for at in range(4)]
+    )
+    values = values[np.isfinite(values)]
+    order = values.argsort()
+    ordered, found = values[order], np.zeros(len(X), bool)
+    for rows in X, X / np.linalg.norm(X, axis=1, keepdims=True):
+        slack = 1e-6 * np.abs(rows[:, 0])
+        ends = ordered.searchsorted([rows[:, 0] - slack, rows[:, 0] + slack])
+        for number, (row, first, last) in enumerate(zip(rows, *ends, strict=True)):
+            copies = values.take(order[first:last, None] + np.arange(len(row)), mode="clip")
+            found[number] |= np.isclose(copies, row, 1e-5, 0).all(axis=1).any()
+    return found.sum()

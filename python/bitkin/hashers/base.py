@@ -10,6 +10,7 @@ from sklearn.exceptions import NotFittedError
 
 from bitkin import _core
 from bitkin.arguments import check_choice, check_count
+from bitkin.blas import reserve_scipy_blas
 from bitkin.encoder import Encoder
 from bitkin.hashers.training import TrainingSet
 from bitkin.matrices import Array, Matrix, MatrixLike, as_matrix, check_features, check_values
@@ -42,7 +43,13 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
     @property
     def ranks_by_code(self) -> bool:
         """Whether it learned a similarity of its own, which rescoring would undo."""
-        return False
+        return bool(getattr(self, "supervised_", False))
+
+    @property
+    def reads_labels(self) -> bool:
+        """Whether `fit` learns from `y` and `graph`. A user's own way of fitting is taken to."""
+        methods = type(self).fit, type(self)._fit
+        return not all(method.__module__.startswith("bitkin.") for method in methods)
 
     def fit(self, X: MatrixLike, y: Any = None, *, graph: Any = None) -> Self:
         """Learn the codes of dense or sparse rows.
@@ -57,6 +64,8 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
         check_values(matrix)
         rng = np.random.default_rng(self.random_state)
         with self._all_or_nothing():
+            if self.reads_labels:
+                self.supervised_ = y is not None or graph is not None
             self.encoder_ = self._fit(TrainingSet(matrix, y, graph, rng))
             self.n_features_in_ = matrix.shape[1]
         return self
@@ -68,6 +77,7 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
     @contextmanager
     def _all_or_nothing(self) -> Iterator[None]:
         """A failure leaves the hasher as it was, provided that no array is changed in place."""
+        reserve_scipy_blas()  # so that running out of memory is a failure like any other
         before = dict(vars(self))
         try:
             yield
@@ -121,3 +131,13 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
         tags.target_tags.required = self.needs_labels
         tags.transformer_tags.preserves_dtype = []
         return tags
+
+
+def learned_own_similarity(hasher: Any, taught: bool) -> bool:
+    """For any hasher. `taught` says that it is known to have been given labels or a graph."""
+    declared = getattr(hasher, "ranks_by_code", None)
+    inherited = getattr(type(hasher), "ranks_by_code", None) is vars(Hasher)["ranks_by_code"]
+    if declared is not None and not inherited:
+        return bool(declared)
+    taught = taught or getattr(hasher, "needs_labels", False) or hasattr(hasher, "classes_")
+    return bool(declared or (taught and getattr(hasher, "reads_labels", True)))

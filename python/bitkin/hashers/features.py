@@ -1,8 +1,9 @@
 """The features that learners fit their hyperplanes on, and the base of the kernel hashers."""
 
-from dataclasses import dataclass
+import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,6 +13,7 @@ from bitkin.arguments import check_count
 from bitkin.encoder import Encoder, Layer, affine, check_not_negative
 from bitkin.hashers.base import Hasher
 from bitkin.hashers.kernels import FOR_HISTOGRAMS, KernelMap, check_kernel, choose_anchors
+from bitkin.hashers.reservoir import Examples, RowTest
 from bitkin.hashers.training import TrainingSet
 from bitkin.linalg import (
     COVARIANCE_FEATURES,
@@ -130,6 +132,48 @@ class KernelHasher(Hasher):
             raise ValueError(f"This {type(self).__name__} was fitted with kernel=None")
         return self.kernel_map_.distances(queries, rows)
 
+    def forgetting(self, is_removed: RowTest, examples: Examples = None) -> Self:
+        """A hasher that holds no copy of some rows. An index calls this when it removes rows.
+
+        If any anchor is such a row, all give way to k-means centres, and the weights follow so that
+        codes keep their meaning.
+
+        Parameters
+        ----------
+        is_removed : callable
+            Takes dense or sparse rows, and returns a boolean for each.
+        examples : callable, optional
+            Returns some rows that remain, which help to place new anchors.
+
+        Returns
+        -------
+        Hasher
+            A new one, or this one if it holds none of the rows.
+
+        Examples
+        --------
+        >>> import bitkin, numpy as np
+        >>> X = np.random.default_rng(0).random((50, 4), np.float32)
+        >>> hasher = bitkin.KLSH(8).fit(X).forgetting(lambda rows: (rows == X[0]).all(axis=1))
+        >>> X[0, 0] in hasher.kernel_map_.anchors
+        False
+        """
+        old = getattr(self, "kernel_map_", None)
+        if old is None or old.blended or not is_removed(old.anchors).any():
+            return self
+        hasher = copy.copy(self)
+        hasher._move_anchors(old, examples and examples())
+        return hasher
+
+    def _move_anchors(self, old: KernelMap, examples: Any) -> FeatureMap:
+        """Returns the map that now stands in for the old centred kernel values."""
+        assert self.encoder_ is not None
+        (_, first), *rest = self.encoder_.layers[len(old.layers) :]
+        self.kernel_map_, centre, matrix = old.moved(first["centre"], examples)
+        planes = affine(matrix @ first["weights"], centre, first["bias"])
+        self.encoder_ = Encoder([*self.kernel_map_.layers, planes, *rest])
+        return FeatureMap(self.kernel_map_, centre, matrix)
+
     def _check_kernel(self, X: Matrix) -> None:
         check_count("n_anchors", self.n_anchors, most=MAX_ANCHORS)
         if self._kernel is not None:
@@ -148,10 +192,13 @@ class KernelHasher(Hasher):
         if self._kernel is not None:
             # A user's kernel may have no meaning for the mean of some rows.
             usual = "uniform" if self.published or callable(self.kernel) else "kmeans"
-            chosen = choose_anchors(X, self.n_anchors, anchors or usual, rng)
+            method = anchors or usual
+            chosen = choose_anchors(X, self.n_anchors, method, rng)
+            blended = method == "kmeans" and X.shape[0] > self.n_anchors
             function = self._kernel, self.gamma, self.degree, self.coef0
             sharpness = PUBLISHED_SHARPNESS if self.published else SHARPNESS
-            self.kernel_map_ = KernelMap.scaled_to(X, chosen, *function, sharpness)
+            kernel_map = KernelMap.scaled_to(X, chosen, *function, sharpness)
+            self.kernel_map_ = replace(kernel_map, blended=blended)
         return self.kernel_map_
 
     def _fit_features(self, X: Any, rng: np.random.Generator) -> FeatureMap:

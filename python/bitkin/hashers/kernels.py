@@ -1,6 +1,6 @@
 """Kernels, their anchors, and the one map from rows to kernel values."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,6 +10,7 @@ from scipy import sparse
 from bitkin import _core, encoder
 from bitkin.arguments import check_choice, check_count, check_number, check_positive
 from bitkin.hashers.graph import dot_products
+from bitkin.hashers.reservoir import stack_rows
 from bitkin.linalg import (
     column_means,
     mean_squared_distance,
@@ -32,6 +33,10 @@ NAMES = ("rbf", "polynomial", "poly", "linear", "chi2", "intersection")
 FOR_HISTOGRAMS = ("chi2", "intersection")
 KMEANS_ROUNDS = 4
 CENTRE_VALUES = 1000  # the most that a sparse k-means centre keeps
+BLENDED_ANCHORS = 4
+SAME_ROW = 1e-10  # of a squared length: what rounding leaves between two copies of a row
+MADE_UP_ROWS = 3000
+RIDGE = 1e-5  # of the mean variance of the kernel values
 DIAGONAL_ROWS = 64  # a callable's k(x, x) is read off square blocks of this size
 
 
@@ -46,7 +51,10 @@ def check_kernel(kernel: Any, gamma: Any, degree: Any, coef0: Any) -> None:
 
 
 def choose_anchors(X: Any, most: int, method: str, rng: np.random.Generator) -> Any:
-    """Random rows, or with "kmeans" the centres that a few of Lloyd's rounds move them to."""
+    """Random rows, or with "kmeans" the centres that a few of Lloyd's rounds move them to.
+
+    No such centre is a copy of a row, which an index would have to forget with the row.
+    """
     n_rows = X.shape[0]
     anchors = X[np.sort(rng.choice(n_rows, min(most, n_rows), replace=False))]
     if method == "uniform" or n_rows <= most:
@@ -60,10 +68,31 @@ def choose_anchors(X: Any, most: int, method: str, rng: np.random.Generator) -> 
         else:
             centres = anchors - (X[0] - rows[0])
             scores = rows @ centres.T - (squared_lengths(centres) / 2).astype(np.float32)
-        _, nearest, sizes = np.unique(scores.argmax(1), return_inverse=True, return_counts=True)
+        _, firsts, nearest, sizes = np.unique(scores.argmax(1), True, True, True)
         shares = (1 / sizes[nearest]).astype(np.float32)
         anchors = sparse.csr_matrix((shares, (nearest, np.arange(n_rows)))) @ X
+    is_copy = squared_lengths(anchors - X[firsts]) <= SAME_ROW * squared_lengths(anchors)
+    anchors = blend(anchors, is_copy)
     return _largest_values(anchors) if is_sparse else anchors
+
+
+def blend(anchors: Any, chosen: Array) -> Any:
+    """With each chosen anchor replaced by the mean of a few others that are near it."""
+    if not chosen.any():
+        return anchors
+    wide = anchors.astype(float)
+    lengths = squared_lengths(wide)
+    squares = lengths[:, None] + lengths - 2 * to_dense(wide @ wide.T)
+    same = squares <= SAME_ROW * lengths
+    repeats = np.tril(same, -1).any(axis=1)
+    squares[same | repeats] = np.inf
+    n_others = min(BLENDED_ANCHORS, int((~repeats).sum()) - 1)
+    shares = np.diag(~chosen).astype(np.float32)
+    if n_others > 1:  # the mean of one would be a copy, so the anchor goes to the origin instead
+        nearest = squares[chosen].argsort(axis=1, kind="stable")[:, :n_others]
+        shares[np.flatnonzero(chosen)[:, None], nearest] = 1 / n_others
+    blended = sparse.csr_matrix(shares) @ anchors
+    return blended.sorted_indices() if sparse.issparse(blended) else blended
 
 
 def _largest_values(centres: Any) -> Any:
@@ -83,6 +112,7 @@ class KernelMap:
     degree: int
     coef0: float
     anchors: Any
+    blended: bool = False  # no anchor is a copy of a row
 
     @classmethod
     def scaled_to(
@@ -128,6 +158,36 @@ class KernelMap:
         for block, rows in checked_blocks(X):
             values[block] = self._call(to_library(rows), self.anchors)
         return values
+
+    def moved(self, centre: Array, examples: Any) -> tuple["KernelMap", Array, Array]:
+        """A map on new anchors, and the centre and matrix with which its values, so centred and
+        multiplied, come nearest to this map's values less `centre`.
+
+        They are learned from rows like the old anchors, and from any real `examples`, which alone
+        might cover only a part of what the map was fitted on.
+        """
+        X = self._made_up_rows() if examples is None else stack_rows(self._made_up_rows(), examples)
+        anchors = choose_anchors(X, self.anchors.shape[0], "kmeans", np.random.default_rng(0))
+        new, rows = replace(self, anchors=anchors, blended=True), as_matrix(X)
+        inputs, targets = new.values(rows).astype(float), self.values(rows) - centre
+        means = inputs.mean(axis=0)
+        inputs -= means
+        gram = inputs.T @ inputs
+        ridge = (RIDGE * gram.diagonal().mean() or 1) * np.eye(len(gram))
+        matrix = np.linalg.solve(gram + ridge, inputs.T @ targets)
+        means -= np.linalg.lstsq(matrix.T, targets.mean(axis=0), rcond=1e-3)[0]  # the intercept
+        return new, means.astype(np.float32), matrix.astype(np.float32)
+
+    def _made_up_rows(self) -> Any:
+        """Mixes of anchors. The shares sum to 1, as do their squares, which keeps the mean and the
+        covariance. A user's kernel may not be defined that far out, so it gets plain means."""
+        n_anchors = self.anchors.shape[0]
+        picks = np.random.default_rng(0).integers(
+            n_anchors, size=(3, max(3 * n_anchors, MADE_UP_ROWS))
+        )
+        shares = (1, 1, 1) if callable(self.kernel) else (2, 2, -1)
+        rows: Any = sum(self.anchors[at] * (n / 3) for at, n in zip(picks, shares, strict=True))
+        return (rows + abs(rows)) / 2 if self.kernel in FOR_HISTOGRAMS else rows
 
     def distances(self, Q: Matrix, X: Matrix) -> Array:
         if isinstance(Q, Csr) != isinstance(X, Csr):
@@ -184,6 +244,6 @@ def _typical_sum(kernel: str, X: Any) -> float:
     if kernel == "intersection" or mass < 1e-36:
         return mass
     # No chi-squared distance exceeds the two rows' masses, so this probe seldom saturates.
-    rows = as_matrix(X[:: max(1, X.shape[0] // 128)])
+    rows = to_float32(as_matrix(X[:: max(1, X.shape[0] // 128)]))
     probe = _core.kernel_distances("chi2", 1e-6 / mass, 1, 0.0, rows, rows)
     return float(np.square(probe, dtype=float).mean()) / 2 * mass / 1e-6

@@ -8,8 +8,9 @@ import numpy as np
 from bitkin.arguments import check_choice, check_number
 from bitkin.evaluation.hamming import HammingRanking
 from bitkin.foreign import Foreign
+from bitkin.hashers.features import KernelHasher
 from bitkin.hashers.online import OnlineHasher, float_chunks
-from bitkin.hashers.reservoir import Reservoir
+from bitkin.hashers.reservoir import Examples, Reservoir, RowTest
 from bitkin.hashers.state import hasher_state, pack, restore_hasher, unpack
 from bitkin.hashers.supervision import own_neighbors
 from bitkin.labels import as_labels
@@ -78,6 +79,16 @@ class LiveModel:
         self._counts = [n_seen] * 3 if publish else [n_seen, n_checked, n_published]
         self._published = learner if publish else self._published
         return result
+
+    def forgetting(self, is_removed: RowTest, examples: Examples = None) -> Self:
+        """A copy that holds none of the rows for which `is_removed(rows)` is true."""
+        model = copy.copy(self)
+        model._learner, model._published = (
+            hasher.forgetting(is_removed, examples) if isinstance(hasher, KernelHasher) else hasher
+            for hasher in (self._learner, self._published)
+        )
+        model._reservoir = self._reservoir.forgetting(is_removed)
+        return model
 
     def state(self) -> dict[str, Any]:
         """Plain data. A file can ask for only one hasher of the user's own class at load, so such

@@ -1,6 +1,8 @@
 """What the online learners share: the stream, its reservoir, and features that follow it."""
 
+import copy
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +11,8 @@ from scipy import linalg
 from bitkin.arguments import check_count, check_positive
 from bitkin.encoder import Encoder
 from bitkin.hashers.features import FeatureMap, KernelHasher
-from bitkin.hashers.reservoir import Reservoir, stack_rows
+from bitkin.hashers.kernels import KernelMap
+from bitkin.hashers.reservoir import Examples, Reservoir, RowTest, stack_rows
 from bitkin.hashers.supervision import LearnsSimilarity, own_neighbors
 from bitkin.hashers.training import TrainingSet, as_batch
 from bitkin.labels import Labels, as_labels
@@ -52,6 +55,7 @@ class OnlineHasher(KernelHasher, LearnsSimilarity):
     n_mapped_: int  # n_seen_ when the features were last made
     reservoir_: Reservoir
     seed_: int
+    _cache: tuple[Any, Any, Any] = None, None, None  # reservoir rows, feature map, features
 
     def _step_pairs(self, left: Array, right: Array, similar: Array) -> Array:
         """The weights after one step on these pairs of feature rows."""
@@ -109,6 +113,30 @@ class OnlineHasher(KernelHasher, LearnsSimilarity):
                 self._learn_pairs(a, b, flags[chunk])
             self._finish(left, supervised=True)
         return self
+
+    def forgetting(self, is_removed: RowTest, examples: Examples = None) -> Self:
+        """As for any kernel hasher, and the rows also leave the reservoir."""
+        if not hasattr(self, "reservoir_"):
+            return self
+        hasher = super().forgetting(is_removed, examples)
+        reservoir, centre = self.reservoir_.forgetting(is_removed), self.feature_map_.centre
+        # A stream may start with one row, which is then the mean.
+        lone_row = self.kernel_map_ is None and self.n_mapped_ == 1 and centre.any()
+        lone_row = lone_row and is_removed(centre[None])[0]
+        if hasher is self and reservoir is self.reservoir_ and not lone_row:
+            return self
+        hasher = copy.copy(hasher)
+        hasher.reservoir_ = reservoir
+        hasher._cache = None, None, None
+        if lone_row:
+            hasher.feature_map_ = replace(self.feature_map_, centre=np.zeros_like(centre))
+            hasher.encoder_ = hasher._encoder()
+        return hasher
+
+    def _move_anchors(self, old: KernelMap, examples: Any) -> FeatureMap:
+        moved, basis = super()._move_anchors(old, examples), self.feature_map_.basis
+        self.feature_map_ = moved if basis is None else replace(moved, basis=moved.basis @ basis)
+        return moved
 
     def _learn_chunk(self, X: Any, labels: Labels) -> None:
         rng = self._receive(X)
@@ -214,7 +242,7 @@ class OnlineHasher(KernelHasher, LearnsSimilarity):
 
     def _reservoir_features(self) -> Array:
         """Cached outside the fitted attributes, since a loaded hasher can work them out again."""
-        rows, feature_map, features = getattr(self, "_cache", (None, None, None))
+        rows, feature_map, features = self._cache
         if rows is not self.reservoir_.rows or feature_map is not self.feature_map_:
             features = np.empty((0, self.feature_map_.width), np.float32)
             if len(self.reservoir_):

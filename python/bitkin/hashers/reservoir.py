@@ -1,7 +1,8 @@
 """A uniform sample of a stream."""
 
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -9,6 +10,9 @@ from scipy import sparse
 from bitkin.labels import Labels, join_labels
 from bitkin.linalg import to_dense
 from bitkin.matrices import Array
+
+RowTest: TypeAlias = Callable[[Any], Array]  # a boolean for each row
+Examples: TypeAlias = Callable[[], Any] | None  # reads some rows, if they are needed
 
 
 def stack_rows(first: Any, second: Any) -> Any:
@@ -28,7 +32,14 @@ class Reservoir:
     labels: Labels = None
 
     def __len__(self) -> int:
-        return min(self.capacity, self.n_seen)
+        return 0 if self.rows is None else int(self.rows.shape[0])
+
+    def forgetting(self, is_removed: RowTest) -> "Reservoir":
+        """Without the removed rows. The next arrivals take their places."""
+        if not len(self) or len(kept := np.flatnonzero(~is_removed(self.rows))) == len(self):
+            return self
+        labels = None if self.labels is None else self.labels[kept]
+        return replace(self, rows=self.rows[kept], labels=labels)
 
     def labels_with(self, labels: Labels) -> Labels:
         """The labels of the sample, followed by those of a batch."""
@@ -46,10 +57,10 @@ class Reservoir:
         """The sample after a batch, and its rows' places in the old sample plus the batch."""
         all_labels = self.labels_with(labels)
         n_seen = self.n_seen + X.shape[0]
-        counts = np.arange(self.n_seen, n_seen)
-        slots = np.where(counts < self.capacity, counts, rng.integers(counts + 1))
+        counts, free = np.arange(self.n_seen, n_seen), len(self) + np.arange(X.shape[0])
+        slots = np.where(free < self.capacity, free, rng.integers(counts + 1))
         arrivals = np.flatnonzero(slots < self.capacity)
-        kept = np.arange(min(self.capacity, n_seen))
+        kept = np.arange(min(self.capacity, len(self) + X.shape[0]))
         np.maximum.at(kept, slots[arrivals], len(self) + arrivals)  # the later arrival stays
         if not len(arrivals):
             rows = self.rows

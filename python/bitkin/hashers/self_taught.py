@@ -85,6 +85,10 @@ class SelfTaughtHash(KernelHasher):
     def ranks_by_code(self) -> bool:
         return True
 
+    @property
+    def reads_labels(self) -> bool:
+        return True
+
     def _fit(self, data: TrainingSet) -> Encoder:
         check_count("n_neighbors", self.n_neighbors)
         check_choice("weights", self.weights, (None, "cosine", "heat"))

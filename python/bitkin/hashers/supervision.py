@@ -22,11 +22,9 @@ COMPARED_ROWS = 30_000  # the most whose every pair is compared
 class LearnsSimilarity(Hasher):
     """A hasher that learns what `y` or `graph` calls similar, or else the rows' own neighbours."""
 
-    supervised_: bool
-
     @property
-    def ranks_by_code(self) -> bool:
-        return bool(getattr(self, "supervised_", False))
+    def reads_labels(self) -> bool:
+        return True
 
     def _similar_rows(
         self, data: TrainingSet, most: int, n_neighbors: int | None = None
@@ -36,7 +34,6 @@ class LearnsSimilarity(Hasher):
         With no supervision, that is each row's `n_neighbors` nearest, or else its nearest 1%.
         """
         given = given_similarity(data)
-        self.supervised_ = given is not None
         most = data.affordable(most)
         if given is not None:
             rows = sample_with_partners(given, most, data)

@@ -39,6 +39,7 @@ class Coder:
         self.ranks_by_code: bool = saved["ranks_by_code"]
         self.needs_labels: bool = saved["needs_labels"]
         self.needs_histograms: bool = saved["needs_histograms"]
+        self.forgets: bool = saved.get("forgets", False)  # release 0.1 kept removed rows
         self.encoder = saved["encoder"] and Encoder(saved["encoder"])
         self.query_encoder = self.encoder
         if saved["query_encoder"] != "same":
@@ -48,8 +49,13 @@ class Coder:
                 raise ValueError("an encoder's shape does not match its hasher's")
 
     @classmethod
-    def of(cls, hasher: Any, example: Matrix | None = None) -> "Coder":
-        """Takes ownership of a hasher. `example` rows say that it was just fitted on their like."""
+    def of(cls, hasher: Any, example: Matrix | None = None, *, taught: bool = False) -> "Coder":
+        """Takes ownership of a hasher.
+
+        `example` rows say that it was just fitted on their like, and `taught` that it was given
+        labels or a graph.
+        """
+        from bitkin.hashers.base import learned_own_similarity
         from bitkin.hashers.state import hasher_state
 
         if isinstance(hasher, type) or not callable(getattr(hasher, "project", None)):
@@ -77,7 +83,7 @@ class Coder:
                 "hasher": hasher_state(hasher),
                 "n_bits": n_bits if fitted else 0,
                 "n_features": n_features if fitted else None,
-                "ranks_by_code": bool(getattr(hasher, "ranks_by_code", False)),
+                "ranks_by_code": learned_own_similarity(hasher, taught),
                 "needs_labels": bool(getattr(hasher, "needs_labels", False)),
                 "needs_histograms": getattr(hasher, "kernel", None) in ("chi2", "intersection"),
                 "encoder": encoder and encoder.layers,
@@ -85,6 +91,7 @@ class Coder:
                 if query_encoder is encoder
                 else query_encoder and query_encoder.layers,
                 "witness": witness,
+                "forgets": True,
             }
         )
         coder.hasher = hasher
@@ -120,7 +127,28 @@ class Coder:
         hasher = copy.deepcopy(self.hasher)
         y, named = (y.y, {"graph": y.graph}) if isinstance(y, WithGraph) else (y, {})
         hasher.fit(to_library(rows), *([] if y is None else [y]), **named)
-        return Coder.of(hasher, take_rows(rows, slice(0, 1)))
+        taught = y is not None or bool(named)
+        return Coder.of(hasher, take_rows(rows, slice(0, 1)), taught=taught)
+
+    @cached_property
+    def may_copy_rows(self) -> bool:
+        """Read off the state, so that removing from most indexes needs no scikit-learn."""
+        match self.state["hasher"]:
+            case Foreign(value=hasher):
+                return hasattr(hasher, "forgetting")
+            case {"fitted": {"reservoir_": _}}:
+                return True
+            case {"fitted": {"kernel_map_": {"fields": fields}}}:
+                return not fields.get("blended")
+        return False
+
+    def forgetting(self, is_removed: Any, examples: Any) -> tuple["Coder", bool]:
+        """Without copies of the removed rows, and whether that has changed its codes."""
+        hasher = self.hasher.forgetting(is_removed, examples) if self.may_copy_rows else None
+        if hasher is not None and hasher is not self.hasher:
+            coder = Coder.of(hasher, taught=self.ranks_by_code)
+            return coder, hasher.encoder_ is not self.hasher.encoder_
+        return self if self.forgets else Coder(self.state | {"forgets": True}), False
 
     def codes(self, rows: Matrix) -> Array:
         if self.encoder:

@@ -1,16 +1,23 @@
 """Search of float rows through any hasher's codes."""
 
 import copy
+from collections.abc import Callable
 from dataclasses import replace
+from functools import cache
 from typing import Any, Self
 
 from bitkin.arguments import check_choice, check_number
 from bitkin.index.approximate import CandidateIndex
 from bitkin.index.coder import Coder, WithGraph
 from bitkin.index.hash_routers import LOOKUPS, ScanRouter
-from bitkin.index.model import planned, recoded
-from bitkin.matrices import MatrixLike, take_rows, to_float32, to_library
+from bitkin.index.model import Indexed, planned, recoded, sample
+from bitkin.index.queue import Queue
+from bitkin.index.removal import EVERYTHING, NOTHING, Removed
+from bitkin.matrices import Array, MatrixLike, take_rows, to_float32, to_library
+from bitkin.storage.table import NO_IDS, Table
 from bitkin.storage.vectors import STORES, unit_rows
+
+EXAMPLE_ROWS = 4096
 
 
 class HashIndex(CandidateIndex):
@@ -61,7 +68,7 @@ class HashIndex(CandidateIndex):
 
     @property
     def _router(self) -> ScanRouter:
-        return self._state[1].router  # type: ignore[return-value]
+        return _router_of(self._state)
 
     @property
     def hasher(self) -> Any:
@@ -93,15 +100,11 @@ class HashIndex(CandidateIndex):
         from bitkin.hashers.live import LiveModel
 
         with self._lock:
-            (table, model), router = self._state, self._router
+            table, model = state = self._after_removal(self._state, self._state[0], NO_IDS)
+            router = _router_of(state)
             rows = self._training_rows(X)
             unit = router.unit if router.fitted else router.metric == "cosine"
-            if router.live is None:
-                live = LiveModel(router.coder.hasher)
-            elif isinstance(router.live, dict):
-                live = LiveModel.from_state(router.live)
-            else:
-                live = copy.copy(router.live)
+            live = copy.copy(_live_model(router)) or LiveModel(router.coder.hasher)
             if threshold is not None:
                 live.threshold = check_number("threshold", threshold)
             better = live.observe(to_library(unit_rows(to_float32(rows)) if unit else rows), y)
@@ -109,6 +112,71 @@ class HashIndex(CandidateIndex):
             if better is None:
                 self._state = table, model._replace(router=router)
             else:
-                router = replace(router, coder=Coder.of(better, take_rows(rows, slice(0, 1))))
+                coder = Coder.of(better, take_rows(rows, slice(0, 1)), taught=y is not None)
+                router = replace(router, coder=coder)
                 self._state = planned(*recoded(table, model, router))
         return self
+
+    # Forgetting removed rows
+
+    def _may_copy_rows(self, state: Indexed) -> bool:
+        router = _router_of(state)
+        return (
+            router.coder.may_copy_rows or router.live is not None or super()._may_copy_rows(state)
+        )
+
+    def _forgetting(self, state: Indexed, removed: Removed) -> Indexed:
+        return _hashers_forgetting(super()._forgetting(state, removed), removed, removed.shared)
+
+    def _new_queue(self, state: Indexed) -> Queue | None:
+        return super()._new_queue(state) if _router_of(state).coder.forgets else None
+
+    def _after_removal(self, before: Indexed, table: Table, ids: Array) -> Indexed:
+        """A model saved by release 0.1 may still hold rows that were removed then.
+
+        A gap in the ids is the only sign of those, so it then keeps copies of live rows alone.
+        """
+        state = super()._after_removal(before, table, ids)
+        if _router_of(before).coder.forgets:
+            return state
+        if before[0].n_rows == before[0].next_id or not self._may_copy_rows(state):
+            return _hashers_forgetting(state, NOTHING)
+        if state[1].store is None:
+            return _hashers_forgetting(state, EVERYTHING)
+        is_live = Removed.of(table, table.ids(), state[1].store)
+        return _hashers_forgetting(state, lambda rows: ~is_live(rows))
+
+    def _catch_up(self, has_gaps: bool) -> None:
+        """Likewise for a shard, which cannot see the live rows of the others."""
+        self._state = _hashers_forgetting(self._state, EVERYTHING if has_gaps else NOTHING, True)
+
+
+def _hashers_forgetting(
+    state: Indexed, is_removed: Callable[[Any], Array], shared: bool = False
+) -> Indexed:
+    """New anchors keep the codes' meaning, so old codes serve where rows cannot be re-encoded."""
+    (table, model), router = state, _router_of(state)
+    # Under cosine the store drops the rows' lengths, which a hasher that came fitted may read.
+    has_rows = model.store is not None and router.unit == (router.metric == "cosine")
+    examples = None
+    if has_rows and table.n_rows and not shared:
+        examples = cache(lambda: to_library(sample(table, EXAMPLE_ROWS)[1]))
+    (coder, new_codes), live = router.coder.forgetting(is_removed, examples), _live_model(router)
+    router = replace(router, coder=coder, live=live and live.forgetting(is_removed, examples))
+    model = model._replace(router=router)
+    if not new_codes:
+        return table, model
+    return planned(recoded(table, model, router)[0] if has_rows else table, model)
+
+
+def _router_of(state: Indexed) -> ScanRouter:
+    return state[1].router  # type: ignore[return-value]
+
+
+def _live_model(router: ScanRouter) -> Any:
+    """The learner that runs ahead of the index, or None."""
+    if not isinstance(router.live, dict):
+        return router.live
+    from bitkin.hashers.live import LiveModel
+
+    return LiveModel.from_state(router.live)

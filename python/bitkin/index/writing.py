@@ -19,9 +19,10 @@ from bitkin.index.ids import (
     is_id,
 )
 from bitkin.index.queue import SMALL_WRITE, Queue
+from bitkin.index.removal import Removed
 from bitkin.matrices import Array, Csr, Matrix, MatrixLike, take_rows
 from bitkin.storage.columns import Columns, name_columns
-from bitkin.storage.table import MAX_ROWS, SEGMENT_BYTES, Table, too_many_rows
+from bitkin.storage.table import MAX_ROWS, NO_IDS, SEGMENT_BYTES, Table, too_many_rows
 from bitkin.storage.tail import Tail
 
 Model = TypeVar("Model")
@@ -88,6 +89,14 @@ class Writable(ABC, Generic[Model]):
         """Bring the model up to date with changed rows."""
         return state
 
+    def _may_copy_rows(self, state: State[Model]) -> bool:
+        """Whether the model may hold copies of rows, which must go when those rows do."""
+        return False
+
+    def _forgetting(self, state: State[Model], removed: Removed) -> State[Model]:
+        """With no copy of the removed rows in the model."""
+        return state
+
     # Verbs
 
     def add(self, X: MatrixLike, ids: Any = None, *, names: Any = None) -> Array:
@@ -107,15 +116,23 @@ class Writable(ABC, Generic[Model]):
     def remove(self, ids: Any) -> None:
         """Remove rows. An unknown id raises KeyError, and nothing is removed."""
         with self._lock:
-            if few := few_ids(ids):
+            if (few := few_ids(ids)) and not self._may_copy_rows(self._current[0]):
                 with self._queue_lock:
                     queue = self._current[1] or self._open_queue(self._current[0])
                     if queue and queue.remove(few):
                         return
             unique = np.sort(as_ids(ids), axis=None)
             unique = unique[np.append(True, unique[1:] != unique[:-1])[: len(unique)]]
-            table, model = self._state
-            self._state = self._changed((table.without(unique), model), 0, len(unique))
+            before = self._state
+            state = self._after_removal(before, before[0].without(unique), unique)
+            self._state = self._changed(state, 0, len(unique))
+
+    def _after_removal(self, before: State[Model], table: Table, ids: Array) -> State[Model]:
+        """The state with this table, which lacks the rows that had these ids."""
+        state = table, before[1]
+        if len(ids) and self._may_copy_rows(before):
+            return self._forgetting(state, Removed.of(before[0], ids, getattr(self, "store", None)))
+        return state
 
     def __len__(self) -> int:
         (table, _), queue = self._current
@@ -133,7 +150,9 @@ class Writable(ABC, Generic[Model]):
 
     def _write(self, X: MatrixLike, ids: Any, names: Any, replace: bool) -> Array:
         with self._lock:
-            if names is None and type(X) is np.ndarray:
+            # Forgetting is too much work to leave to the reader that applies the queue.
+            may_queue = not (replace and self._may_copy_rows(self._current[0]))
+            if may_queue and names is None and type(X) is np.ndarray:
                 with self._queue_lock:  # one clean row, the commonest small write, skips conversion
                     state, queue = self._current
                     clean = queue and X.shape == queue.shape and X.dtype == queue.dtype
@@ -148,7 +167,7 @@ class Writable(ABC, Generic[Model]):
             names = None if names is None else check_names(names, rows.shape[0])
             if ids is not None and few_ids(ids) is None:
                 ids = as_ids(ids)  # it may be an iterator
-            small = 0 < rows.shape[0] <= SMALL_WRITE and not isinstance(rows, Csr)
+            small = may_queue and 0 < rows.shape[0] <= SMALL_WRITE and not isinstance(rows, Csr)
             if small and (queued := self._queued(rows, ids, names, replace)) is not None:
                 return queued
             if state[1] is before[1]:  # otherwise these are the first rows, and nothing is queued
@@ -174,7 +193,7 @@ class Writable(ABC, Generic[Model]):
     def _store(
         self, state: State[Model], rows: Matrix, given_ids: Any, names: Any, replace: bool
     ) -> Array:
-        table, n_rows, n_replaced = state[0], rows.shape[0], 0
+        table, n_rows, replaced = state[0], rows.shape[0], NO_IDS
         if given_ids is None:
             ids, order = counted_ids(table.next_id, n_rows), None
         else:
@@ -186,7 +205,8 @@ class Writable(ABC, Generic[Model]):
                 if names is None and table.has_names:
                     names = np.empty(n_rows, object)
                     names[known] = table.names(ids[known])
-                table, n_replaced = table.without(ids[known]), int(known.sum())
+                replaced = ids[known]
+                table = table.without(replaced)
         if n_rows == 0:
             return ids
 
@@ -199,7 +219,8 @@ class Writable(ABC, Generic[Model]):
             if names is not None:
                 batch |= name_columns(names[part].tolist())
             table = table.appended(batch)
-        self._state = self._changed((table, state[1]), n_rows, n_replaced)
+        state = self._after_removal(state, table, replaced)
+        self._state = self._changed(state, n_rows, len(replaced))
         return ids
 
 

@@ -47,7 +47,7 @@ class DeepHash(TorchHasher):
         widths = usual if self.hidden is None else check_widths(self.hidden)
         with self._trainer(rng) as trainer:
             if data.y is None and data.graph is None:
-                X, self.supervised_ = data.sample(data.affordable(FIT_ROWS)), False
+                X = data.sample(data.affordable(FIT_ROWS))
             else:
                 X, similarity = self._similar_rows(data, FIT_ROWS)
                 batches = PlantedBatches(similarity, self.batch_size // 2, n_far=1)

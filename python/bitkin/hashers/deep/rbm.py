@@ -53,6 +53,10 @@ class RBMHash(TorchHasher):
         self.step = step
         self.device = device
 
+    @property
+    def reads_labels(self) -> bool:
+        return False
+
     def _fit(self, data: TrainingSet) -> Encoder:
         from bitkin.hashers.deep.nn.boltzmann import Boltzmann
 
