@@ -3,17 +3,21 @@
 import gc
 import os
 import signal
+import stat
 import time
+from pathlib import Path
 
+import dask
 import dask.array as da
 import numpy as np
 import psutil
 import pytest
-from distributed import get_worker
+from distributed import Client, Security, get_worker
 
 import bitkin
 import truth
-from bitkin.distributed import ShardedIndex, ShardLostError, verbs, worker
+from bitkin.distributed import ShardedIndex, ShardLostError, shards, verbs, worker
+from hashers.examples import labelled_rows
 from indexes.kinds import KINDS, every_kind
 
 # Dask's own sockets and loops, as it closes them.
@@ -67,6 +71,22 @@ def test_its_own_cluster_listens_only_on_this_machine(client):
     ]
     assert {socket.laddr.ip for socket in sockets} == {"127.0.0.1"}
     assert "dashboard" not in client.cluster.scheduler.http_application.applications
+
+
+def test_its_own_cluster_admits_no_other_client(client):
+    address, stranger = client.scheduler.address, Security.temporary()
+    addresses = [address, *client.nthreads(), *(n.address for n in client.cluster.workers.values())]
+    assert all(address.startswith("tls://") for address in addresses)
+    with pytest.raises((OSError, RuntimeError)):
+        Client(address.replace("tls://", "tcp://"), timeout=1)
+    with pytest.raises((OSError, RuntimeError)):
+        Client(address, security=stranger, timeout=1)
+
+
+def test_its_own_cluster_has_a_worker_for_each_cpu_that_it_may_use(monkeypatch):
+    monkeypatch.setattr("bitkin._core.available_cpus", lambda: 1)
+    with ShardedIndex(bitkin.BinaryIndex(8)) as sharded:
+        assert len(sharded.client.nthreads()) == 1
 
 
 @every_kind
@@ -244,6 +264,113 @@ def test_a_shard_whose_file_changed_is_an_error_until_it_is_back(shard, client, 
             sharded.search(X)
     np.save(tmp_path / "x.npy", X)
     assert sharded.search(X, 1).ids.ravel().tolist() == list(range(100))
+
+
+@pytest.mark.parametrize("failure", [ShardLostError, KeyboardInterrupt])
+def test_a_failed_rebuild_is_tried_again(shard, client, rng, tmp_path, monkeypatch, failure):
+    X, sharded = rng.integers(0, 256, (200, 8), np.uint8), shard(bitkin.BinaryIndex(64))
+    np.save(tmp_path / "x.npy", X[:100])
+    sharded.add_files(tmp_path / "x.npy")
+    sharded.add(X[100:])
+    kill(client, sharded._shards.all[0].worker)
+
+    def interrupt(*arguments):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        np.save(tmp_path / "x.npy", X[100:])
+        if failure is KeyboardInterrupt:
+            patch.setattr(shards.Shards, "_advance", interrupt)
+        for call in lambda: sharded.search(X), lambda: sharded.save(tmp_path / "saved"):
+            with pytest.raises(failure):
+                call()
+    np.save(tmp_path / "x.npy", X[:100])
+    sharded.save(tmp_path / "saved")
+    with ShardedIndex.load(tmp_path / "saved", client) as loaded:
+        np.testing.assert_array_equal(loaded.rows(np.arange(200)), X)
+
+
+def test_a_replica_stands_in_for_a_file_that_is_gone(shard, client, rng, tmp_path):
+    X, sharded = rng.integers(0, 256, (100, 8), np.uint8), shard(bitkin.BinaryIndex(64), 1, 2)
+    np.save(tmp_path / "x.npy", X)
+    sharded.add_files(tmp_path / "x.npy")
+    (tmp_path / "x.npy").unlink()
+    kill(client, sharded._shards.all[0].worker)
+    assert sharded.search(X, 1).ids.ravel().tolist() == list(range(100))
+
+
+def test_a_worker_that_is_slow_to_restart_gets_its_shard_back(shard, client, monkeypatch):
+    sharded = shard(bitkin.BinaryIndex(64), 2)
+    sharded.add(np.arange(100))
+    monkeypatch.setattr(shards, "RESTART_SECONDS", 0)
+    with dask.config.set({"distributed.deploy.lost-worker-timeout": "1ms"}):
+        kill(client, sharded._shards.all[0].worker)
+        assert sharded.ids.tolist() == list(range(100))
+        client.wait_for_workers(2, timeout=60)
+    assert sharded.ids.tolist() == list(range(100))
+    assert {own.worker for own in sharded._shards.all} == set(client.nthreads())
+    owner = sharded._shards.owner
+    held = client.run(lambda: {key.number for key in worker._shards if key.owner == owner})
+    assert sorted(map(len, held.values())) == [1, 1]
+
+
+def test_a_worker_can_retire_under_an_open_index(monkeypatch):
+    monkeypatch.setattr(shards, "RESTART_SECONDS", 0)
+    with ShardedIndex(bitkin.BinaryIndex(64), n_workers=2) as sharded:
+        sharded.client.direct_to_workers = False  # as in most users' clients
+        sharded.add(np.arange(100))
+        before, leaving = sharded.search(np.arange(100)), sharded._shards.all[0].worker
+        assert list(sharded.client.retire_workers([leaving])) == [leaving]
+        assert_same(sharded.search(np.arange(100)), before)
+
+
+def test_a_name_gives_its_ids_on_every_shard(shard):
+    sharded = shard(bitkin.BinaryIndex(64))
+    sharded.add(np.arange(90), names=[f"document {n % 9}" for n in range(90)])
+    assert sharded.ids_of("document 4", all=True).tolist() == list(range(4, 90, 9))
+    sharded.remove(sharded.ids_of("document 4", all=True))
+    with pytest.raises(KeyError, match="document 4"):
+        sharded.ids_of("document 4")
+
+
+def rows_in_folder(folder, X):
+    return truth.rows_in(b"".join(path.read_bytes() for path in folder.iterdir()), X)
+
+
+@pytest.mark.parametrize("store", ["float32", None])
+def test_no_file_keeps_a_row_that_any_shard_removed(shard, tmp_path, store):
+    X, y = labelled_rows(600)
+    sharded = shard(bitkin.HashIndex(bitkin.OnlineKernelHash(16, published=True), store=store))
+    sharded.fit(X, y).add(X)
+    sharded.remove(np.arange(100))
+    sharded.upsert(X[100:150] + 0.1, np.arange(100, 150))
+    sharded.save(tmp_path)
+    assert rows_in_folder(tmp_path, X[:150]) == 0
+    first, *others = sharded._ask(lambda index: index.hasher.transform(X))
+    assert all(np.array_equal(first, codes) for codes in others)
+    assert (y[sharded.search(X[:50]).ids] == y[:50, None]).mean() > 0.95
+
+
+def test_an_old_folder_drops_the_rows_that_were_removed_before_it_was_saved(client, tmp_path):
+    old = Path(__file__).parent / "format_1"
+    X, y = np.load(old / "stream.npz").values()
+    assert rows_in_folder(old / "sharded", X[:60]) == 60
+    with ShardedIndex.load(old / "sharded", client) as sharded:
+        np.testing.assert_array_equal(sharded.rows(sharded.ids), X[60:])
+        sharded.upsert(X[-1:], [119])
+        sharded.save(tmp_path)
+        assert (y[sharded.search(X).ids] == y[:, None]).mean() > 0.9
+    assert rows_in_folder(tmp_path, X[:60]) == 0
+
+
+def test_a_folder_saved_again_keeps_its_files_permissions(shard, tmp_path):
+    sharded = shard(bitkin.BinaryIndex(64))
+    sharded.save(tmp_path)
+    for path in tmp_path.iterdir():
+        path.chmod(0o640 if path.name.startswith("shard-1") else 0o600)
+    shard(bitkin.BinaryIndex(64), 4).save(tmp_path)
+    modes = [stat.S_IMODE(path.stat().st_mode) for path in sorted(tmp_path.iterdir())]
+    assert modes == [0o600, 0o600, 0o640, 0o600, 0o600]
 
 
 def test_the_folder_holds_the_old_index_or_the_new(shard, client, tmp_path, monkeypatch):

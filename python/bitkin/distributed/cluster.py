@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import contextvars
 import logging
 import os
 from collections.abc import Callable, Coroutine, Sequence
@@ -9,8 +10,14 @@ from typing import Any, NamedTuple
 
 import cloudpickle
 import dask
-from distributed import Client, KilledWorker, LocalCluster
+from distributed import Client, KilledWorker, LocalCluster, get_worker
+from distributed.actor import ProxyRPC
 from distributed.comm import CommClosedError
+from distributed.protocol import to_serialize
+from distributed.utils import set_thread_state
+
+from bitkin import _core
+from bitkin.extras import require
 
 POLL_SECONDS = 0.2
 SCATTER_BYTES = 1 << 22  # larger arguments are sent as data, so that the scheduler keeps no copy
@@ -53,11 +60,23 @@ def _perform(pickled: bytes, *inputs: Any) -> Any:
         return _Failure(error)
 
 
-class _Desk:
-    """An actor on a worker. Calls to it skip the scheduler's queue, which takes about 15 ms."""
+def _install_handler() -> None:
+    """Calls to a worker's handler skip the scheduler's queue, which takes about 15 ms.
 
-    def perform(self, pickled: bytes) -> bytes:
-        return bytes(cloudpickle.dumps(_perform(pickled)))
+    So would calls to an actor, but Dask cannot retire a worker that holds one.
+    """
+    worker, context = get_worker(), contextvars.copy_context()
+
+    def answer(pickled: bytes) -> Any:
+        # Dask's releases keep what `get_worker` returns in one or the other.
+        with set_thread_state(execution_state=worker.execution_state):
+            return to_serialize(cloudpickle.dumps(context.copy().run(_perform, pickled)))
+
+    async def handler(pickled: bytes) -> dict[str, Any]:
+        run = asyncio.get_running_loop().run_in_executor
+        return {"answer": await run(worker.executors["actor"], answer, pickled)}
+
+    worker.handlers["bitkin_ask"] = handler
 
 
 def _values(found: list[Any]) -> list[Any]:
@@ -67,19 +86,26 @@ def _values(found: list[Any]) -> list[Any]:
     return found
 
 
+class _PatientCluster(LocalCluster):  # type: ignore[misc]
+    """Dask stops a worker that takes 15 s to restart, and reads that setting only as one dies."""
+
+    def _update_worker_status(self, *event: Any) -> None:
+        with dask.config.set({"distributed.deploy.lost-worker-timeout": "1000d"}):
+            super()._update_worker_status(*event)
+
+
 def local_client(n_workers: int | None) -> Any:
-    """Worker processes of one thread each, which listen only on this machine."""
-    cpus = (
-        os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else range(os.cpu_count() or 1)
-    )
+    """Worker processes of one thread each. They listen on this machine, for this client alone."""
+    require("cryptography", "dask", "a local cluster")
     no_pages: dict[str, list[str]] = {
         f"distributed.{node}.http.routes": [] for node in ("scheduler", "worker")
     }
     with dask.config.set(no_pages):
-        cluster = LocalCluster(
-            n_workers=n_workers or len(cpus),
+        cluster = _PatientCluster(
+            n_workers=n_workers or _core.available_cpus(),
             threads_per_worker=1,
             host="127.0.0.1",
+            security=True,  # temporary TLS credentials, since whoever connects can run code
             dashboard_address=None,
             scheduler_kwargs={"dashboard_address": "127.0.0.1:0"},
             memory_limit=0,  # Dask cannot spill a shard, so at a limit it would only pause for ever
@@ -92,10 +118,10 @@ class Cluster:
     def __init__(self, client: Any) -> None:
         self.client, self.closed = client, False
         self.needed: frozenset[str] = frozenset()  # the workers whose death ends a call
-        self._desks: dict[str, Any] = {}
+        self._handlers: dict[str, Any] = {}
 
     def close(self) -> None:
-        self.closed, self._desks = True, {}
+        self.closed, self._handlers = True, {}
 
     def workers(self) -> list[str]:
         return sorted(self.client.nthreads())
@@ -114,26 +140,29 @@ class Cluster:
 
         async def answers() -> Any:
             try:
-                with self.client.as_current():  # an actor finds its client so
-                    desks = [await self._desk(call.worker) for call in calls]
-                    asked = [desk.perform(q) for desk, q in zip(desks, questions, strict=True)]
-                return [await answer for answer in asked]
-            except (OSError, RuntimeError, KeyError) as error:  # as Dask reports a lost actor
+                handlers = [await self._handler(call.worker) for call in calls]
+                asked = zip(handlers, map(to_serialize, questions), strict=True)
+                replies = await asyncio.gather(*(ask(pickled=question) for ask, question in asked))
+                return [reply["answer"] for reply in replies]
+            # A worker that restarted at the same address has no handler, and replies None.
+            except (OSError, RuntimeError, KeyError, TypeError) as error:
                 await asyncio.sleep(POLL_SECONDS)  # for the scheduler to learn of it too
                 raise WorkerLost(f"a worker did not answer: {error}") from error
 
         try:
             return _values([cloudpickle.loads(answer) for answer in self._watching(answers)])
         except WorkerLost:
-            self._desks = {}
+            self._handlers = {}
             raise
 
-    async def _desk(self, worker: str) -> Any:
-        if worker not in self._desks:
-            key = f"bitkin-desk-{os.urandom(16).hex()}"
-            future = self.client.submit(_Desk, actor=True, workers=[worker], key=key)
-            self._desks[worker] = await future
-        return self._desks[worker]
+    async def _handler(self, worker: str) -> Any:
+        if worker not in self._handlers:
+            client = self.client
+            await client.submit(_install_handler, workers=[worker], pure=False)
+            direct = client.direct_to_workers
+            server = client.rpc(worker) if direct else ProxyRPC(client.scheduler, worker)
+            self._handlers[worker] = server.bitkin_ask
+        return self._handlers[worker]
 
     def start(self, calls: Sequence[Call]) -> list[Any]:
         """Futures, whose values stay on the workers as inputs for other calls."""

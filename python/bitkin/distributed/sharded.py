@@ -23,7 +23,7 @@ from bitkin.foreign import foreign_in
 from bitkin.index.approximate import ApproximateIndex, TuneReport
 from bitkin.index.base import Index
 from bitkin.index.binary import BinaryIndex
-from bitkin.index.ids import as_ids, is_id, lowest_ids
+from bitkin.index.ids import as_ids, ids_by_name, is_id
 from bitkin.index.joins import Groups, Pairs
 from bitkin.index.model import check_recall
 from bitkin.index.results import Found, Neighbors, RangeResult, join_results
@@ -39,7 +39,8 @@ class ShardedIndex:
 
     index: an empty index of any kind, fitted or not, which each shard copies.
     client: a `distributed.Client`. Without one, the index starts `n_workers` processes on this
-        machine, by default one for each CPU, and stops them on `close`.
+        machine, by default one for each CPU, and stops them on `close`. Only this process has
+        the TLS credentials to reach them.
     n_shards: by default the workers divided by `replicas`.
     replicas: how many copies of each shard to hold. They divide a batch of queries between them.
 
@@ -143,13 +144,7 @@ class ShardedIndex:
         with self._lock:
             places = self._ask(verbs.held, unique)
             _check_all_found(unique, places)
-            self._shards.change(
-                {
-                    n: [Change(verbs.remove, (unique[own],))]
-                    for n, own in enumerate(places)
-                    if len(own)
-                }
-            )
+            self._write(Write.remove, unique, places)
 
     def fit(self, X: MatrixLike, y: Any = None) -> Self:
         """Learn once, on one worker, and have every shard take up the model."""
@@ -217,8 +212,9 @@ class ShardedIndex:
         rows = pieces.stacked(parts)[order] if parts else self._empty.rows([])
         return rows[0] if isinstance(ids, Integral) else rows
 
-    def ids_of(self, names: Any) -> Any:
-        return lowest_ids(names, lambda wanted: chain(*self._ask(verbs.ids_named, wanted)))
+    def ids_of(self, names: Any, *, all: bool = False) -> Any:
+        """As for one index: the lowest id that has each name, or with `all` every one."""
+        return ids_by_name(names, all, lambda wanted: chain(*self._ask(verbs.ids_named, wanted)))
 
     def search(self, Q: MatrixLike, k: int = 10, *, allow: Any = None, **options: Any) -> Neighbors:
         """`n_threads`, and `candidates` where the index takes it, are for each shard."""

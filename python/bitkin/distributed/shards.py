@@ -1,5 +1,6 @@
 """Where the shards are, changing them all or none, and building again those that were lost."""
 
+import copy
 import itertools
 import os
 import time
@@ -9,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from distributed import fire_and_forget
 
-from bitkin.distributed import worker
+from bitkin.distributed import verbs, worker
 from bitkin.distributed.cluster import POLL_SECONDS, Call, Cluster, WorkerLost
 from bitkin.distributed.journal import Entry, Journal
 from bitkin.distributed.worker import Change, Key
@@ -40,6 +41,7 @@ class Shards:
         self._versions, self.replicas = itertools.count(1), replicas
         n_shards = n_shards or max(1, len(self._live_workers(lambda workers: True, 0)) // replicas)
         self._copies = [Shard(Key(self.owner, at, 0)) for at in range(n_shards * replicas)]
+        self._n_spread = 0  # the most workers that have held them
 
     def __len__(self) -> int:
         return len(self._copies) // self.replicas
@@ -54,6 +56,8 @@ class Shards:
             try:
                 if attempt or not all(shard.worker for shard in self._copies):
                     self._restore()
+                if len(self.cluster.needed) < self._n_spread:
+                    self._spread()
                 return work()
             except WorkerLost as lost:
                 cause = lost
@@ -144,24 +148,47 @@ class Shards:
     def _restore(self) -> None:
         n_before = len(self.cluster.needed)
         workers = self._live_workers(lambda workers: len(workers) >= n_before, RESTART_SECONDS)
-        loads = Counter(shard.worker for shard in self._copies if shard.worker in workers)
-        places = {}
+        # Before anything can fail: a call to a dead worker that is not watched would never end.
+        self._copies = [c if c.worker in workers else c._replace(worker=None) for c in self._copies]
+        self.cluster.needed = frozenset(self._loads())
         for number, shard in enumerate(self._copies):
-            if shard.worker not in workers:
-                places[number] = min(workers, key=loads.__getitem__)
-                loads[places[number]] += 1
-        self.cluster.needed = frozenset(map(str, loads))
-        for number, place in places.items():
-            shards = list(self._copies)
-            shards[number] = shards[number]._replace(key=Key(self.owner, number, 0), worker=place)
-            try:
-                for batch in self._journal.batches(shards[number].history):
-                    self._advance(shards, {number: batch})
-            except (OSError, ValueError, TypeError) as error:
+            if shard.worker is None:
+                self._build(number, min(workers, key=self._loads().__getitem__))
+        self._n_spread = max(self._n_spread, len(self.cluster.needed))
+
+    def _spread(self) -> None:
+        """A worker that comes late takes shards off those that stood in for it."""
+        for idle in sorted(set(self.cluster.workers()) - self.cluster.needed):
+            loads = self._loads()
+            while loads[busiest := max(loads, key=loads.__getitem__)] > loads[idle] + 1:
+                number = [shard.worker for shard in self._copies].index(busiest)
+                self._build(number, idle)
+                self.cluster.run([Call(busiest, worker.drop, (self.owner, number))])
+                loads = self._loads()
+
+    def _loads(self) -> Counter[str]:
+        return Counter(shard.worker for shard in self._copies if shard.worker)
+
+    def _build(self, number: int, place: str) -> None:
+        """From the journal, or if one of its sources has changed, from a copy that is alive."""
+        self.cluster.needed |= {place}
+        shards = list(self._copies)
+        shards[number] = start = shards[number]._replace(
+            key=Key(self.owner, number, 0), worker=place
+        )
+        try:
+            for batch in self._journal.batches(start.history):
+                self._advance(shards, {number: batch})
+        except (OSError, ValueError, TypeError) as error:
+            copies = range(number % len(self), len(shards), len(self))
+            if not (alive := [at for at in copies if self._copies[at].worker]):
                 raise ShardLostError(
                     f"shard {number % len(self)} could not be built again: {error}"
                 ) from error
-            self._copies = shards
+            (twin,) = self.cluster.start([self.call(alive[0], copy.copy)])
+            shards[number] = start
+            self._advance(shards, {number: [Change(verbs.start, (), twin)]})
+        self._copies = shards
 
     def close(self) -> None:
         self._journal.close()
@@ -181,4 +208,4 @@ def _digests(results: Sequence[Any]) -> list[str | None]:
 
 
 def _with_histories(copies: Sequence[Shard], histories: Sequence[Entry | None]) -> list[Shard]:
-    return [copy._replace(history=histories[at % len(histories)]) for at, copy in enumerate(copies)]
+    return [own._replace(history=histories[at % len(histories)]) for at, own in enumerate(copies)]

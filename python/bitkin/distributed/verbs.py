@@ -9,9 +9,12 @@ from distributed import get_worker
 from bitkin.distributed.pieces import stacked
 from bitkin.index.approximate import ApproximateIndex
 from bitkin.index.base import Index
+from bitkin.index.hashed import HashIndex
 from bitkin.index.loading import load
 from bitkin.index.model import planned, relearned
+from bitkin.index.removal import Removed
 from bitkin.matrices import Array
+from bitkin.storage import names
 
 
 def start(_: None, empty: Index[Any]) -> tuple[Index[Any], None]:
@@ -24,6 +27,24 @@ def start_from(_: None, path: str, mmap: bool, own_code: dict[str, Any]) -> tupl
 
 def remove(index: Index[Any], ids: Array) -> tuple[Index[Any], None]:
     index.remove(ids)
+    return index, None
+
+
+def may_copy_rows(index: Index[Any]) -> bool:
+    return index._may_copy_rows(index._state)
+
+
+def about_to_go(index: ApproximateIndex, ids: Array) -> Removed:
+    return Removed.of(index._state[0], ids[held(index, ids)], index.store)
+
+
+def forget(index: Index[Any], removed: Removed) -> tuple[Index[Any], None]:
+    index._state = index._forgetting(index._state, removed)
+    return index, None
+
+
+def catch_up(index: HashIndex, has_gaps: bool) -> tuple[Index[Any], None]:
+    index._catch_up(has_gaps)
     return index, None
 
 
@@ -70,5 +91,5 @@ def look_up(index: Index[Any], verb: str, ids: Array) -> tuple[Array, Any]:
     return places, getattr(index, verb)(ids[places]) if len(places) else None
 
 
-def ids_named(index: Index[Any], names: list[str]) -> list[tuple[str | None, int]]:
-    return index._state[0].ids_named(names)
+def ids_named(index: Index[Any], wanted: list[str]) -> list[tuple[str, int]]:
+    return names.ids_named(index._state[0].segments, wanted)

@@ -67,7 +67,8 @@ def change(
     return len(index), results
 
 
-def drop(owner: str) -> None:
+def drop(owner: str, number: int | None = None) -> None:
+    """All of an index's shards, or one."""
     with _lock:
-        for key in [key for key in _shards if key.owner == owner]:
+        for key in [key for key in _shards if key.owner == owner and number in (None, key.number)]:
             del _shards[key]

@@ -1,4 +1,4 @@
-"""Adding rows to shards: their ids, their places, and the one fit that comes before them."""
+"""Changing the shards' rows: their ids, their places, and what all models learn or forget."""
 
 import copy
 from collections.abc import Callable, Sequence
@@ -13,23 +13,49 @@ from bitkin.distributed.shards import Shards
 from bitkin.distributed.worker import Change
 from bitkin.index.approximate import ApproximateIndex
 from bitkin.index.base import Index
+from bitkin.index.hashed import HashIndex
 from bitkin.index.ids import check_names, check_new_ids, counted_ids, id_taken_error
 from bitkin.index.model import REPLAN_SHARE, learning_rows
+from bitkin.index.removal import Removed
 from bitkin.matrices import Array, Csr, take_rows, to_library
 
 
 class Write:
-    """One add or upsert. The index takes up `empty` and `next_id` only if it succeeds."""
+    """One add, upsert or removal. The index takes up `empty` and `next_id` only if it succeeds."""
 
     def __init__(self, shards: Shards, empty: Index[Any], next_id: int) -> None:
         self.shards, self.empty, self.next_id = shards, copy.copy(empty), next_id
         self.changes: dict[int, list[Change]] = {number: [] for number in range(len(shards))}
         self.sizes = [shard.n_rows for shard in shards.all]
+        if isinstance(empty, HashIndex) and not empty._router.coder.forgets:
+            self._change_models(verbs.catch_up, sum(self.sizes) != next_id)
+
+    def remove(self, ids: Array, places: Sequence[Array]) -> None:
+        """`places` has, for each shard, where in `ids` its own are."""
+        self._forget(ids)
+        for changes, own in zip(self.changes.values(), places, strict=True):
+            if len(own):
+                changes.append(Change(verbs.remove, (ids[own],)))
+        self.shards.change(self.changes)
+
+    def _forget(self, ids: Array) -> None:
+        """A row of one shard may have a copy in every shard's model, and in the manifest's."""
+        if not len(ids) or not isinstance(self.empty, ApproximateIndex):
+            return
+        if verbs.may_copy_rows(self.empty) or any(self.shards.ask(verbs.may_copy_rows)):
+            removed = Removed.union(self.shards.ask(verbs.about_to_go, ids))
+            self._change_models(verbs.forget, removed)
+
+    def _change_models(self, verb: Callable[..., tuple[Index[Any], None]], argument: Any) -> None:
+        self.empty = verb(self.empty, argument)[0]
+        for changes in self.changes.values():
+            changes.append(Change(verb, (argument,)))
 
     def from_memory(self, X: Any, given_ids: Any, names: Any, replace: bool) -> Array:
         rows = self._accepted(X)
         ids, homes = self._ids(given_ids, rows.shape[0], replace)
         names = None if names is None else check_names(names, len(ids))
+        self._forget(ids[homes >= 0])
         new = np.flatnonzero(homes < 0)
         homes[new] = np.arange(len(self.sizes)).repeat(pieces.shares(self.sizes, len(new)))
         self._fit_first(len(ids), lambda step: ([pieces.sample(step, rows)], []))
