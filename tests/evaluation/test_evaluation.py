@@ -8,8 +8,11 @@ from matplotlib.figure import Figure
 from scipy import sparse, stats
 from sklearn.metrics import mutual_info_score
 
+import bitkin
 from bitkin import evaluation
+from bitkin.cli.main import main
 from bitkin.evaluation import hamming_ranking
+from hashers.examples import hidden_classes, label_map
 
 
 def example(rng, n_bits=12, n_rows=200, n_queries=9):
@@ -39,6 +42,9 @@ def test_scores_are_means_over_every_order_of_the_ties(k, seed):
     assert ranking.precision_at_k(k) == pytest.approx(hits.mean())
     assert ranking.recall_at_k(k) == pytest.approx(hits.sum(axis=1).mean() / relevant.sum())
     assert ranking.mean_average_precision(k) == pytest.approx(average)
+    hashnet = ((precisions * hits).sum(axis=1) / np.maximum(hits.sum(axis=1), 1)).mean()
+    found = evaluation.mean_average_precision(*given, k, convention="hashnet")
+    assert found == pytest.approx(hashnet)
     if k >= 7:
         assert evaluation.mean_average_precision(*given) == pytest.approx(average)
 
@@ -73,6 +79,56 @@ def test_scores_within_a_radius(radius, rng):
     recall = np.mean((found & relevant).sum(axis=1) / relevant.sum(axis=1))
     expected = precision, recall, stats.hmean([precision, recall])
     assert hamming_ranking(*given).within_radius(radius) == pytest.approx(expected)
+
+
+def test_the_curve_takes_precision_from_the_queries_that_find_a_row(rng):
+    given, distances, relevant = example(rng, n_bits=16)
+    precision, recall = hamming_ranking(*given).precision_recall_curve()
+    assert 0 < distances.min() < distances.min(axis=1).max()
+    for radius in range(17):
+        found = distances <= max(radius, distances.min())
+        each = [hits[row].mean() for hits, row in zip(relevant, found, strict=True) if row.any()]
+        assert precision[radius] == pytest.approx(np.mean(each))
+    assert (recall[0], recall[-1]) == (0, 1)
+
+
+@pytest.mark.parametrize("form", [bool, np.uint8, np.int64, np.float32, "signs"])
+def test_unpacked_codes_score_as_packed_ones(form, rng):
+    (queries, codes, *labels), _, _ = example(rng)
+    bits = [np.unpackbits(packed, axis=1, count=12) for packed in (queries, codes)]
+    bits = [2.0 * each - 1 if form == "signs" else each.astype(form) for each in bits]
+    expected = hamming_ranking(queries, codes, *labels)
+    for given in bits, [queries, bits[1]]:
+        np.testing.assert_array_equal(hamming_ranking(*given, *labels).relevant, expected.relevant)
+    for name in "bit_balance", "bit_correlation", "bucket_entropy", "diagnose_collapse":
+        measure = getattr(evaluation, name)
+        np.testing.assert_array_equal(measure(bits[1]), measure(codes, 12))
+
+
+def test_packed_codes_that_happen_to_be_small_stay_packed():
+    query, codes = np.uint8([[1, 0]]), np.uint8([[1, 0], [1, 255]])
+    assert hamming_ranking(query, codes, [0], [0, 0]).rows[0].nonzero()[0].tolist() == [0, 8]
+    assert evaluation.bit_balance(query, 16).tolist() == [0] * 7 + [1] + [0] * 8
+
+
+@pytest.mark.parametrize("rescore", ["auto", True])
+def test_compare_teaches_the_hashers_that_read_labels(rescore):
+    X, y = hidden_classes(800)
+    hashers = {"KSH": bitkin.KSH(8), "ITQ": bitkin.ITQ(8), "fitted": bitkin.KSH(8).fit(X[:-50])}
+    indexes = {name: bitkin.HashIndex(own, rescore=rescore) for name, own in hashers.items()}
+    given = {"recalls": [0.9], "labels": y[:-50], "query_labels": y[-50:]}
+    trials = {t.index_name: t for t in evaluation.compare(indexes, X[:-50], X[-50:], **given)}
+    assert trials["KSH"].label_map == label_map(bitkin.KSH(8).fit(X[:-50], y[:-50]), X, y)
+    assert trials["KSH"].label_map > 0.9 > 0.5 > trials["ITQ"].label_map
+    assert trials["fitted"].label_map == label_map(hashers["fitted"], X, y)
+    assert np.isnan(trials["KSH"].target) == (trials["KSH"].recall < 0.5) == (rescore == "auto")
+
+
+def test_the_eval_command_trains_on_the_files_labels(tmp_path):
+    X, y = hidden_classes(800)
+    np.savez(tmp_path / "rows.npz", X=X, y=y)
+    main(["eval", f"{tmp_path}/rows.npz", "--hashers", "KSH:8", "-o", f"{tmp_path}/trials.csv"])
+    assert float((tmp_path / "trials.csv").read_text().split(",")[-1]) > 0.9
 
 
 def test_mutual_information(rng):

@@ -2,7 +2,7 @@
 
 Some rows are held out as queries. For a hasher, true_in_first_100 is the share of the true
 neighbours among the first 100 rows by Hamming rank, and label_map scores that ranking by the
-file's labels.
+file's labels. Hashers that can learn from labels are trained on those of the stored rows.
 """
 
 import sys

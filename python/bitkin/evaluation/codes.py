@@ -20,33 +20,48 @@ class Collapse(NamedTuple):
     largest_bucket: float  # the share of the rows that have the commonest code
 
 
-def as_packed(codes: Any, name: str = "codes") -> Array:
+def are_unpacked(codes: Array) -> bool:
+    """Whether each value is a bit: a boolean, 0 or 1, or -1 or 1.
+
+    Bytes are packed unless their largest is 1, since a packed byte would then waste 7 bits of 8.
+    """
+    if codes.dtype == np.uint8:
+        return bool(codes.max() == 1)
+    return codes.dtype.kind in "biuf" and any(np.isin(codes, (low, 1)).all() for low in (0, -1))
+
+
+def as_rows(codes: Any, name: str = "codes") -> Array:
     array = np.asarray(codes)
-    if array.dtype == bool and array.ndim == 2:
-        array = np.packbits(array, axis=1)
-    if array.dtype != np.uint8 or array.ndim != 2 or array.size == 0:
+    if array.ndim != 2 or array.size == 0 or not (array.dtype == np.uint8 or are_unpacked(array)):
         raise ValueError(
-            f"{name} must be rows of packed uint8, as transform and bitkin.as_codes return, "
-            f"not {array.dtype} of shape {array.shape}"
+            f"{name} must be rows of packed uint8, as transform and bitkin.as_codes return, or of "
+            f"bits (0 and 1, or -1 and 1), not {array.dtype} of shape {array.shape}"
         )
     return array
 
 
-def _bit_blocks(codes: Array, n_bits: int | None) -> Iterator[Array]:
-    if n_bits is not None:
-        check_count("n_bits", n_bits, most=8 * codes.shape[1])
+def _packed(codes: Any, n_bits: int | None) -> tuple[Array, int]:
+    array = as_rows(codes)
+    most = 8 * array.shape[1]
+    # More bits than columns says that bytes are packed, whatever their values.
+    if (array.dtype != np.uint8 or (n_bits or 0) <= array.shape[1]) and are_unpacked(array):
+        array, most = np.packbits(array > 0, axis=1), array.shape[1]
+    return array, most if n_bits is None else check_count("n_bits", n_bits, most=most)
+
+
+def _bit_blocks(codes: Array, n_bits: int) -> Iterator[Array]:
     return (np.unpackbits(codes[block], axis=1, count=n_bits) for block in row_blocks(codes))
 
 
 def bit_balance(codes: Any, n_bits: int | None = None) -> Array:
     """The share of ones in each bit; 0.5 is best. `n_bits` leaves out the padding."""
-    packed = as_packed(codes)
+    packed, n_bits = _packed(codes, n_bits)
     return np.asarray(sum(bits.sum(axis=0) for bits in _bit_blocks(packed, n_bits)) / len(packed))
 
 
 def bit_correlation(codes: Any, n_bits: int | None = None) -> Array:
     """The matrix of Pearson correlations between bits. A constant bit has 0 with every other."""
-    packed = as_packed(codes)
+    packed, n_bits = _packed(codes, n_bits)
     blocks = (bits.astype(np.float32) for bits in _bit_blocks(packed, n_bits))
     both = np.asarray(sum((bits.T @ bits).astype(np.float64) for bits in blocks)) / len(packed)
     ones = np.diag(both)
@@ -62,19 +77,19 @@ def bucket_entropy(codes: Any, n_bits: int | None = None) -> float:
 
     It is at most the number of bits, and at most log2 of the number of rows.
     """
-    return _entropy(_bucket_shares(as_packed(codes), n_bits))
+    return _entropy(_bucket_shares(*_packed(codes, n_bits)))
 
 
 def diagnose_collapse(codes: Any, n_bits: int | None = None) -> Collapse:
     """The signs that a learner has wasted bits, or put most rows in a few buckets."""
-    packed = as_packed(codes)
-    varies = np.abs(bit_balance(packed, n_bits) - 0.5) <= 0.5 - RAREST
-    alike = np.abs(bit_correlation(packed, n_bits)[np.ix_(varies, varies)]) > SAME_BIT
-    n_repeated, shares = np.tril(alike, -1).any(axis=1).sum(), _bucket_shares(packed, n_bits)
+    varies = np.abs(bit_balance(codes, n_bits) - 0.5) <= 0.5 - RAREST
+    alike = np.abs(bit_correlation(codes, n_bits)[np.ix_(varies, varies)]) > SAME_BIT
+    n_repeated = np.tril(alike, -1).any(axis=1).sum()
+    shares = _bucket_shares(*_packed(codes, n_bits))
     return Collapse(int((~varies).sum()), int(n_repeated), _entropy(shares), float(shares.max()))
 
 
-def _bucket_shares(codes: Array, n_bits: int | None) -> Array:
+def _bucket_shares(codes: Array, n_bits: int) -> Array:
     keys = np.concatenate([np.packbits(bits, axis=1) for bits in _bit_blocks(codes, n_bits)])
     _, sizes = np.unique(np.ascontiguousarray(keys).view(f"V{keys.shape[1]}"), return_counts=True)
     return np.asarray(sizes / len(keys))

@@ -1,5 +1,6 @@
 """Indexes and hashers side by side, on the user's own rows."""
 
+import inspect
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -7,11 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bitkin.evaluation.hamming import hamming_ranking
+from bitkin.evaluation.results import recall_at_k
 from bitkin.index.approximate import ApproximateIndex
 from bitkin.index.base import Index
 from bitkin.index.choosing import index_for
 from bitkin.index.hashed import HashIndex
-from bitkin.matrices import Array, MatrixLike
+from bitkin.matrices import Array, MatrixLike, as_matrix, to_float32
+from bitkin.storage.vectors import unit_rows
 
 RECALLS = (0.8, 0.9, 0.95, 0.99)
 SHORTLIST = 100
@@ -42,8 +45,9 @@ def compare(
 ) -> Iterator[Trial]:
     """Fill each empty index with X, and measure it at each recall, after exact search.
 
-    The indexes share one metric. `labels` teach the hashers that need them, and with
-    `query_labels` give the label mAP.
+    The indexes share one metric. `labels` teach every unfitted hasher that can learn from them,
+    and with `query_labels` give the label mAP. An index that ranks by code has no recall to aim at,
+    so it gets one trial, whose target is NaN.
     """
     first: Any = next(iter(indexes.values()))
     approximate = isinstance(first, ApproximateIndex)
@@ -52,15 +56,16 @@ def compare(
     truth = None
     for name, index in (named | dict(indexes)).items():
         start = time.perf_counter()
-        if isinstance(index, HashIndex) and getattr(index.hasher, "needs_labels", False):
+        if isinstance(index, HashIndex) and labels is not None and _wants_labels(index):
             index.fit(X, labels)
         index.add(X)
         built = time.perf_counter() - start
         quality: tuple[float | None, ...] = ()
         if truth is not None and isinstance(index, HashIndex) and index.is_trained:
             quality = _code_quality(index, X, queries, truth[1], labels, query_labels)
-        tunable = isinstance(index, ApproximateIndex) and truth is not None
-        for target in recalls if tunable else [1.0]:
+        by_code = isinstance(index, HashIndex) and not index._router.rescores
+        tunable = isinstance(index, ApproximateIndex) and truth is not None and not by_code
+        for target in recalls if tunable else [np.nan if by_code else 1.0]:
             if isinstance(index, ApproximateIndex) and tunable:
                 index.tune(target, k)
             start = time.perf_counter()
@@ -68,19 +73,24 @@ def compare(
             speed = queries.shape[0] / (time.perf_counter() - start)
             truth = truth or found
             kth = truth[0][:, -1:]
-            recall = float((found[0] <= kth + 1e-5 * np.abs(kth)).mean())
+            as_near = found[0] <= kth + 1e-5 * np.abs(kth)
+            recall = recall_at_k(found[1], truth[1]) if by_code else float(as_near.mean())
             yield Trial(name, target, recall, speed, built, index.nbytes / 1e6, *quality)
+
+
+def _wants_labels(index: HashIndex) -> bool:
+    hasher = index.hasher
+    if index.is_trained or not getattr(hasher, "reads_labels", True):
+        return False
+    return len(inspect.signature(hasher.fit).parameters) > 1
 
 
 def _code_quality(
     index: HashIndex, X: Any, queries: Any, true_ids: Array, labels: Any, query_labels: Any
 ) -> tuple[float, float | None]:
-    from sklearn.preprocessing import normalize
-
-    hasher = index.hasher
-    if index.metric == "cosine":
-        X, queries = normalize(X), normalize(queries)
-    codes = hasher.transform_queries(queries), hasher.transform(X)
+    router, asked = index._router, to_float32(as_matrix(queries))
+    projected = router.coder.project_queries(unit_rows(asked) if router.unit else asked)
+    codes = np.packbits(projected > 0, axis=1), index._state[0].codes()[1]
     shortlisted = hamming_ranking(*codes, neighbors=true_ids).recall_at_k(
         min(SHORTLIST, X.shape[0])
     )

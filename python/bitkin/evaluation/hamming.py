@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse, special
 
-from bitkin.arguments import check_count
-from bitkin.evaluation.codes import as_packed
+from bitkin.arguments import check_choice, check_count
+from bitkin.evaluation.codes import are_unpacked, as_rows
 from bitkin.labels import as_labels, join_labels, label_matrix
 from bitkin.matrices import Array
 from bitkin.similarity import Similarity, as_graph
@@ -42,29 +42,64 @@ class HammingRanking:
         found = (self._taken(k) * self._density).sum(axis=1)
         return float((found / self.relevant.sum(axis=1)).mean())
 
-    def mean_average_precision(self, k: int | None = None) -> float:
-        """Over the whole ranking, or over its first k rows and divided by min(k, relevant rows)."""
+    def mean_average_precision(
+        self, k: int | None = None, *, convention: str = "standard"
+    ) -> float:
+        """The precision at each relevant row, over the whole ranking or over its first k rows.
+
+        Parameters
+        ----------
+        k : int, optional
+            Where to cut the ranking.
+        convention : {"standard", "hashnet"}
+            What divides a query's sum: min(k, its relevant rows), or as in HashNet (Cao et al.,
+            2017) only its relevant rows among the first k. A query with none there scores 0.
+
+        Examples
+        --------
+        >>> ranking = hamming_ranking([[0, 0]], [[0, 0], [0, 1], [1, 1]], ["a"], ["a", "b", "a"])
+        >>> round(ranking.mean_average_precision(2), 3)
+        0.5
+        >>> round(ranking.mean_average_precision(2, convention="hashnet"), 3)
+        1.0
+        """
+        check_choice("convention", convention, ("standard", "hashnet"))
         taken = self.rows if k is None else self._taken(k)
         before = self.rows.cumsum(axis=1) - self.rows
         found_before = self.relevant.cumsum(axis=1) - self.relevant
-        # Given that the t-th row of a tie is relevant, each row ahead of it is so at this rate.
-        rate = (self.relevant - 1) / np.maximum(self.rows - 1, 1)
-        harmonic = special.digamma(before + taken + 1) - special.digamma(before + 1)
-        precisions = rate * taken + (found_before + 1 - rate * (before + 1)) * harmonic
-        most = np.minimum(self.relevant.sum(axis=1), taken.sum(axis=1))
-        return float(((self._density * precisions).sum(axis=1) / most).mean())
+        sums = _precision_sums(self.rows, self.relevant, taken, before, found_before)
+        if convention == "standard":
+            most = np.minimum(self.relevant.sum(axis=1), taken.sum(axis=1))
+            return float((sums.sum(axis=1) / most).mean())
+        scores = []
+        for query, last in enumerate((taken > 0).cumsum(axis=1).argmax(axis=1)):
+            # The divisor depends on how many relevant rows of the last tie make the cut.
+            at = query, last
+            hits, chances = _draws(self.rows[at], self.relevant[at], taken[at])
+            in_tie = _precision_sums(taken[at], hits, taken[at], before[at], found_before[at])
+            divisors = np.maximum(found_before[at] + hits, 1)
+            scores.append(chances @ ((sums[query, :last].sum() + in_tie) / divisors))
+        return float(np.mean(scores))
 
     def precision_recall_curve(self) -> tuple[Array, Array]:
-        """Precision and recall within each radius from 0 up. Finding no row counts as 0."""
-        found = self.relevant.cumsum(axis=1)
-        precision = found / np.maximum(self.rows.cumsum(axis=1), 1)
-        return precision.mean(axis=0), (found / found[:, -1:]).mean(axis=0)
+        """Precision and recall within each radius from 0 up.
+
+        Precision is a mean over the queries that find any row. Until one does, it is level.
+        """
+        precisions, recalls = self._within_each_radius()
+        n_finding = np.count_nonzero(self.rows.cumsum(axis=1), axis=0)
+        radii = np.maximum(np.arange(len(n_finding)), (n_finding > 0).argmax())
+        return precisions.sum(axis=0)[radii] / n_finding[radii], recalls.mean(axis=0)
 
     def within_radius(self, radius: int) -> RadiusScores:
-        """One point of that curve, inclusive, with the harmonic mean of its two values."""
+        """The scores of a look-up, inclusive. A query that finds no row has precision 0."""
         at = min(check_count("radius", radius, least=0), self.rows.shape[1] - 1)
-        precision, recall = (float(curve[at]) for curve in self.precision_recall_curve())
+        precision, recall = (float(each[:, at].mean()) for each in self._within_each_radius())
         return RadiusScores(precision, recall, 2 * precision * recall / (precision + recall or 1))
+
+    def _within_each_radius(self) -> tuple[Array, Array]:
+        found = self.relevant.cumsum(axis=1)
+        return found / np.maximum(self.rows.cumsum(axis=1), 1), found / found[:, -1:]
 
     def mutual_information(self, normalized: bool = False) -> float:
         """What a row's distance tells of its relevance: in nats, or as a share of all there is."""
@@ -88,6 +123,23 @@ class HammingRanking:
         return np.asarray(np.clip(check_count("k", k) - before, 0, self.rows))
 
 
+def _precision_sums(rows: Any, relevant: Any, taken: Any, before: Any, found_before: Any) -> Array:
+    """The expected sum of the precisions at the relevant rows among those taken from a tie."""
+    # Given that the t-th row of a tie is relevant, each row ahead of it is so at this rate.
+    rate = (relevant - 1) / np.maximum(rows - 1, 1)
+    harmonic = special.digamma(before + taken + 1) - special.digamma(before + 1)
+    precisions = rate * taken + (found_before + 1 - rate * (before + 1)) * harmonic
+    return np.asarray(relevant / np.maximum(rows, 1) * precisions)
+
+
+def _draws(n_rows: int, n_relevant: int, n_taken: int) -> tuple[Array, Array]:
+    """How many relevant rows a random draw may hold, and the chance of each number."""
+    from scipy.stats import hypergeom  # slow to import, and every online learner imports this file
+
+    hits = np.arange(max(0, n_taken + n_relevant - n_rows), min(n_taken, n_relevant) + 1)
+    return hits, np.exp(hypergeom.logpmf(hits, n_rows, n_relevant, n_taken))
+
+
 def hamming_ranking(
     query_codes: Any,
     codes: Any,
@@ -96,14 +148,12 @@ def hamming_ranking(
     *,
     neighbors: Any = None,
 ) -> HammingRanking:
-    """Rank packed codes for every query, in memory that grows with queries plus rows.
+    """Rank codes, packed or as bits, for every query, in memory that grows with queries plus rows.
 
     A row is relevant if it shares a label with the query (classes, or 0/1 label matrices), or if
     `neighbors` names it: row numbers for each query, or a sparse (queries, rows) matrix.
     """
-    queries, rows = as_packed(query_codes, "query_codes"), as_packed(codes)
-    if queries.shape[1] != rows.shape[1]:
-        raise ValueError(f"query_codes have {queries.shape[1]} bytes, but codes {rows.shape[1]}")
+    queries, rows = _packed_alike(as_rows(query_codes, "query_codes"), as_rows(codes))
     truth = _relevance(len(queries), len(rows), query_labels, labels, neighbors)
     n_distances = 8 * rows.shape[1] + 1
     query_words, words = _words(queries), _words(rows)
@@ -120,10 +170,32 @@ def hamming_ranking(
 
 
 def mean_average_precision(
-    query_codes: Any, codes: Any, query_labels: Any, labels: Any, k: int | None = None
+    query_codes: Any,
+    codes: Any,
+    query_labels: Any,
+    labels: Any,
+    k: int | None = None,
+    *,
+    convention: str = "standard",
 ) -> float:
     """Tie-aware label mAP in one call. For several scores, rank once with `hamming_ranking`."""
-    return hamming_ranking(query_codes, codes, query_labels, labels).mean_average_precision(k)
+    ranking = hamming_ranking(query_codes, codes, query_labels, labels)
+    return ranking.mean_average_precision(k, convention=convention)
+
+
+def _packed_alike(queries: Array, rows: Array) -> tuple[Array, Array]:
+    """A few bytes may pass for either form, so codes of one width are judged together."""
+    unpacked = are_unpacked(queries), are_unpacked(rows)
+    if queries.shape[1] == rows.shape[1]:
+        both = any(unpacked) and max(queries.max(), rows.max()) <= 1
+        unpacked = queries.dtype != np.uint8 or both, rows.dtype != np.uint8 or both
+    elif all(unpacked):
+        raise ValueError(f"query_codes have {queries.shape[1]} bits, but codes {rows.shape[1]}")
+    queries = np.packbits(queries > 0, axis=1) if unpacked[0] else queries
+    rows = np.packbits(rows > 0, axis=1) if unpacked[1] else rows
+    if queries.shape[1] != rows.shape[1]:
+        raise ValueError(f"query_codes have {queries.shape[1]} bytes, but codes {rows.shape[1]}")
+    return queries, rows
 
 
 def _relevance(
