@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.cluster import DBSCAN
 from sklearn.datasets import load_digits, make_blobs
 from sklearn.manifold import TSNE, trustworthiness
-from sklearn.metrics import adjusted_rand_score
+from sklearn.metrics import adjusted_rand_score, pairwise_distances
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsTransformer
 from sklearn.pipeline import make_pipeline
 from sklearn.utils.estimator_checks import parametrize_with_checks
@@ -92,3 +92,15 @@ def test_before_a_classifier():
     model = make_pipeline(NeighborsTransformer(), KNeighborsClassifier(metric="precomputed"))
     predicted = model.fit(X[::2], y[::2]).predict(X[1::2])
     assert (predicted == KNeighborsClassifier().fit(X[::2], y[::2]).predict(X[1::2])).mean() > 0.995
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_matrix])
+def test_empty_rows_are_at_jaccard_zero_from_each_other(rng, layout):
+    X = rng.random((60, 16)) < 0.3
+    X[[3, 20, 41]] = False
+    expected = pairwise_distances(X, metric="jaccard")
+    ours = NeighborsTransformer(metric="jaccard").fit(layout(X))
+    distances, ids = ours.kneighbors(layout(X))
+    np.testing.assert_allclose(distances, np.sort(expected)[:, :5], atol=1e-6)
+    assert ids[20, :4].tolist() == np.flatnonzero(~X.any(axis=1)).tolist()
+    np.testing.assert_allclose(ours.kneighbors()[0], np.sort(expected)[:, 1:6], atol=1e-6)

@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from bitkin import _core
 from bitkin.arguments import check_choice, check_count, check_positive
 from bitkin.index.base import Index
 from bitkin.index.binary import BinaryIndex
@@ -91,7 +92,8 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         if isinstance(seed, np.random.RandomState):
             seed = int(check_random_state(seed).randint(2**31))
         if self.metric in BINARY:
-            return BinaryIndex(X.shape[1], BINARY[self.metric])
+            marks_empty = self.metric == "jaccard" and _are_empty(X != 0).any()
+            return BinaryIndex(X.shape[1] + int(marks_empty), BINARY[self.metric])
         if self._p in (None, 2):
             return graph_index_for(
                 X, "l2" if self._p else "cosine", recall, int(self.n_neighbors) + 1, seed
@@ -106,7 +108,11 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
             bits = X != 0
             if self.metric == "hamming" and (bits != X).sum():
                 raise ValueError("metric='hamming' takes only zeros and ones")
-            return bits
+            if self.index_.n_bits == X.shape[1]:
+                return bits
+            # scikit-learn puts two empty rows at 0, so they share one more bit.
+            stack = sparse.hstack if sparse.issparse(bits) else np.hstack
+            return stack([bits, _are_empty(bits)])
         if self._origin is None:
             return X
         return np.subtract(_dense(X), self._origin, out=np.empty(X.shape, np.float32))
@@ -120,7 +126,8 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         n_threads = self.n_jobs if self.n_jobs and self.n_jobs > 0 else None
         if isinstance(self.index_, KDTree):
             ks = range(1, k + 1)
-            distances, ids = self.index_.query(_dense(X), ks, p=self._p, workers=n_threads or -1)
+            workers = n_threads or _core.available_cpus()
+            distances, ids = self.index_.query(_dense(X), ks, p=self._p, workers=workers)
         else:
             distances, ids = self.index_.search(X, k, n_threads=n_threads)
         distances = np.maximum(distances, 0, dtype=np.float64)
@@ -167,6 +174,10 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
         return tags
+
+
+def _are_empty(bits: Any) -> Array:
+    return np.asarray(bits.sum(axis=1) == 0).reshape(-1, 1)
 
 
 def _dense(X: Any) -> Any:
