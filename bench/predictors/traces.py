@@ -1,4 +1,4 @@
-"""Examples to fit on: a query's evidence after some units, and the share of neighbours it lacked."""
+"""Examples to fit on: a query's evidence after some units, and the share of neighbours missed."""
 
 import math
 from collections.abc import Iterator

@@ -1,5 +1,5 @@
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
 
 import numpy as np
 
@@ -10,6 +10,8 @@ MAX_MAGNITUDE: float
 
 def simd() -> str: ...
 def supported_simd() -> list[str]: ...
+def available_cpus() -> int: ...
+def cpu_quota(memberships: str, mount: str, /) -> int | None: ...
 def aligned_empty(shape: Sequence[int], dtype: np.dtype[Any], /) -> Array: ...
 
 # Encoding
@@ -59,6 +61,7 @@ class Schema:
         key_bits: int = 0,
         n_cells: int = 0,
         p: float = 2,
+        centre: Array | None = None,
     ) -> None: ...
 
 class Segment:
@@ -74,6 +77,7 @@ class Snapshot:
     def __contains__(self, id: int, /) -> bool: ...
     def locate(self, ids: Array, /) -> Array: ...
     def restrict(self, ids: Array, /) -> Snapshot: ...
+    def exclude(self, ids: Array, /) -> Snapshot: ...
 
 def reverse_bits(codes: Array) -> None: ...
 def decode_hex(text: Array, starts: Array, codes: Array, /) -> Array: ...
@@ -81,11 +85,34 @@ def planes_from_codes(schema: Schema, codes: Array, /) -> dict[str, Array]: ...
 def decode(schema: Schema, columns: dict[str, Array], n_rows: int, /) -> Array: ...
 def inverse_norms(rows: Matrix, /) -> Array: ...
 
-class Shortlist:
-    NONE: Shortlist
-    FIRST: Shortlist
-    AND_TWINS: Shortlist
-    TRACE: Shortlist
+RECORD_FIELDS: int
+EVIDENCE_FEATURES: int
+
+class MissPredictor:
+    HIDDEN: int
+    def __init__(
+        self,
+        weights: Array,
+        biases: Array,
+        output_weights: Array,
+        output_bias: float,
+        distance_unit: float,
+    ) -> None: ...
+
+class StopRule:
+    def __init__(
+        self,
+        predictor: MissPredictor | None,
+        k: int,
+        n_hits: int,
+        min_units: int,
+        max_units: int,
+        tolerance: float = 0,
+        give_up: float = 0,
+    ) -> None: ...
+
+_Stages: TypeAlias = tuple[StopRule | None, StopRule | None, Array]
+_Distances: TypeAlias = Callable[[int, Array], Array]
 
 # A goal is an int k, giving (distances, ids), or a float radius, giving (offsets, distances, ids).
 def search_codes(
@@ -100,8 +127,8 @@ def search_hashed(
     projector: Encoder | Array,
     hamming: bool,
     goal: float,
-    shortlist: Shortlist,
-    candidates: int,
+    stages: _Stages | None,
+    distances: _Distances | None,
     n_threads: int,
     /,
 ) -> tuple[Array, ...]: ...
@@ -127,11 +154,6 @@ class Keying:
     def home_keys(self, projections: Array, /) -> Array: ...
     def first_probes(self, projections: Array, n: int, /) -> list[tuple[float, int, int]]: ...
 
-class Budget:
-    def __init__(
-        self, rows: int = ..., probes: int = ..., least_rows: int = 0, whole_buckets: bool = True
-    ) -> None: ...
-
 def cheapest_sets(costs: list[float], coordinates: list[int], n: int, /) -> list[int]: ...
 def tables_from_codes(schema: Schema, codes: Array, /) -> dict[str, Array]: ...
 def search_buckets(
@@ -139,26 +161,15 @@ def search_buckets(
     rows: Matrix,
     projector: Encoder | Array,
     keying: Keying,
-    hamming: bool,
-    budget: Budget,
-    by_code: bool,
-    stop_factor: float,
     goal: float,
-    shortlist: Shortlist,
-    candidates: int,
+    stages: _Stages | None,
+    max_rows: int,
     n_threads: int,
-    /,
+    hamming: bool = False,
+    by_code: bool = False,
+    stop_factor: float = 0,
+    distances: _Distances | None = None,
 ) -> tuple[Array, ...]: ...
-def bucket_ranks(
-    snapshot: Snapshot,
-    rows: Matrix,
-    projector: Encoder | Array,
-    keying: Keying,
-    hamming: bool,
-    budget: Budget,
-    positions: Array,
-    /,
-) -> tuple[Array, Array]: ...
 
 # Multi-index tables and joins
 
@@ -185,7 +196,8 @@ def search_multi_index(
 ) -> tuple[Array, ...]: ...
 def number_distinct(codes: Array, /) -> Array: ...
 def join_kept(owners: Array, first_row: int, offsets: Array, rows: Array, /) -> None: ...
-def join_components(parents: Array, first_row: int, offsets: Array, rows: Array, /) -> None: ...
+def join_components(parents: Array, left: Array, right: Array, /) -> None: ...
+def hash_names(names: Array, name_starts: Array, /) -> Array: ...
 def check_result_size(n_results: float, bytes_each: float, remedy: str, /) -> None: ...
 
 # Cells
@@ -206,7 +218,6 @@ class CellCoder:
     @property
     def row_bytes(self) -> int: ...
     def encode(self, rows: Matrix, /) -> Array: ...
-    def reaches(self, rows: Matrix, /) -> Array: ...
 
 def nearest_centres(centres: Array, coarse: bool, points: Array, /) -> Array: ...
 def cell_sums(rows: Array, cells: Array, n_cells: int) -> Array: ...
@@ -217,10 +228,7 @@ def search_cells(
     coder: CellCoder,
     rows: Matrix,
     goal: float,
-    reach: float,
-    n_scanned: int,
-    candidates: int,
-    trace: bool,
+    stages: _Stages,
     n_threads: int,
     /,
 ) -> tuple[Array, ...]: ...

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from bitkin.index.results import Found, Neighbors, RangeResult
+from bitkin.index.results import Found, Neighbors, RangeResult, as_rows
 from bitkin.matrices import Array
 
 
@@ -18,6 +18,9 @@ def _joined(parts: Sequence[Found]) -> tuple[Array, Array]:
 def nearest(parts: Sequence[Found], k: int) -> Neighbors:
     if len(parts) == 1:
         return Neighbors(*parts[0])
+    if any(part[1].dtype == object for part in parts):  # filters left some query under k rows
+        each = [nearest([(d[q], ids[q]) for d, ids in parts], k) for q in range(len(parts[0][1]))]
+        return Neighbors(*map(as_rows, zip(*each, strict=True)))
     distances, ids = _joined(parts)
     order = np.lexsort((ids, distances))[..., :k]
     return Neighbors(np.take_along_axis(distances, order, -1), np.take_along_axis(ids, order, -1))

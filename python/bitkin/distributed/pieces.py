@@ -9,6 +9,7 @@ import numpy as np
 import xxhash
 
 from bitkin.index.base import Index
+from bitkin.index.filters import Filter
 from bitkin.io.reading import read
 from bitkin.matrices import (
     Array,
@@ -75,16 +76,19 @@ def spans(counts: Sequence[int], cuts: Sequence[int]) -> Iterator[tuple[int, sli
         start += count
 
 
-def query_runs(empty: Index[Any], Q: Any, most: int) -> list[Any]:
-    """Q in up to `most` runs of about one length."""
+def query_runs(empty: Index[Any], Q: Any, filter: Filter, most: int) -> list[tuple[Any, Filter]]:
+    """Q in up to `most` runs of about one length, each with its own filter."""
     if most == 1:
-        return [Q]
+        return [(Q, filter)]
     queries, _ = empty._queries(empty._state, Q)
     if (n_queries := queries.shape[0]) < 2:
-        return [Q]
-    check_values(queries, "Q")  # here, so that an error names the caller's row
+        return [(Q, filter)]
+    # These are checked here, so that an error counts the caller's rows.
+    check_values(queries, "Q")
+    filter.check_queries(n_queries)
     edges = np.linspace(0, n_queries, min(most, n_queries) + 1).astype(int).tolist()
-    return [to_library(take_rows(queries, slice(*pair))) for pair in pairwise(edges)]
+    runs = [slice(*pair) for pair in pairwise(edges)]
+    return [(to_library(take_rows(queries, run)), filter.for_queries(run)) for run in runs]
 
 
 def loaded(source: Any) -> tuple[Any, list[str] | None]:

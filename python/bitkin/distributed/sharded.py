@@ -3,6 +3,7 @@
 import copy
 import operator
 import threading
+import time
 import weakref
 from collections.abc import Callable
 from itertools import chain
@@ -20,12 +21,15 @@ from bitkin.distributed.shards import Shards
 from bitkin.distributed.worker import Change
 from bitkin.distributed.writes import Write
 from bitkin.foreign import foreign_in
-from bitkin.index.approximate import ApproximateIndex, TuneReport
+from bitkin.index.approximate import ApproximateIndex
 from bitkin.index.base import Index
 from bitkin.index.binary import BinaryIndex
+from bitkin.index.filters import Filter, IdsLike
 from bitkin.index.ids import as_ids, ids_by_name, is_id
 from bitkin.index.joins import Groups, Pairs
 from bitkin.index.model import check_recall
+from bitkin.index.query_sample import recalls
+from bitkin.index.report import TuneReport
 from bitkin.index.results import Found, Neighbors, RangeResult, join_results
 from bitkin.matrices import Array, MatrixLike
 from bitkin.storage.archive import CorruptIndexError
@@ -179,6 +183,24 @@ class ShardedIndex:
             max(report.seconds_per_query for report in reports),
         )
 
+    def measure(self, queries: MatrixLike, k: int = 10) -> TuneReport:
+        """The recall and speed that these queries get now, over all of the shards together.
+
+        `.settings["shards"]` lists each shard's work. The index does not change.
+        """
+        if not isinstance(self._empty, ApproximateIndex):
+            raise TypeError(f"a {self._empty.kind} is always exact, so it has nothing to measure")
+        if len(self) == 0:
+            raise ValueError("the index is empty; add rows before measure")
+        with self._lock:
+            settings = list(filter(None, self._ask(verbs.measure, queries, k)))
+            start = time.perf_counter()
+            distances = np.atleast_2d(self.search(queries, k).distances)
+            seconds = (time.perf_counter() - start) / len(distances)
+            true_distances = np.atleast_2d(self.search(queries, k, recall=1).distances)
+        recall = float(recalls(distances, true_distances).mean())
+        return TuneReport(recall, {"shards": settings}, seconds)
+
     # Reading
 
     def __len__(self) -> int:
@@ -216,26 +238,40 @@ class ShardedIndex:
         """As for one index: the lowest id that has each name, or with `all` every one."""
         return ids_by_name(names, all, lambda wanted: chain(*self._ask(verbs.ids_named, wanted)))
 
-    def search(self, Q: MatrixLike, k: int = 10, *, allow: Any = None, **options: Any) -> Neighbors:
-        """`n_threads`, and `candidates` where the index takes it, are for each shard."""
-        answers = self._search("search", Q, k, allow, options)
+    def search(
+        self,
+        Q: MatrixLike,
+        k: int = 10,
+        *,
+        allow: IdsLike = None,
+        deny: IdsLike = None,
+        **options: Any,
+    ) -> Neighbors:
+        """As for one index. `n_threads`, `recall` and `candidates` are for each shard."""
+        answers = self._search("search", Q, k, Filter.of(allow, deny), options)
         return Neighbors(*join_results([merging.nearest(parts, k) for parts in answers]))
 
     def range_search(
-        self, Q: MatrixLike, radius: float, *, allow: Any = None, **options: Any
+        self,
+        Q: MatrixLike,
+        radius: float,
+        *,
+        allow: IdsLike = None,
+        deny: IdsLike = None,
+        **options: Any,
     ) -> RangeResult:
-        answers = self._search("range_search", Q, radius, allow, options)
+        """As for one index. `n_threads` and `recall` are for each shard."""
+        answers = self._search("range_search", Q, radius, Filter.of(allow, deny), options)
         return RangeResult(*join_results([merging.within(parts) for parts in answers]))
 
     def _search(
-        self, verb: str, Q: MatrixLike, goal: float, allow: Any, options: dict[str, Any]
+        self, verb: str, Q: MatrixLike, goal: float, filter: Filter, options: dict[str, Any]
     ) -> list[list[Found]]:
         """For each run of the queries, every shard's results."""
-        options["allow"] = None if allow is None else as_ids(allow, "allow")
         with self._lock:
-            runs = pieces.query_runs(self._empty, Q, self._shards.replicas)
+            runs = pieces.query_runs(self._empty, Q, filter, self._shards.replicas)
             return self._shards.ask_replicas(
-                verbs.search, [(verb, run, goal, options) for run in runs]
+                verbs.search, [(verb, run, goal, options | own._asdict()) for run, own in runs]
             )
 
     def _join(self, verb: str, radius: float, *arguments: Any) -> Any:

@@ -35,7 +35,7 @@ def may_copy_rows(index: Index[Any]) -> bool:
 
 
 def about_to_go(index: ApproximateIndex, ids: Array) -> Removed:
-    return Removed.of(index._state[0], ids[held(index, ids)], index.store)
+    return index._removed(index._state, ids[held(index, ids)])
 
 
 def forget(index: Index[Any], removed: Removed) -> tuple[Index[Any], None]:
@@ -73,6 +73,10 @@ def tune(index: ApproximateIndex, recall: float, k: int, queries: Any) -> tuple[
     table, model = index._state
     index._state = table, model._replace(recall=recall, tuned_k=k)
     return index, None
+
+
+def measure(index: ApproximateIndex, queries: Any, k: int) -> Any:
+    return index.measure(queries, k).settings if len(index) else None
 
 
 def search(index: Index[Any], verb: str, Q: Any, goal: float, options: dict[str, Any]) -> Any:

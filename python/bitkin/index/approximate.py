@@ -1,7 +1,5 @@
 """What the indexes of float rows share: a store, learning as they grow, and a recall to keep."""
 
-import time
-from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -10,6 +8,8 @@ from bitkin import _core
 from bitkin.arguments import check_count, check_radius
 from bitkin.index import migration, postings
 from bitkin.index.base import Index
+from bitkin.index.conversion import for_core, from_origin, like_store, shaped_by, with_origin
+from bitkin.index.filters import IdsLike
 from bitkin.index.model import (
     Indexed,
     Model,
@@ -25,7 +25,9 @@ from bitkin.index.model import (
 )
 from bitkin.index.query_sample import recalls
 from bitkin.index.queue import Queue
-from bitkin.index.results import Found, Neighbors, join_results, no_results
+from bitkin.index.removal import Removed
+from bitkin.index.report import TuneReport, timed_search
+from bitkin.index.results import Found, Neighbors, RangeResult, join_results, no_results
 from bitkin.index.router import CALIBRATION_QUERIES, Router, Scope
 from bitkin.matrices import (
     Array,
@@ -43,30 +45,10 @@ from bitkin.matrices import (
     to_library,
 )
 from bitkin.storage.columns import Columns
-from bitkin.storage.offsets import choose_centre, choose_origin, relative_to
-from bitkin.storage.table import MAX_ROWS, Table
+from bitkin.storage.table import Table
 from bitkin.storage.vectors import FLOAT16_MAX, check_fits, read_rows, store_rows
 
 REPORTED_QUERIES = 200  # stored rows that `tune` times
-
-
-class TuneReport(NamedTuple):
-    """What `tune` and `measure` found.
-
-    Attributes
-    ----------
-    recall : float
-        The share of the true neighbours that were found, by distance.
-    settings : dict
-        The index's shape, and the mean work of a query. "exact" is True if every query was
-        searched exactly; otherwise "exact_share" is the share that were.
-    seconds_per_query : float
-        In one batch, on every thread.
-    """
-
-    recall: float
-    settings: dict[str, Any]
-    seconds_per_query: float
 
 
 class Options(NamedTuple):
@@ -110,9 +92,8 @@ class ApproximateIndex(Index[Model]):
         if model.store is None:
             raise ValueError("with store=None the index keeps codes, and no rows")
         if len(ids) == 0:
-            return to_library(_like_store(model, np.empty((0, table.layout.dim), np.float32)))
-        rows = to_library(read_rows(table.take(ids), table.layout))
-        return rows if model.origin is None else rows + model.origin
+            return to_library(like_store(model, np.empty((0, table.layout.dim), np.float32)))
+        return model.as_given(read_rows(table.take(ids), table.layout))
 
     def _conform(self, state: Indexed, X: MatrixLike, name: str, any_width: bool = False) -> Matrix:
         matrix, most = as_matrix(X, name), state[1].router.most_features
@@ -135,14 +116,14 @@ class ApproximateIndex(Index[Model]):
             model.router.check_can_learn_alone()
         check_values(rows)
         if model.row_values == 0 and rows.shape[0]:
-            table, model = _shaped_by(table, model, rows)
-        rows = _like_store(model, rows)
-        check_fits(_from_origin(model, rows) if model.store == "float16" else rows, model.store)
+            table, model = shaped_by(table, model, rows)
+        rows = like_store(model, rows)
+        check_fits(from_origin(model, rows) if model.store == "float16" else rows, model.store)
         return (table, model), rows
 
     def _columns(self, state: Indexed, rows: Matrix) -> Columns:
         table, model = state
-        columns, rows = {}, _from_origin(model, rows)
+        columns, rows = {}, from_origin(model, rows)
         if model.store is not None:
             columns = store_rows(rows, model.store, table.layout)
         if model.router.fitted:
@@ -174,6 +155,19 @@ class ApproximateIndex(Index[Model]):
     def _changed(self, state: Indexed, n_added: int, n_removed: int) -> Indexed:
         return after_change(*state, n_added, n_removed)
 
+    def _may_copy_rows(self, state: Indexed) -> bool:
+        return state[1].tuned_queries is not None
+
+    def _removed(self, state: Indexed, ids: Array) -> Removed:
+        return Removed.of(state[0], ids, state[1].store, state[1].origin)
+
+    def _forgetting(self, state: Indexed, removed: Removed) -> Indexed:
+        table, model = state
+        if (queries := model.tuned_queries) is not None:
+            kept = np.flatnonzero(~removed(queries, model.origin))
+            model = model._replace(tuned_queries=take_rows(queries, kept) if len(kept) else None)
+        return table, model
+
     # Learning
 
     def fit(self, X: MatrixLike, y: Any = None) -> Self:
@@ -191,8 +185,8 @@ class ApproximateIndex(Index[Model]):
             rows = self._training_rows(X)
             n_rows = n_rows or table.n_rows or rows.shape[0]
             if model.row_values == 0:
-                model = _with_origin(model._replace(router=model.router.unfitted()), rows)
-            rows = _from_origin(model, rows)
+                model = with_origin(model._replace(router=model.router.unfitted()), rows)
+            rows = from_origin(model, rows)
             router = model.router.learn(rows, y, n_rows, model.recall, model.tuned_k)
             self._state = fitted_by(table, model, router, n_rows)
 
@@ -204,7 +198,7 @@ class ApproximateIndex(Index[Model]):
             if model.row_values == 0:
                 model = model._replace(origin=theirs.origin)
             # Otherwise it learns for itself, once it has the rows.
-            if theirs.router.can_move_origin or np.array_equal(model.origin, theirs.origin):
+            if theirs.router.can_move_origin or np.all(model.origin == theirs.origin):
                 router = theirs.router.at_origin(model.origin)
                 self._state = fitted_by(table, model, router, theirs.until_refit // 2)
 
@@ -259,7 +253,7 @@ class ApproximateIndex(Index[Model]):
                 rows = self._sample_queries(queries)
                 n_kept = min(rows.shape[0], CALIBRATION_QUERIES)
                 chosen = np.linspace(0, rows.shape[0] - 1, n_kept).astype(np.int64)
-                model = model._replace(tuned_queries=_for_core(model, take_rows(rows, chosen)))
+                model = model._replace(tuned_queries=for_core(model, take_rows(rows, chosen)))
             new_target = (recall, k) != (model.recall, model.tuned_k)
             model = model._replace(recall=recall, tuned_k=k)
             stale = (new_target and router.follows_recall) or not router.fitted
@@ -271,7 +265,7 @@ class ApproximateIndex(Index[Model]):
                 if model.tuned_queries is None
                 else model.tuned_queries
             )
-            report = _timed(table, model, rows, k)[1]
+            report = timed_search(table, model, rows, k)[1]
             if not report.settings.get("exact"):
                 report = report._replace(recall=assured.get(min(k, max(assured)), recall))
             self._state = table, model
@@ -300,10 +294,10 @@ class ApproximateIndex(Index[Model]):
         """
         self._check_measurable("measure")
         table, model = self._state
-        rows = _for_core(model, self._sample_queries(queries))
+        rows = for_core(model, self._sample_queries(queries))
         k = min(check_count("k", k), table.n_rows)
         _core.check_result_size(rows.shape[0] * k, 48, "use a smaller k, or fewer queries")
-        distances, report = _timed(table, model, rows, k)
+        distances, report = timed_search(table, model, rows, k)
         true_distances = model.router.exact(Scope.whole(table), rows, k)[0]
         return report._replace(recall=float(recalls(distances, true_distances).mean()))
 
@@ -327,6 +321,85 @@ class ApproximateIndex(Index[Model]):
         return rows
 
     # Searching
+
+    def search(
+        self,
+        Q: MatrixLike,
+        k: int = 10,
+        *,
+        allow: IdsLike = None,
+        deny: IdsLike = None,
+        n_threads: int | None = None,
+        recall: float | None = None,
+    ) -> Neighbors:
+        """Each query's min(k, eligible rows) nearest rows, ordered by (distance, id).
+
+        Parameters
+        ----------
+        Q : array-like or sparse matrix of shape (n_queries, n_features), or of shape (n_features,)
+            A lone query gives 1-D results.
+        k : int, default=10
+        allow, deny : ids, or one set of ids for each query, optional
+            The only ids that may be returned, and ids that may not. Unknown ids are ignored.
+        n_threads : int, optional
+            By default, one for each CPU that the process may use.
+        recall : float, optional
+            This call's target, in place of the index's own. With 1, search is exact.
+
+        Returns
+        -------
+        Neighbors
+            `distances` and `ids`, of shape (n_queries, min(k, eligible rows)). If that differs
+            between the queries, they are 1-D arrays that hold an array for each query.
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> index = bitkin.VectorIndex()
+        >>> _ = index.add([[0.0, 0.0], [1.0, 0.0], [5.0, 5.0]])
+        >>> index.search([0.9, 0.1], k=2, deny=[1], recall=0.99).ids.tolist()
+        [0, 2]
+        """
+        return self._nearest(Q, k, allow, deny, n_threads, self._options(recall))
+
+    def range_search(
+        self,
+        Q: MatrixLike,
+        radius: float,
+        *,
+        allow: IdsLike = None,
+        deny: IdsLike = None,
+        n_threads: int | None = None,
+        recall: float | None = None,
+    ) -> RangeResult:
+        """The rows at `radius` or nearer, to the recall. No row beyond it is ever returned.
+
+        Parameters
+        ----------
+        Q, allow, deny, n_threads, recall
+            As for `search`.
+        radius : float
+
+        Returns
+        -------
+        RangeResult
+            Query i's `distances` and `ids` are at `offsets[i]:offsets[i + 1]`.
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> index = bitkin.VectorIndex()
+        >>> _ = index.add([[0.0, 0.0], [1.0, 0.0], [5.0, 5.0]])
+        >>> index.range_search([0.9, 0.1], radius=1).ids.tolist()
+        [1, 0]
+        """
+        return self._within(Q, radius, allow, deny, n_threads, self._options(recall))
+
+    def _options(self, recall: float | None) -> Options | None:
+        if recall is None:
+            return None
+        self._check_rescores()
+        return Options(recall=check_recall(recall))
 
     def _queries(self, state: Indexed, Q: MatrixLike) -> tuple[Matrix, bool]:
         if isinstance(Q, list | tuple) and not isinstance(Q, Csr):
@@ -356,7 +429,7 @@ class ApproximateIndex(Index[Model]):
         recall, candidates = options or (None, None)
 
         def find(rows: Matrix) -> Found:
-            rows = _for_core(model, rows)
+            rows = for_core(model, rows)
             if candidates is None:
                 return model.search(scope, rows, goal, recall or model.recall)
             if model.router.fitted and max(candidates, goal) < n_eligible:
@@ -393,84 +466,3 @@ class ApproximateIndex(Index[Model]):
             super()._restore(migration.without_plan(saved))
         self._state = planned(*self._state)
         return self
-
-
-class CandidateIndex(ApproximateIndex):
-    """An approximate index whose rows come in an order that a search may cut short."""
-
-    __slots__ = ()
-
-    def search(
-        self,
-        Q: MatrixLike,
-        k: int = 10,
-        *,
-        allow: Any = None,
-        n_threads: int | None = None,
-        candidates: int | None = None,
-    ) -> Neighbors:
-        """Each query's min(k, eligible rows) nearest rows, ordered by (distance, id).
-
-        `candidates` rescores that many rows, at least k, in code order or probe order. Without it,
-        the index rescores as many as its recall needs. A lone query gives 1-D results. `allow`
-        lists the ids that may be returned, and `n_threads` caps the threads.
-        """
-        if candidates is not None:
-            candidates = min(check_count("candidates", candidates), MAX_ROWS)
-        return self._nearest(Q, k, allow, n_threads, Options(None, candidates))
-
-
-def _like_store(model: Model, rows: Matrix) -> Matrix:
-    if model.sparse is None or model.sparse == isinstance(rows, Csr):
-        return rows
-    if isinstance(rows, Csr):
-        return rows.to_dense()
-    from scipy.sparse import csr_matrix
-
-    return Csr.from_scipy(csr_matrix(to_float32(rows)))
-
-
-def _from_origin(model: Model, rows: Matrix) -> Matrix:
-    if model.origin is None:
-        return rows
-    return relative_to(model.origin, rows.to_dense() if isinstance(rows, Csr) else rows)
-
-
-def _for_core(model: Model, queries: Matrix) -> Matrix:
-    return to_float32(_from_origin(model, _like_store(model, queries)))
-
-
-def _with_origin(model: Model, rows: Matrix) -> Model:
-    """An index that has never had rows takes its origin from the first that it sees."""
-    if not model.router.can_move_origin:
-        return model
-    origin = None if isinstance(rows, Csr) or model.store is None else choose_origin(rows)
-    return model._replace(origin=origin, router=model.router.at_origin(origin))
-
-
-def _shaped_by(table: Table, model: Model, rows: Matrix) -> Indexed:
-    """An index's first rows settle its width, whether it is sparse, and its offsets."""
-    n_rows, dim = rows.shape
-    sparse = isinstance(rows, Csr) and model.router.keeps_sparse if model.store else None
-    model = _with_origin(model, rows)._replace(sparse=sparse, row_values=dim)
-    layout = model.router.layout(dim, n_rows)
-    if not isinstance(rows, Csr):
-        some = np.asarray(_from_origin(model, rows[:: n_rows // CALIBRATION_QUERIES + 1]))
-        layout = replace(layout, centre=choose_centre(some, model.store, layout.metric == "cosine"))
-    return Table(layout, next_id=table.next_id), model
-
-
-def _timed(table: Table, model: Model, queries: Matrix, k: int) -> tuple[Array, TuneReport]:
-    """The distances found, and a report that takes them for the true ones."""
-    effort = model.effort(table, k, model.recall, table.n_rows)
-    scope, start = Scope.whole(table), time.perf_counter()
-    if effort is None:
-        found = model.router.exact(scope, queries, k)
-        settings = {"exact": True, "candidates": table.n_rows}
-        return found[0], TuneReport(1.0, settings, (time.perf_counter() - start) / len(found[0]))
-    found, work = model.searcher(scope).search(queries, k, effort)
-    seconds = (time.perf_counter() - start) / len(found[0])
-    settings = model.router.describe(table.layout, k, work) | {
-        "exact_share": float(work.exact.mean())
-    }
-    return found[0], TuneReport(1.0, settings, seconds)

@@ -6,12 +6,15 @@ from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
+import numpy as np
+
 from bitkin import _core
 from bitkin.arguments import check_count, check_number
+from bitkin.index.filters import Filter, IdsLike
 from bitkin.index.ids import as_ids, ids_by_name
-from bitkin.index.results import Found, Neighbors, RangeResult
+from bitkin.index.results import Found, Neighbors, RangeResult, gather_results
 from bitkin.index.writing import Model, State, Writable
-from bitkin.matrices import Array, Matrix, MatrixLike, aligned
+from bitkin.matrices import Array, Matrix, MatrixLike, aligned, check_values, take_rows
 from bitkin.storage import archive
 from bitkin.storage.atomic import PathLike
 from bitkin.storage.names import cached_bytes as name_bytes
@@ -44,9 +47,9 @@ class Index(Writable[Model]):
         queries: Matrix,
         goal: float,
         n_threads: int,
-        candidates: int | None,
+        options: Any,
     ) -> Found:
-        """Search for an int k or a float radius."""
+        """Search for an int k or a float radius. `options` are this kind's own, or None."""
 
     @abstractmethod
     def _cached_bytes(self, table: Table) -> int: ...
@@ -121,41 +124,132 @@ class Index(Writable[Model]):
     # Searching
 
     def search(
-        self, Q: MatrixLike, k: int = 10, *, allow: Any = None, n_threads: int | None = None
+        self,
+        Q: MatrixLike,
+        k: int = 10,
+        *,
+        allow: IdsLike = None,
+        deny: IdsLike = None,
+        n_threads: int | None = None,
     ) -> Neighbors:
         """Each query's min(k, eligible rows) nearest rows, ordered by (distance, id).
 
-        A lone query gives 1-D results. `allow` lists the ids that may be returned. `n_threads`
-        caps the threads, which by default are one for each CPU that the process may use.
+        Parameters
+        ----------
+        Q : array-like of shape (n_queries, width) or (width,)
+            A lone query gives 1-D results.
+        k : int, default=10
+        allow, deny : ids, or one set of ids for each query, optional
+            The only ids that may be returned, and ids that may not. Unknown ids are ignored.
+        n_threads : int, optional
+            By default, one for each CPU that the process may use.
+
+        Returns
+        -------
+        Neighbors
+            `distances` and `ids`, of shape (n_queries, min(k, eligible rows)). If that differs
+            between the queries, they are 1-D arrays that hold an array for each query.
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> index = bitkin.BinaryIndex(64)
+        >>> _ = index.add([0, 1, 3, 7])
+        >>> index.search([0, 7], k=2, deny=[[0], [3]]).ids.tolist()
+        [[1, 2], [2, 1]]
         """
-        return self._nearest(Q, k, allow, n_threads, None)
+        return self._nearest(Q, k, allow, deny, n_threads, None)
 
     def range_search(
-        self, Q: MatrixLike, radius: float, *, allow: Any = None, n_threads: int | None = None
+        self,
+        Q: MatrixLike,
+        radius: float,
+        *,
+        allow: IdsLike = None,
+        deny: IdsLike = None,
+        n_threads: int | None = None,
     ) -> RangeResult:
-        """The rows at `radius` or nearer. No row beyond it is ever returned."""
-        return RangeResult(*self._run(Q, check_number("radius", radius), allow, n_threads, None)[0])
+        """The rows at `radius` or nearer. No row beyond it is ever returned.
+
+        Parameters
+        ----------
+        Q, allow, deny, n_threads
+            As for `search`.
+        radius : float
+
+        Returns
+        -------
+        RangeResult
+            Query i's `distances` and `ids` are at `offsets[i]:offsets[i + 1]`.
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> index = bitkin.BinaryIndex(64)
+        >>> _ = index.add([0, 1, 3, 7])
+        >>> index.range_search([0], radius=2, deny=[1]).ids.tolist()
+        [0, 2]
+        """
+        return self._within(Q, radius, allow, deny, n_threads, None)
 
     def _nearest(
-        self, Q: MatrixLike, k: int, allow: Any, n_threads: int | None, candidates: int | None
+        self,
+        Q: MatrixLike,
+        k: int,
+        allow: IdsLike,
+        deny: IdsLike,
+        n_threads: int | None,
+        options: Any,
     ) -> Neighbors:
         k = min(check_count("k", k), MAX_ROWS)
-        (distances, ids), lone = self._run(Q, k, allow, n_threads, candidates)
+        (distances, ids), lone = self._run(Q, k, allow, deny, n_threads, options)
         return Neighbors(distances[0], ids[0]) if lone else Neighbors(distances, ids)
 
+    def _within(
+        self,
+        Q: MatrixLike,
+        radius: float,
+        allow: IdsLike,
+        deny: IdsLike,
+        n_threads: int | None,
+        options: Any,
+    ) -> RangeResult:
+        radius = check_number("radius", radius)
+        return RangeResult(*self._run(Q, radius, allow, deny, n_threads, options)[0])
+
     def _run(
-        self, Q: MatrixLike, goal: float, allow: Any, n_threads: int | None, candidates: int | None
+        self,
+        Q: MatrixLike,
+        goal: float,
+        allow: IdsLike,
+        deny: IdsLike,
+        n_threads: int | None,
+        options: Any,
     ) -> tuple[Found, bool]:
         state = self._state
         threads = check_threads(n_threads)
         queries, lone = self._queries(state, Q)
-        snapshot = self._searched(state, queries).snapshot()
-        if allow is not None:
-            snapshot = snapshot.restrict(as_ids(allow, "allow").reshape(-1))
-        if queries.shape[0] > 1 and isinstance(goal, int):
-            size = queries.shape[0] * min(goal, len(snapshot))
-            _core.check_result_size(size, 24, "use a smaller k, or fewer queries in a call")
-        return self._find(state, snapshot, queries, goal, threads, candidates), lone
+        snapshot, n_queries = self._searched(state, queries).snapshot(), queries.shape[0]
+        groups = None
+        if allow is not None or deny is not None:
+            filter = Filter.of(allow, deny)
+            filter.check_queries(n_queries)
+            if filter.is_per_query and n_queries:
+                groups = filter.groups(snapshot)
+            else:
+                snapshot = filter.shared(snapshot)
+        if groups is None:
+            _check_result_size(n_queries, goal, len(snapshot))
+            return self._find(state, snapshot, queries, goal, threads, options), lone
+
+        check_values(queries, "Q")  # here, so that an error names the caller's row
+        numbers, parts = [], []
+        for some, own in groups:
+            _check_result_size(n_queries, goal, len(own))
+            rows = take_rows(queries, np.array(some))
+            parts.append(self._find(state, own, rows, goal, threads, options))
+            numbers.append(some)
+        return gather_results(numbers, parts), lone
 
     # Saving
 
@@ -193,6 +287,12 @@ class Index(Writable[Model]):
     def __setstate__(self, saved: dict[str, Any]) -> None:
         archive.check_version(saved["version"])
         self._restore(aligned(saved))
+
+
+def _check_result_size(n_queries: int, goal: float, n_eligible: int) -> None:
+    if n_queries > 1 and isinstance(goal, int):
+        size = n_queries * min(goal, n_eligible)
+        _core.check_result_size(size, 24, "use a smaller k, or fewer queries in a call")
 
 
 def check_threads(n_threads: int | None) -> int:

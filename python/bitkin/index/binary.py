@@ -126,7 +126,7 @@ class BinaryIndex(Index[None]):
         queries: Any,
         goal: float,
         n_threads: int,
-        candidates: int | None,
+        options: None,
     ) -> Found:
         if queries.itemsize > 1:
             return signs.search(snapshot, queries, check_radius(goal), n_threads)

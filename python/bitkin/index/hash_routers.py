@@ -245,7 +245,7 @@ class BucketRouter(ScanRouter):
             self._n_threads(scope),
             hamming=self.order == "hamming",
             by_code=by_code,
-            # A bucket's cost bounds its rows' code distances, and through the hasher their true ones.
+            # A bucket's cost bounds its rows' code distances, and so their true ones.
             stop_factor=1 if by_code else self._stretch * math.sqrt(key_bits),
             distances=self._distances(scope, queries),
         )

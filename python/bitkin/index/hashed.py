@@ -7,7 +7,7 @@ from functools import cache
 from typing import Any, Self
 
 from bitkin.arguments import check_choice, check_number
-from bitkin.index.approximate import CandidateIndex
+from bitkin.index.candidate import CandidateIndex
 from bitkin.index.coder import Coder, WithGraph
 from bitkin.index.hash_routers import LOOKUPS, ScanRouter
 from bitkin.index.model import Indexed, planned, recoded, sample
@@ -143,7 +143,7 @@ class HashIndex(CandidateIndex):
             return _hashers_forgetting(state, NOTHING)
         if state[1].store is None:
             return _hashers_forgetting(state, EVERYTHING)
-        is_live = Removed.of(table, table.ids(), state[1].store)
+        is_live = self._removed(state, table.ids())
         return _hashers_forgetting(state, lambda rows: ~is_live(rows))
 
     def _catch_up(self, has_gaps: bool) -> None:
@@ -160,7 +160,7 @@ def _hashers_forgetting(
     has_rows = model.store is not None and router.unit == (router.metric == "cosine")
     examples = None
     if has_rows and table.n_rows and not shared:
-        examples = cache(lambda: to_library(sample(table, EXAMPLE_ROWS)[1]))
+        examples = cache(lambda: model.as_given(sample(table, EXAMPLE_ROWS)[1]))
     (coder, new_codes), live = router.coder.forgetting(is_removed, examples), _live_model(router)
     router = replace(router, coder=coder, live=live and live.forgetting(is_removed, examples))
     model = model._replace(router=router)

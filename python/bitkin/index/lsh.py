@@ -9,9 +9,10 @@ import numpy as np
 
 from bitkin import _core
 from bitkin.arguments import check_count, check_number, check_positive
+from bitkin.blas import reserve_scipy_blas
 from bitkin.encoder import Encoder, affine
 from bitkin.index import stable
-from bitkin.index.approximate import CandidateIndex
+from bitkin.index.candidate import CandidateIndex
 from bitkin.index.lsh_model import MAX_HASHES, PROBE_NANOSECONDS, DistanceModel, Sample, Settings
 from bitkin.index.results import Found
 from bitkin.index.router import (
@@ -94,6 +95,7 @@ class StableRouter(Router):
         return 300_000 if self.p in (1, 2) else 10_000  # other powers are slow to take
 
     def learn(self, rows: Matrix, y: Any, n_rows: int, recall: float, k: int) -> Self:
+        reserve_scipy_blas()
         rng = np.random.default_rng(self.random_state)
         rows, dim = dense_sample(rows, self.sample_size(n_rows), rng), rows.shape[1]
         if len(rows) < 2:
@@ -156,6 +158,7 @@ class StableRouter(Router):
     def predict(self, n_probes: int, k: int) -> Prediction:
         assert self.settings is not None
         assert self.distances is not None
+        reserve_scipy_blas()
         # The model gives each table a whole number of probes; the search shares them out freely.
         fewer, rest = divmod(max(n_probes, self.settings.n_tables), self.settings.n_tables)
         weights = [self.settings.n_tables - rest, rest]

@@ -15,7 +15,7 @@ from bitkin.index.results import Found
 from bitkin.index.router import Costs, Router, Scope, Sizes
 from bitkin.index.searching import Searcher
 from bitkin.index.stopping import Effort
-from bitkin.matrices import Array, Csr, Matrix, check_features, to_float32
+from bitkin.matrices import Array, Csr, Matrix, check_features, to_float32, to_library
 from bitkin.storage.layout import Layout
 from bitkin.storage.segment import Segment
 from bitkin.storage.table import MAX_ROWS, Table
@@ -66,6 +66,10 @@ class Model(NamedTuple):
         if isinstance(goal, int):
             return searcher.search(queries, goal, planned_effort(self.plan, goal, *sizes))[0]
         return searcher.within(queries, goal, lambda k: planned_effort(self.plan, k, *sizes))
+
+    def as_given(self, rows: Matrix) -> Any:
+        """Stored rows as NumPy or SciPy knows them, in the user's coordinates."""
+        return to_library(rows) if self.origin is None else to_library(rows) + self.origin
 
     def can_learn(self, n_rows: int) -> bool:
         return n_rows >= self.router.least_rows and (self.recall < 1 or self.router.shows_codes)
@@ -204,8 +208,10 @@ def recoded(table: Table, model: Model, router: Router) -> Indexed:
         return router.codes_of(raw_rows(rows, layout.dim), lambda at: read_rows(rows, layout, at))
 
     table = table.recoded(layout, encode)
-    counters = {"until_refit": table.n_rows, "until_review": _review_rows(table.n_rows)}
-    return table, model._replace(router=router, **counters)
+    n_rows = table.n_rows
+    return table, model._replace(
+        router=router, until_refit=n_rows, until_review=_review_rows(n_rows)
+    )
 
 
 def planned(table: Table, model: Model) -> Indexed:

@@ -21,7 +21,7 @@ def miss_odds(recall: float) -> float:
 
 
 class Setting(NamedTuple):
-    """For one k. Counts of candidates are per neighbour, so that every field can be interpolated."""
+    """For one k. Candidates are counted for each neighbour, so that they carry over to other k."""
 
     tolerance: float
     min_probes: float
@@ -50,9 +50,8 @@ class Setting(NamedTuple):
 
     def nanoseconds(self, k: int, costs: Costs, selectivity: float = 1) -> float:
         wider = selectivity**SELECTIVITY_POWER
-        return costs.of(
-            wider * self.probes, wider * self.rows, k * self.shortlist, k * self.candidates
-        )  # type: ignore[no-any-return]
+        probing = wider * self.probes, wider * self.rows
+        return float(costs.of(*probing, k * self.shortlist, k * self.candidates))
 
 
 @dataclass(frozen=True, eq=False)

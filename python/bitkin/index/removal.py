@@ -35,7 +35,7 @@ class Removed:
     shared: bool = False  # several indexes must forget them alike, whatever rows each has left
 
     @classmethod
-    def of(cls, table: Table, ids: Array, store: str | None) -> "Removed":
+    def of(cls, table: Table, ids: Array, store: str | None, origin: Array | None) -> "Removed":
         """The table's rows with these ids."""
         if not len(ids):
             return NOTHING
@@ -43,9 +43,9 @@ class Removed:
             return EVERYTHING
         reserve_scipy_blas()
         blocks = np.split(ids, range(BLOCK_ROWS, len(ids), BLOCK_ROWS))
-        unit, dim = table.layout.metric == "cosine", table.layout.dim
-        sketches = [_sketches(read_rows(table.take(block), dim), unit) for block in blocks]
-        return cls(np.concatenate(sketches), unit, ROUNDING[store])
+        unit = table.layout.metric == "cosine"
+        sketches = [_sketches(read_rows(table.take(block), table.layout), unit) for block in blocks]
+        return cls(np.concatenate(sketches) + _origin_sketch(origin), unit, ROUNDING[store])
 
     @classmethod
     def union(cls, parts: Sequence["Removed"]) -> "Removed":
@@ -56,14 +56,15 @@ class Removed:
         unit, rounding = max((part.unit, part.rounding) for part in parts)
         return cls(np.concatenate(sketches), unit, rounding, shared=True)
 
-    def __call__(self, rows: MatrixLike) -> Array:
+    def __call__(self, rows: MatrixLike, origin: Array | None = None) -> Array:
+        """`origin` has been taken off the rows."""
         from scipy.spatial import KDTree
 
         if self.sketches is None:
             return np.ones(rows.shape[0], bool)
         sketches = _sketches(rows, self.unit)
         reach = self.rounding * np.linalg.norm(sketches, axis=1)
-        tree = KDTree(self.sketches, balanced_tree=False)
+        tree = KDTree(self.sketches - _origin_sketch(origin), balanced_tree=False)
         nearest = tree.query(sketches, distance_upper_bound=2 * reach.max(initial=1e-100))[0]
         return np.asarray(nearest <= reach)
 
@@ -74,6 +75,11 @@ EVERYTHING, NOTHING = Removed(), Removed(np.empty((0, SKETCH_WIDTH), np.float32)
 @cache
 def _directions() -> Array:
     return np.random.default_rng(0).standard_normal((FOLDED_FEATURES, SKETCH_WIDTH), np.float32)
+
+
+def _origin_sketch(origin: Array | None) -> Array:
+    origin = np.zeros(1) if origin is None else origin
+    return np.asarray(origin @ _directions().take(range(len(origin)), 0, mode="wrap"))
 
 
 def _sketches(X: MatrixLike, unit: bool) -> Array:

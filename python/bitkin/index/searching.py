@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bitkin.index.results import Found, join_results, replace_results, take_ranges
+from bitkin.index.results import Found, gather_results, replace_results, take_ranges
 from bitkin.index.router import Costs, Router, Scope
 from bitkin.index.stopping import Effort, Work, stop_rules
 from bitkin.matrices import Array, Matrix, take_rows
@@ -64,7 +64,7 @@ class Searcher(NamedTuple):
             parts.append(take_ranges(found, np.flatnonzero(done)))
             finished.append(waiting[done])
             waiting, k = waiting[~done], RANGE_K_GROWTH * k
-        return take_ranges(join_results(parts), np.concatenate(finished).argsort())
+        return gather_results(finished, parts)
 
     def nanoseconds(self, work: Work, effort: Effort) -> Array:
         """Each query's modelled time."""

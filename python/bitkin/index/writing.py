@@ -19,7 +19,7 @@ from bitkin.index.ids import (
     is_id,
 )
 from bitkin.index.queue import SMALL_WRITE, Queue
-from bitkin.index.removal import Removed
+from bitkin.index.removal import NOTHING, Removed
 from bitkin.matrices import Array, Csr, Matrix, MatrixLike, take_rows
 from bitkin.storage.columns import Columns, name_columns
 from bitkin.storage.table import MAX_ROWS, NO_IDS, SEGMENT_BYTES, Table, too_many_rows
@@ -93,6 +93,10 @@ class Writable(ABC, Generic[Model]):
         """Whether the model may hold copies of rows, which must go when those rows do."""
         return False
 
+    def _removed(self, state: State[Model], ids: Array) -> Removed:
+        """What recognises copies of these rows."""
+        return NOTHING
+
     def _forgetting(self, state: State[Model], removed: Removed) -> State[Model]:
         """With no copy of the removed rows in the model."""
         return state
@@ -131,7 +135,7 @@ class Writable(ABC, Generic[Model]):
         """The state with this table, which lacks the rows that had these ids."""
         state = table, before[1]
         if len(ids) and self._may_copy_rows(before):
-            return self._forgetting(state, Removed.of(before[0], ids, getattr(self, "store", None)))
+            return self._forgetting(state, self._removed(before, ids))
         return state
 
     def __len__(self) -> int:

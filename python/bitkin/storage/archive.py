@@ -20,7 +20,7 @@ from bitkin.storage import container
 from bitkin.storage.atomic import PathLike, replacing, start_writing_out
 from bitkin.storage.columns import empty
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 MAX_MANIFEST_BYTES = 1 << 24
 CHUNK_BYTES = 1 << 20  # hashed while still in cache, and short enough for Ctrl-C

@@ -82,4 +82,10 @@ class Segment(NamedTuple):
         return columns if self.n_live == self.n_rows else take(columns, self.live_rows())
 
     def compacted(self, layout: Layout) -> "Segment":
-        return self if self.n_live == self.n_rows else Segment.build(layout, self.batch(layout))
+        """Without its removed rows, and giving the same answers."""
+        if self.n_live == self.n_rows:
+            return self
+        new = Segment.build(layout, self.batch(layout))
+        # Cells are probed in order of these bounds, which removed rows may have set.
+        bounds = {name: self.arranged[name] for name in self.arranged.keys() & {"cell_bounds"}}
+        return Segment.of(layout, new.rows, new.arranged | bounds) if bounds else new

@@ -61,7 +61,7 @@ def store_rows(X: Matrix, store: str, layout: Layout) -> Columns:
         rows = to_float32(take_rows(X, block))
         if centre is not None:
             nonzero = _core.inverse_norms(rows) > 0
-            rows = np.subtract(unit_rows(rows) if unit else rows, centre)
+            rows = np.asarray(unit_rows(rows) if unit else rows) - centre
         at = slice(X.starts[block.start], X.starts[block.stop]) if isinstance(X, Csr) else block
         if store == "int8":
             raw[at], columns["scales"][block], columns["offsets"][block] = _quantize(rows)
@@ -139,7 +139,7 @@ def read_rows(columns: Columns, layout: Layout, block: slice = slice(None)) -> M
     if layout.centre is None:
         return rows
     nonzero = part["scales"][:, None] > 0 if layout.metric == "cosine" else True
-    return np.asarray(np.add(rows, layout.centre * nonzero))
+    return np.asarray(np.asarray(rows) + layout.centre * nonzero)
 
 
 def unit_rows(rows: Matrix) -> Matrix:

@@ -1,0 +1,89 @@
+"""Which rows a search may return: `allow` and `deny`, for all of its queries or for each."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from bitkin import _core
+from bitkin.index.ids import as_ids
+from bitkin.matrices import Array
+
+IdSets: TypeAlias = Array | list[Array] | None  # one set of ids, one for each query, or no filter
+IdsLike: TypeAlias = Any  # an id, any iterable of ids, or one such iterable for each query
+
+LONGEST_PLAIN_IDS = 2  # a longer run of zeros and ones repeats itself, and so is a mask
+
+
+class Filter(NamedTuple):
+    allow: IdSets
+    deny: IdSets
+
+    @classmethod
+    def of(cls, allow: IdsLike, deny: IdsLike) -> "Filter":
+        return cls(_id_sets(allow, "allow"), _id_sets(deny, "deny"))
+
+    @property
+    def is_per_query(self) -> bool:
+        return isinstance(self.allow, list) or isinstance(self.deny, list)
+
+    def check_queries(self, n_queries: int) -> None:
+        for name, sets in self._asdict().items():
+            if isinstance(sets, list) and len(sets) != n_queries:
+                raise ValueError(
+                    f"{name} has {len(sets)} sets of ids, but there are {n_queries} queries; give "
+                    "one set for each query, or a flat list of ids for them all"
+                )
+
+    def for_queries(self, queries: slice) -> "Filter":
+        return Filter(*(sets[queries] if isinstance(sets, list) else sets for sets in self))
+
+    def shared(self, snapshot: _core.Snapshot) -> _core.Snapshot:
+        """Under the sets that are for all queries."""
+        if isinstance(self.allow, np.ndarray):
+            snapshot = snapshot.restrict(self.allow)
+        return snapshot.exclude(self.deny) if isinstance(self.deny, np.ndarray) else snapshot
+
+    def groups(self, snapshot: _core.Snapshot) -> Iterator[tuple[list[int], _core.Snapshot]]:
+        """The queries that have the same sets, such as one tenant's, and their rows."""
+        snapshot, own = self.shared(snapshot), [sets for sets in self if isinstance(sets, list)]
+        groups: dict[tuple[bytes, ...], list[int]] = {}
+        for query, sets in enumerate(zip(*own, strict=True)):
+            groups.setdefault(tuple([ids.tobytes() for ids in sets]), []).append(query)
+        for queries in groups.values():
+            first = Filter(*(sets[queries[0]] if isinstance(sets, list) else None for sets in self))
+            yield queries, first.shared(snapshot)
+
+
+def _is_collection(item: object) -> bool:
+    is_text = isinstance(item, str | bytes)
+    return isinstance(item, Iterable) and not is_text and getattr(item, "ndim", 1) > 0
+
+
+def _id_sets(given: IdsLike, name: str) -> IdSets:
+    if given is None:
+        return None
+    if hasattr(given, "__array__"):
+        given = np.asarray(given)
+        nested = given.ndim > 1 or (
+            given.dtype == object and any(map(_is_collection, given.flat[:1]))
+        )
+    else:
+        given = list(given) if _is_collection(given) else [given]
+        nested = any(map(_is_collection, given[:1]))
+    if nested and not all(map(_is_collection, given)):
+        raise ValueError(f"{name} mixes single ids with sets of them")
+    sets = [as_ids(ids, name) for ids in (given if nested else [given])]
+    if any(ids.ndim > 1 for ids in sets):
+        raise ValueError(f"{name} must be ids, or one flat set of ids for each query")
+    if any(len(ids) > LONGEST_PLAIN_IDS for ids in sets) and all(map(_only_zeros_and_ones, sets)):
+        raise ValueError(
+            f"{name} has only zeros and ones, like a mask, but it takes ids; for a mask over "
+            "index.ids, pass index.ids[mask != 0]"
+        )
+    return sets if nested else sets[0]
+
+
+def _only_zeros_and_ones(ids: Array) -> bool:
+    # The first few settle it for nearly every real list of ids.
+    return all(some.view(np.uint64).max(initial=0) <= 1 for some in (ids[:3], ids))
