@@ -314,6 +314,13 @@ def test_a_worker_that_is_slow_to_restart_gets_its_shard_back(shard, client, mon
     assert sorted(map(len, held.values())) == [1, 1]
 
 
+def test_a_worker_that_lost_its_handler_is_given_another(shard, client):
+    sharded = shard(bitkin.BinaryIndex(64))
+    assert 5 not in sharded
+    client.run(lambda dask_worker: bool(dask_worker.handlers.pop("bitkin_ask")))
+    assert 5 not in sharded
+
+
 def test_a_worker_can_retire_under_an_open_index(monkeypatch):
     monkeypatch.setattr(shards, "RESTART_SECONDS", 0)
     with ShardedIndex(bitkin.BinaryIndex(64), n_workers=2) as sharded:

@@ -123,10 +123,12 @@ def test_the_first_rows_of_a_stream_can_all_go(hasher, n_rows, tmp_path):
     assert precision(index, X[600:], y[600:], y) > 0.9
 
 
-def test_a_centre_of_identical_rows_is_no_copy_of_them():
-    X = labelled_rows(200)[0].repeat(5, axis=0)
+@pytest.mark.parametrize("offset", [0, 1e6])
+def test_a_centre_of_identical_rows_is_no_copy_of_them(offset):
+    X = labelled_rows(200)[0].repeat(5, axis=0) + offset
     anchors = KLSH(8).fit(X).kernel_map_.anchors
-    assert truth.distances(anchors, X, "l2").min() > 0.5
+    gaps = np.linalg.norm(anchors[:, None] - X, axis=2).min(axis=1)
+    assert 0.5 < gaps.min() < gaps.max() < 8
 
 
 def test_a_hasher_that_holds_no_removed_row_is_left_alone():

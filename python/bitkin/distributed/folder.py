@@ -48,8 +48,9 @@ def _keep_access(folder: Path, files: list[str]) -> None:
     """Each new shard file is open to the same users as the old one, or else as the manifest."""
     if not (folder / MANIFEST).exists():
         return
-    paths = sorted(filter(_size, folder.iterdir()), key=os.path.getmtime, reverse=True)
-    oldest = {path.name.split("-")[1]: path for path in paths if _SHARD_FILE.fullmatch(path.name)}
+    paths = [path for path in folder.iterdir() if _SHARD_FILE.fullmatch(path.name) and _size(path)]
+    paths.sort(key=os.path.getmtime, reverse=True)  # a killed save may have left newer ones
+    oldest = {path.name.split("-")[1]: path for path in paths}
     for number, name in enumerate(files):
         reserve(folder / name, like=oldest.get(str(number), folder / MANIFEST))
 

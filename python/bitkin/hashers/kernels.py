@@ -34,7 +34,7 @@ FOR_HISTOGRAMS = ("chi2", "intersection")
 KMEANS_ROUNDS = 4
 CENTRE_VALUES = 1000  # the most that a sparse k-means centre keeps
 BLENDED_ANCHORS = 4
-SAME_ROW = 1e-10  # of a squared length: what rounding leaves between two copies of a row
+SAME_ROW = 1e-8  # of the mean squared distance: what rounding leaves between copies of a row
 MADE_UP_ROWS = 3000
 RIDGE = 1e-5  # of the mean variance of the kernel values
 DIAGONAL_ROWS = 64  # a callable's k(x, x) is read off square blocks of this size
@@ -71,19 +71,21 @@ def choose_anchors(X: Any, most: int, method: str, rng: np.random.Generator) -> 
         _, firsts, nearest, sizes = np.unique(scores.argmax(1), True, True, True)
         shares = (1 / sizes[nearest]).astype(np.float32)
         anchors = sparse.csr_matrix((shares, (nearest, np.arange(n_rows)))) @ X
-    is_copy = squared_lengths(anchors - X[firsts]) <= SAME_ROW * squared_lengths(anchors)
-    anchors = blend(anchors, is_copy)
+    rounding = SAME_ROW * mean_squared_distance(X)
+    spreads = np.bincount(nearest, squared_lengths(X - X[firsts[nearest]])) / sizes
+    anchors = _blend(anchors, spreads <= rounding, rounding)
     return _largest_values(anchors) if is_sparse else anchors
 
 
-def blend(anchors: Any, chosen: Array) -> Any:
+def _blend(anchors: Any, chosen: Array, rounding: float) -> Any:
     """With each chosen anchor replaced by the mean of a few others that are near it."""
     if not chosen.any():
         return anchors
     wide = anchors.astype(float)
+    wide = wide if sparse.issparse(wide) else wide - wide[0]
     lengths = squared_lengths(wide)
     squares = lengths[:, None] + lengths - 2 * to_dense(wide @ wide.T)
-    same = squares <= SAME_ROW * lengths
+    same = (squares <= rounding) | np.eye(len(squares), dtype=bool)
     repeats = np.tril(same, -1).any(axis=1)
     squares[same | repeats] = np.inf
     n_others = min(BLENDED_ANCHORS, int((~repeats).sum()) - 1)

@@ -1,6 +1,8 @@
 """A hasher as an index holds it."""
 
 import copy
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -19,6 +21,15 @@ class WithGraph(NamedTuple):
 
     y: Any
     graph: Any
+
+
+@contextmanager
+def blaming_saved_hasher() -> Iterator[None]:
+    """Loading does not rebuild a hasher, so an impossible one shows only when it is used."""
+    try:
+        yield
+    except (AttributeError, LookupError, TypeError, ValueError) as error:
+        raise CorruptIndexError(f"the index's saved hasher is impossible: {error}") from error
 
 
 class Coder:
@@ -118,10 +129,8 @@ class Coder:
             return copy.deepcopy(self.state["hasher"].value)
         from bitkin.hashers.state import restore_hasher
 
-        try:
+        with blaming_saved_hasher():
             return restore_hasher(self.state["hasher"])
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
-            raise CorruptIndexError(f"the index's saved hasher is impossible: {error}") from error
 
     def refitted(self, rows: Matrix, y: Any) -> "Coder":
         hasher = copy.deepcopy(self.hasher)
@@ -138,7 +147,7 @@ class Coder:
                 return hasattr(hasher, "forgetting")
             case {"fitted": {"reservoir_": _}}:
                 return True
-            case {"fitted": {"kernel_map_": {"fields": fields}}}:
+            case {"fitted": {"kernel_map_": {"fields": {**fields}}}}:
                 return not fields.get("blended")
         return False
 
