@@ -156,7 +156,7 @@ class Tracer:
     ) -> tuple[Array, Array]:
         evidence: list[Array] = []
         misses: list[Array] = []
-        n = (k + 2) * (LADDER ** self.rng.random() if self.rng.random() < 0.7 else 1)
+        n: float = (k + 2) * (LADDER ** self.rng.random() if self.rng.random() < 0.7 else 1)
         while not misses or (
             misses[-1].mean() > 1 - ENOUGH and n < min(self.n_eligible / 5, 10_000)
         ):

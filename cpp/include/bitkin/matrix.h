@@ -29,4 +29,10 @@ struct Matrix {
   }
 };
 
+// When Eigen's own resize runs out of memory, it leaves a freed pointer to be freed again.
+template <class Dense>
+void resize(Dense& values, size_t size) {
+  if (size_t(values.size()) != size) values = Dense(size);
+}
+
 }  // namespace bitkin

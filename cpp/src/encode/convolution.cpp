@@ -17,7 +17,8 @@ void Convolution::apply(const Matrix& rows, float* out, Eigen::VectorXf& scratch
   const size_t line = width_ * channels_, padded_line = line + 2 * channels_, span = 3 * channels_;
   const size_t n_filters = filters_.columns(), stride = round_up(n_outputs(), kPanelUnit);
   const size_t n_padded = (height_ + 2) * padded_line;
-  scratch.setZero(n_inputs() + n_padded + width_ * (3 * span + filters_.stride()));
+  resize(scratch, n_inputs() + n_padded + width_ * (3 * span + filters_.stride()));
+  scratch.setZero();
   float* const image = scratch.data();
   float* const padded = image + n_inputs();
   float* const patches = padded + n_padded;

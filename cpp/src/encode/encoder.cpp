@@ -48,7 +48,7 @@ void Encoder::run(const Matrix& rows, Job& job, Write write) const {
       for (size_t i = 0; i < layers_.size(); ++i) {
         const size_t width = layers_[i]->n_outputs(), stride = round_up(width, kPanelUnit);
         auto& [out, scratch] = buffers[i];
-        out.resize(step.n_rows * stride);
+        resize(out, step.n_rows * stride);
         layers_[i]->apply(step, out.data(), scratch);
         if (i + 1 == layers_.size()) {
           write(first, step.n_rows, out.data(), stride);

@@ -118,6 +118,7 @@ class KernelLayer : public Layer {
       } else if constexpr (Kind == kIntersection) {
         sums = (sums * gamma).min(kMaxMagnitude);
       } else if (function_.degree > 1 || gamma != 1 || function_.coef0 != 0) {
+        resize(scratch, sums.size());
         scratch = sums * gamma + float(function_.coef0);
         sums.setOnes();
         for (unsigned power = 0; power < function_.degree; ++power)

@@ -56,7 +56,7 @@ void Affine::apply(const Matrix& rows, float* out, Eigen::VectorXf& scratch) con
     return;
   }
   // Centring first keeps the precision of rows that lie far from the origin.
-  scratch.resize(rows.n_values());
+  resize(scratch, rows.n_values());
   kernels().subtract(rows.values, rows.n_rows, rows.dim, centre_.data(), scratch.data());
   weights_.dots({rows.n_rows, rows.dim, scratch.data()}, out);
 }
@@ -115,7 +115,7 @@ void Columns::apply(const Matrix& rows, float* out, Eigen::VectorXf&) const {
 }
 
 void Spheres::apply(const Matrix& rows, float* out, Eigen::VectorXf& scratch) const {
-  scratch.resize(rows.n_rows * rows.dim);
+  resize(scratch, rows.n_rows * rows.dim);
   for (size_t i = 0; i < rows.n_rows; ++i) copy_dense(rows, i, scratch.data() + i * rows.dim);
   centres_.squared_distances({rows.n_rows, rows.dim, scratch.data()}, out);
   fill(rows.n_rows, n_outputs(), out,

@@ -55,7 +55,7 @@ struct Workspace {
 
 template <class T>
 T* at_least(Buffer<T>& buffer, size_t size) {
-  if (size_t(buffer.size()) < size) buffer.resize(size);
+  if (size_t(buffer.size()) < size) resize(buffer, size);
   return buffer.data();
 }
 
@@ -141,9 +141,9 @@ class CellFinder::Search {
     const size_t dim = finder_.queries_.dim;
     const float* rows = finder_.queries_.row(task_.first_query + queries[0]);
     if (queries.back() - queries[0] >= queries.size()) {
-      gathered_.resize(queries.size(), dim);
+      gathered_.resize(queries.size() * dim);
       for (size_t i = 0; i < queries.size(); ++i)
-        std::copy_n(finder_.queries_.row(task_.first_query + queries[i]), dim, &gathered_(i, 0));
+        std::copy_n(finder_.queries_.row(task_.first_query + queries[i]), dim, &gathered_[i * dim]);
       rows = gathered_.data();
     }
     points_.load({queries.size(), dim, rows});
@@ -391,7 +391,7 @@ class CellFinder::Search {
   size_t max_probes_;
   bool has_excess_ = false;
   Eigen::ArrayXf bounds_;  // CellSlots::bounds over all the parts
-  RowMajorMatrix gathered_;
+  std::vector<float> gathered_;
   // For each run of visits: its cell, its end, and that cell's slots in the parts already scanned.
   std::vector<uint32_t> cells_, ends_, n_earlier_;
 };

@@ -8,7 +8,7 @@ from typing import Any, Self
 
 from bitkin.arguments import check_choice, check_number
 from bitkin.index.candidate import CandidateIndex
-from bitkin.index.coder import Coder, WithGraph
+from bitkin.index.coder import Coder, WithGraph, blaming_saved_hasher
 from bitkin.index.hash_routers import LOOKUPS, ScanRouter
 from bitkin.index.model import Indexed, planned, recoded, sample
 from bitkin.index.queue import Queue
@@ -161,8 +161,10 @@ def _hashers_forgetting(
     examples = None
     if has_rows and table.n_rows and not shared:
         examples = cache(lambda: model.as_given(sample(table, EXAMPLE_ROWS)[1]))
-    (coder, new_codes), live = router.coder.forgetting(is_removed, examples), _live_model(router)
-    router = replace(router, coder=coder, live=live and live.forgetting(is_removed, examples))
+    with blaming_saved_hasher():
+        coder, new_codes = router.coder.forgetting(is_removed, examples)
+        live = _live_model(router)
+        router = replace(router, coder=coder, live=live and live.forgetting(is_removed, examples))
     model = model._replace(router=router)
     if not new_codes:
         return table, model

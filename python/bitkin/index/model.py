@@ -200,7 +200,7 @@ def _layout(table: Table, router: Router) -> Layout:
 
 def recoded(table: Table, model: Model, router: Router) -> Indexed:
     layout = _layout(table, router)
-    # Under cosine a row is coded as it came if it can be, so that it rounds as a query for it will.
+    # Under cosine a row is coded as it came if it can be, to round as a query for it will.
     as_given = model.store == "float32" and router.normalizes
 
     def encode(segment: Segment) -> Array:
