@@ -1,6 +1,10 @@
+import imagehash
 import numpy as np
 import pandas as pd
+import polars as pl
+import pyarrow as pa
 import pytest
+from rdkit import DataStructs
 from scipy import sparse
 
 import truth
@@ -39,6 +43,16 @@ BITS = np.unpackbits(CODES, axis=1)
         (BITS.astype(bool).tolist(), None),
         (BITS.astype(np.float32), "bits"),
         (["".join(map(str, row)) for row in BITS], "bits"),
+        (["".join(map(str, row)) for row in BITS], None),
+        *((BITS.astype(dtype), None) for dtype in ("i1", "i4", "u2", "i8")),
+        (BITS.tolist(), None),
+        (pd.Series(list(CODES)), None),
+        (pa.array(CODES.tolist(), pa.list_(pa.uint8())), None),
+        (pa.chunked_array([HEX[:1], HEX[1:]]), None),
+        (pl.Series([row.tobytes() for row in CODES]), None),
+        ([imagehash.hex_to_hash(text) for text in HEX], None),
+        (pd.Series([imagehash.hex_to_hash(text) for text in HEX]), None),
+        ([DataStructs.CreateFromBitString("".join(map(str, row))) for row in BITS], None),
         (sparse.csr_array(BITS), None),
         ((CODES.astype(int) - 128).astype(np.int8), "binary"),
         (CODES.view(np.int8), "bytes"),
@@ -58,14 +72,73 @@ def test_lost_leading_zeros_are_restored(rng, n_bits):
     codes[20, -1] = 0xFF << -n_bits % 8 & 0xFF
     values = [int.from_bytes(row.tobytes(), "big") >> -n_bits % 8 for row in codes]
     forms = [values, [row.tobytes().hex().lstrip("0") or "0" for row in codes]]
-    if n_bits % 4 == 0:
-        forms.append([f"{value:x}" for value in values])
+    forms.append([f"{value:x}" for value in values])
     for form in forms:
         np.testing.assert_array_equal(as_codes(form, n_bits=n_bits), codes)
 
 
 def test_words_join_into_longer_codes():
     np.testing.assert_array_equal(as_codes(SIGNED.reshape(2, 2)), CODES.reshape(2, 16))
+
+
+def test_flat_words_are_one_code_or_an_error():
+    for words in SIGNED, SIGNED.view(np.uint64), list(SIGNED), HASHES:
+        np.testing.assert_array_equal(as_codes(words, n_bits=256), CODES.reshape(1, 32))
+        for n_bits in 128, 192, 512:
+            with pytest.raises(ValueError, match=f"4 64-bit integers are not a code of {n_bits}"):
+                as_codes(words, n_bits=n_bits)
+    with pytest.raises(ValueError, match="a hash of 64 bits, not 256"):
+        as_codes(HEX, n_bits=256)
+
+
+@pytest.mark.parametrize("shape", [(2, 2), (5, 5), (6, 6), (14, 3), (7, 7), (9, 9), (16, 16)])
+def test_image_hashes_and_their_hex_at_any_length(rng, shape):
+    hashes = [imagehash.ImageHash(rng.random(shape) < 0.5) for _ in range(30)]
+    true = np.sort([[a - b for b in hashes] for a in hashes])
+    for stored in hashes, list(map(str, hashes)):
+        index = BinaryIndex(hashes[0].hash.size)
+        index.add(stored)
+        for query, distances in zip(hashes, true, strict=True):
+            for form in query, str(query):
+                np.testing.assert_array_equal(index.search(form, 30).distances, distances)
+
+
+def test_hex_that_may_be_a_number_or_padded_bytes():
+    assert as_codes(["3ffd"], n_bits=14).tolist() == [[0xFF, 0xF4]]
+    assert as_codes(["fff4"], n_bits=14).tolist() == [[0xFF, 0xF4]]
+    assert as_codes(["fff"]).tolist() == [[0xFF, 0xF0]]
+    for text, message in ("3ffc", r"int\(text, 16\)"), ("fffd", "does not fit 14 bits"):
+        with pytest.raises(ValueError, match=message):
+            as_codes([text], n_bits=14)
+
+
+def test_a_lone_fingerprint_is_one_code(rng):
+    bits = rng.random((5, 2048)) < 0.03
+    texts = ["".join(map(str, row)) for row in bits.astype(int)]
+    fingerprints = list(map(DataStructs.CreateFromBitString, texts))
+    index = BinaryIndex(2048, "tanimoto")
+    for fingerprint in fingerprints:
+        index.add(fingerprint)
+    true = 1 - np.sort(DataStructs.BulkTanimotoSimilarity(fingerprints[2], fingerprints))[::-1]
+    arrays = [bits[2].astype(dtype) for dtype in ("u1", "i1", "u4", "i8", "u8")]
+    for query in fingerprints[2], list(fingerprints[2]), texts[2], *arrays:
+        assert index.range_search(query, 0.3).ids.tolist() == [2]
+        np.testing.assert_allclose(index.search(query, 5).distances, true, atol=1e-6)
+        assert index.search(query, 5).ids.shape == (5,)
+
+
+def test_small_values_are_not_taken_for_bits():
+    assert as_codes([0, 1, 1]).shape == as_codes(["0000000000000001"] * 3).shape == (3, 8)
+    assert as_codes(np.ones(64, np.uint64), n_bits=64).shape == (64, 8)
+    assert as_codes(np.ones((2, 32), np.uint8)).shape == (2, 32)
+    assert as_codes("0" * 64).shape == as_codes("1" * 64, "hex").shape == (1, 32)
+
+
+def test_an_empty_batch_is_no_codes():
+    index = BinaryIndex(64)
+    index.add(HEX)
+    for empty in [], np.array([]), np.array([], "u1"), pd.Series([]), pa.array([], pa.string()):
+        assert len(index.add(empty)) == len(index.search(empty, 2).ids) == 0
 
 
 def test_a_lone_code_is_a_lone_query():
@@ -80,7 +153,7 @@ def test_a_lone_code_is_a_lone_query():
     ("data", "n_bits", "error", "message"),
     [
         (["ffff", "fff"], None, ValueError, "row 1 has 3 hex digits.*pass n_bits"),
-        (["fff"], None, ValueError, "row 0 has 3 hex digits"),
+        (["f" * 15], None, ValueError, "row 0 has 15 hex digits where 16"),
         (["ff", "fff"], 8, ValueError, "row 1 has 3 hex digits, too many"),
         (["ff", "f g"], None, ValueError, "row 1 is not hex"),
         (["ff", ""], 8, ValueError, "row 1 is not hex"),
@@ -90,7 +163,7 @@ def test_a_lone_code_is_a_lone_query():
         (np.array([1, 4096]), 12, ValueError, "row 1 is 4096"),
         (np.array([[0, 0], [0, 8]], np.uint8), 12, ValueError, "row 1 has padding bits"),
         (CODES, 128, ValueError, "8 bytes.*128 bits take 16"),
-        (BITS, 64, ValueError, "unpacked bits"),
+        (BITS * 2, 64, ValueError, "64 bytes"),
         (BITS.astype(bool), 63, ValueError, "64 bits, not 63"),
         (CODES.view(np.int8), None, ValueError, "int8 codes are ambiguous"),
         (SIGNED.astype(float), None, TypeError, "float64 values are not codes"),

@@ -8,7 +8,7 @@ import numpy as np
 
 from bitkin import _core, hexadecimal
 from bitkin.arguments import check_choice, check_count
-from bitkin.matrices import Array, is_sparse
+from bitkin.matrices import Array, as_array, is_sparse
 
 ENCODINGS = (None, "bytes", "ubinary", "binary", "bits", "hex")
 
@@ -16,14 +16,27 @@ ENCODINGS = (None, "bytes", "ubinary", "binary", "bits", "hex")
 def as_codes(data: Any, encoding: str | None = None, *, n_bits: int | None = None) -> Array:
     """Convert hashes or fingerprints to a 2-D uint8 array in `np.packbits` order.
 
-    Accepted as they are: uint8 rows, bytes objects, hex strings, bool rows, and 64-bit integers
-    (big-endian like their hex, signed or not; a 1-D array of them is one code each).
+    Parameters
+    ----------
+    data : array, list or column
+        uint8 rows, bytes objects, hex strings, ImageHash objects, RDKit bit vectors, zeros and
+        ones, or 64-bit integers (big-endian like their hex, signed or not; a 1-D array of them is
+        one code each).
+    encoding : {"bytes", "ubinary", "binary", "bits", "hex"}, optional
+        Settles what the type cannot: "bytes" or "ubinary" for integers that are packed bytes,
+        "binary" for sentence-transformers' int8 (each byte XOR 0x80), "bits" for zeros and ones,
+        and "hex" for strings or bytes objects that hold hex digits.
+    n_bits : int, optional
+        Checks the length, and restores leading zeros that hex strings or integers lost.
 
-    `encoding` settles what the type cannot: "bytes" (or "ubinary") for integers that are packed
-    bytes, "binary" for sentence-transformers' int8 (each byte XOR 0x80), "bits" for zeros and ones,
-    and "hex" for bytes objects that hold hex digits.
+    Returns
+    -------
+    ndarray of uint8, shape (n_codes, ceil(n_bits / 8))
 
-    `n_bits` checks the length, and restores leading zeros that hex strings or integers lost.
+    Examples
+    --------
+    >>> as_codes(["ff01", "0f80"]).tolist()
+    [[255, 1], [15, 128]]
     """
     check_choice("encoding", encoding, ENCODINGS)
     if n_bits is not None:
@@ -34,8 +47,9 @@ def as_codes(data: Any, encoding: str | None = None, *, n_bits: int | None = Non
 
 def convert_codes(data: Any, encoding: str | None, n_bits: int | None) -> Array:
     """Like `as_codes`, but a lone code stays 1-D."""
-    if not (type(data) is np.ndarray and data.dtype == np.uint8 and encoding is None):
-        if isinstance(data, str | bytes | bytearray | memoryview | Integral):
+    packed = type(data) is np.ndarray and data.dtype == np.uint8 and data.shape[-1:] != (n_bits,)
+    if not packed or encoding is not None or data.size == 0:
+        if isinstance(data, str | Integral) or _is_bytes(data) or _is_bit_vector(data):
             return convert_codes([data], encoding, n_bits)[0]  # type: ignore[no-any-return]
         data = _to_bytes(data, encoding, n_bits)
     if data.ndim not in (1, 2):
@@ -48,10 +62,8 @@ def convert_codes(data: Any, encoding: str | None, n_bits: int | None) -> Array:
 def _check_length(codes: Array, n_bits: int) -> None:
     width = codes.shape[-1]
     if width != -(-n_bits // 8):
-        hint = "; for unpacked bits use as_codes(data, 'bits')" if width == n_bits else ""
         raise ValueError(
-            f"codes have {width} bytes ({8 * width} bits), but {n_bits} bits take "
-            f"{-(-n_bits // 8)}{hint}"
+            f"codes have {width} bytes ({8 * width} bits), but {n_bits} bits take {-(-n_bits // 8)}"
         )
     stray = codes[..., -1] & (0xFF >> n_bits % 8)
     if stray.any():
@@ -65,12 +77,14 @@ def _check_length(codes: Array, n_bits: int) -> None:
 def _to_bytes(data: Any, encoding: str | None, n_bits: int | None) -> Array:
     if is_sparse(data):
         data, encoding = data.toarray(), encoding or "bits"
-    if isinstance(data, list | tuple) and (not data or np.ndim(data[0]) == 0 or _is_bytes(data[0])):
+    if isinstance(data, list | tuple) and (not data or _is_item(data[0])):
         return _from_items(data, encoding, n_bits)  # NumPy would round integers and trim bytes
     try:
-        array = np.asarray(data)
+        array = as_array(data)
     except ValueError as error:
         raise ValueError(f"codes must all have one length: {error}") from None
+    if array.shape in ((0,), (0, 0)):
+        return _from_items([], encoding, n_bits)
     if array.dtype.kind in "OUT" or (array.dtype.kind == "S" and encoding == "hex"):
         if array.ndim == 2 and array.shape[1] == 1:
             array = array[:, 0]
@@ -84,11 +98,31 @@ def _is_bytes(item: object) -> bool:
     return isinstance(item, bytes | bytearray | memoryview)
 
 
+def _is_bit_vector(item: object) -> bool:
+    """Whether it is RDKit's or ImageHash's, without importing either."""
+    return hasattr(item, "ToBitString") or type(item).__name__ == "ImageHash"
+
+
+def _is_item(item: Any) -> bool:
+    return _is_bytes(item) or _is_bit_vector(item) or np.ndim(item) == 0
+
+
+def _bits_of(item: Any, row: int) -> Array:
+    if not _is_bit_vector(item):
+        raise TypeError(f"row {row} is {item!r}, but row 0 is a hash or a fingerprint")
+    if not hasattr(item, "ToBitString"):
+        return np.ravel(item.hash)
+    check_count("a fingerprint's length", len(item), most=_core.MAX_BITS)
+    return np.frombuffer(item.ToBitString().encode(), np.uint8) == ord("1")
+
+
 def _from_items(items: Sequence[Any], encoding: str | None, n_bits: int | None) -> Array:
     if not items:
         return np.empty((0, -(-(n_bits or 0) // 8)), np.uint8)
     if isinstance(items[0], np.ndarray):
         return _to_bytes(list(items), encoding, n_bits)
+    if _is_bit_vector(items[0]):
+        return _to_bytes([_bits_of(item, row) for row, item in enumerate(items)], "bits", n_bits)
     kinds: list[Any] = [str, bytes | bytearray | memoryview, bool | np.bool_, Integral]
     kind = next((kind for kind in kinds if isinstance(items[0], kind)), None)
     if kind is None:
@@ -100,21 +134,26 @@ def _from_items(items: Sequence[Any], encoding: str | None, n_bits: int | None) 
         if encoding == "bits":
             digits = _join([item.strip().encode() for item in items])
             return _from_array(digits - ord("0"), encoding, n_bits)
-        return _from_hex(items, n_bits)
+        texts = [hexadecimal.Texts.of(items)]
+        bits = None if encoding else hexadecimal.decode_bits(texts, n_bits)
+        return (bits or hexadecimal.decode(texts, n_bits))[0]
     if _is_bytes(items[0]):
         if encoding == "hex":
-            return _from_hex([bytes(item).decode("latin-1") for item in items], n_bits)
+            return _from_items([bytes(item).decode("latin-1") for item in items], "hex", n_bits)
         return _join([bytes(item) for item in items])
-    if kind is not Integral or encoding is not None or isinstance(items[0], np.uint8 | np.int8):
+    if kind is not Integral or encoding or set(map(type, items)) in ({np.uint8}, {np.int8}):
         return _from_array(np.asarray(items), encoding, n_bits)
-    if (
-        n_bits
-        and n_bits > 64
-        and len(items) == -(-n_bits // 8)
-        and 0 <= min(items) <= max(items) < 256
-    ):
-        return np.array(items, np.uint8)  # one code, as a list of its bytes
-    return _from_integers([int(item) for item in items], n_bits or 64)
+    values = list(map(int, items))
+    if min(values) >= 0 and max(values) < 256:
+        if _are_bits(small := np.array(values), n_bits):
+            return _from_array(small, "bits", n_bits)
+        if n_bits and n_bits > 64 and len(values) == -(-n_bits // 8):
+            return small.astype(np.uint8)  # one code, as a list of its bytes
+    # A Python integer has no width, so only its size shows it to be a 64-bit word.
+    are_words = isinstance(items[0], np.integer) or 32 < max(map(int.bit_length, values)) <= 64
+    if are_words and n_bits and n_bits >= 128:
+        return _from_words(_from_integers(values, 64), n_bits)
+    return _from_integers(values, n_bits or 64)
 
 
 def _join(rows: Sequence[bytes]) -> Array:
@@ -124,8 +163,14 @@ def _join(rows: Sequence[bytes]) -> Array:
     return np.frombuffer(bytearray().join(rows), np.uint8).reshape(len(rows), len(rows[0]))
 
 
-def _from_hex(texts: Sequence[str], n_bits: int | None) -> Array:
-    return hexadecimal.decode([hexadecimal.Texts.of(texts)], n_bits)[0]
+def _from_words(words: Array, n_bits: int) -> Array:
+    """One long code, from a flat run of 64-bit words."""
+    if 64 * len(words) != n_bits:
+        raise ValueError(
+            f"{len(words):,} 64-bit integers are not a code of {n_bits} bits. If each code is "
+            "several of them, reshape them to a row for each code"
+        )
+    return words.reshape(-1)
 
 
 def _from_integers(values: Sequence[int], n_bits: int) -> Array:
@@ -159,14 +204,24 @@ def _from_array(array: Array, encoding: str | None, n_bits: int | None) -> Array
         if array.itemsize > 1:
             _check_range(array, 0, 255, encoding)
         return array.astype(np.uint8, copy=False)
-    if array.ndim == 1 and n_bits not in (None, 64):
-        return _from_items(array.tolist(), None, n_bits)
-    words = array[:, None] if array.ndim == 1 else array
-    return words.astype(">u8", order="C").view(np.uint8)
+    if array.ndim == 1 and n_bits is not None and n_bits < 64:
+        return _from_integers(array.tolist(), n_bits)
+    words = (array[:, None] if array.ndim == 1 else array).astype(">u8", order="C").view(np.uint8)
+    return _from_words(words, n_bits) if array.ndim == 1 and n_bits and n_bits > 64 else words
+
+
+def _are_bits(array: Array, n_bits: int | None) -> bool:
+    """Whether integers are zeros and ones, rather than bytes or words of small value."""
+    if n_bits is not None:
+        fits = array.shape[-1] == n_bits > 1 and not (n_bits == 64 and array.dtype == np.uint64)
+    else:
+        several = array.shape[-1] > (hexadecimal.WORD_DIGITS if array.ndim == 1 else 1)
+        fits = several and array.dtype not in (np.uint8, np.uint64) and bool(array.any())
+    return fits and array.min(initial=0) >= 0 and array.max(initial=0) <= 1
 
 
 def _infer_encoding(array: Array, n_bits: int | None) -> str:
-    if array.dtype == bool:
+    if array.dtype == bool or (array.dtype.kind in "iu" and _are_bits(array, n_bits)):
         return "bits"
     if array.dtype == np.uint8:
         return "bytes"

@@ -1,4 +1,4 @@
-"""Hex strings to codes."""
+"""Strings of hex digits, or of zeros and ones, to codes."""
 
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
@@ -7,6 +7,8 @@ import numpy as np
 
 from bitkin import _core
 from bitkin.matrices import Array
+
+WORD_DIGITS = 16  # in a 64-bit hash
 
 
 class Texts(NamedTuple):
@@ -31,10 +33,29 @@ class Texts(NamedTuple):
         return whole[:200].tobytes().decode(errors="replace")
 
 
+def decode_bits(parts: Sequence[Texts], n_bits: int | None) -> tuple[Array, int] | None:
+    """Codes and their bits, if the strings spell bits as zeros and ones.
+
+    Without `n_bits`, strings that may be a 64-bit hash in hex do not, and nor do zeros alone.
+    """
+    parts = [part for part in parts if part.n_rows]
+    length = int(parts[0].starts[1] - parts[0].starts[0])
+    if length != n_bits if n_bits else not WORD_DIGITS < length <= _core.MAX_BITS:
+        return None
+    packed = []
+    for characters, starts in parts:
+        digits = characters[starts[0] : starts[-1]] - ord("0")
+        if (np.diff(starts) != length).any() or digits.max() > 1:
+            return None
+        packed.append(np.packbits(digits.reshape(-1, length), axis=1))
+    codes = np.concatenate(packed)
+    return (codes, length) if n_bits or codes.any() else None
+
+
 def decode(
     parts: Sequence[Texts], n_bits: int | None, place: Callable[[int], str] = "row {}".format
-) -> tuple[Array, Array]:
-    """The codes of at least one string, and the digits in each. `place` names a row in errors."""
+) -> tuple[Array, int]:
+    """The codes of at least one hex string, and their bits. `place` names a row in errors."""
     parts = [part for part in parts if part.n_rows]
     ends = np.cumsum([part.n_rows for part in parts]).tolist()
 
@@ -62,19 +83,38 @@ def decode(
         number = int(np.searchsorted(ends, row, "right"))
         text = parts[number].text(row - ends[number] + parts[number].n_rows)
         raise ValueError(f"{place(row)} is not hex: {text!r}")
-    if n_bits is None and (shortest < longest or longest % 2):
+    if n_bits is None and (shortest < longest or (longest + 1) % WORD_DIGITS == 0):
         common = longest if len(lengths) < 3 else int(np.median(lengths).round())
         row = int((lengths != common).argmax())
+        expected = common + (shortest == longest)
         raise ValueError(
-            f"{place(row)} has {lengths[row]} hex digits where {common + common % 2} were "
-            "expected; if leading zeros were lost, pass n_bits"
+            f"{place(row)} has {lengths[row]} hex digits where {expected} were expected; if "
+            "leading zeros were lost, pass n_bits"
         )
+    n_bits = n_bits or 4 * longest
     if longest > 2 * width:
         row = int((lengths > 2 * width).argmax())
         raise ValueError(f"{place(row)} has {lengths[row]} hex digits, too many for {n_bits} bits")
-    if n_bits is not None and n_bits % 8 == 4 and longest < 2 * width:
-        # A code that ends halfway through a byte is usually written without its padding digit.
-        carried = codes[:, 1:] >> 4
-        codes <<= 4
-        codes[:, :-1] |= carried
-    return codes, lengths
+    if shortest == longest and longest % WORD_DIGITS == 0 and n_bits >= 4 * longest + 64:
+        raise ValueError(f"{place(0)} is a hash of {4 * longest} bits, not {n_bits}")
+    return _left_aligned(codes, n_bits, longest, place), n_bits
+
+
+def _left_aligned(codes: Array, n_bits: int, n_digits: int, place: Callable[[int], str]) -> Array:
+    """Hex may spell a number, with its spare bits first, or packed bytes, with them last."""
+    if not (n_spare := -n_bits % 8) or not codes.any():
+        return codes
+    too_large, unpadded = codes[:, 0] >> 8 - n_spare, codes[:, -1] << 8 - n_spare
+    if too_large.any() and unpadded.any():
+        row = np.flatnonzero(too_large)[0]
+        raise ValueError(f"{place(row)} does not fit {n_bits} bits")
+    if too_large.any() or (n_digits > -(-n_bits // 4) and not unpadded.any()):
+        return codes
+    if n_spare < 4 and not unpadded.any():
+        raise ValueError(
+            f"{place(0)} may spell a {n_bits}-bit number or padded bytes. Give int(text, 16) or "
+            f"bytes.fromhex(text), or index it as {n_bits + n_spare} bits"
+        )
+    shifted = codes << n_spare
+    shifted[:, :-1] |= codes[:, 1:] >> 8 - n_spare
+    return shifted

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from bitkin import _core
 
 Array: TypeAlias = NDArray[Any]
-MatrixLike: TypeAlias = Any  # an array, a list of rows, a DataFrame or a SciPy sparse matrix
+MatrixLike: TypeAlias = Any  # an array, a list or column of rows, a DataFrame or a sparse matrix
 
 MAX_FEATURES = 2**31 - 1
 BLOCK_VALUES = 1 << 22  # converted at a time, so that a memmap is never copied whole
@@ -65,20 +65,57 @@ def is_sparse(X: MatrixLike) -> bool:
     return hasattr(X, "tocsr")
 
 
+def as_array(X: MatrixLike) -> Array:
+    """X as NumPy holds it, with a column of vectors as its rows and bfloat16 as float32."""
+    if hasattr(X, "detach") and str(X.dtype) == "torch.bfloat16":
+        X = X.detach().float()
+    array = np.asanyarray(X)
+    if array.dtype == object and array.shape[1:] in ((), (1,)):
+        column = array.reshape(-1)
+        if any(isinstance(item, np.ndarray | list | tuple) for item in column):
+            array = _stacked(column)
+    if array.dtype.kind == "V" and array.dtype.name == "bfloat16":
+        return array.astype(np.float32)
+    return array
+
+
+def _stacked(column: Array) -> Array:
+    lengths = [len(item) if hasattr(item, "__len__") else 0 for item in column]
+    usual = np.bincount(lengths)[1:].argmax() + 1 if any(lengths) else 0
+    if len(wrong := np.flatnonzero(np.not_equal(lengths, usual))):
+        row = wrong[0]
+        raise ValueError(f"row {row} has {lengths[row]} values where the other rows have {usual}")
+    return np.array(column.tolist())
+
+
+def _as_numbers(X: MatrixLike, name: str) -> Array:
+    if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
+        raise ValueError(f"{name} has masked values; fill them or drop their rows")
+    try:
+        array = np.asarray(as_array(X))
+        return array.astype(np.float64) if array.dtype == object else array
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{name} must be rows of numbers, all one length: {error}") from None
+
+
+def as_batch(X: MatrixLike, n_features: int, name: str = "X") -> tuple[Matrix, bool]:
+    """Like `as_matrix`, and whether X was a lone row. `[]` is no rows of `n_features`, or of 1."""
+    if isinstance(X, Csr):
+        return X, False
+    if not is_sparse(X):
+        X = _as_numbers(X, name)
+        if X.shape in ((0,), (0, 0), (0, 1)):
+            return np.empty((0, max(n_features, 1)), np.float32), False
+    return as_matrix(X.reshape(1, -1) if X.ndim == 1 else X, name), X.ndim == 1
+
+
 def as_matrix(X: MatrixLike, name: str = "X") -> Matrix:
-    """X as real 2-D rows. Arrays are neither copied nor read."""
+    """X as real 2-D rows. Arrays of NumPy's own types are neither copied nor read."""
     if isinstance(X, Csr):
         return X
     sparse = is_sparse(X)
     if not sparse:
-        if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
-            raise ValueError(f"{name} has masked values; fill them or drop their rows")
-        try:
-            X = np.asarray(X)
-            if X.dtype == object:
-                X = X.astype(np.float64)
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"{name} must be rows of numbers, all one length: {error}") from None
+        X = _as_numbers(X, name)
     if X.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} is {X.dtype}")
     if X.dtype.kind not in "fiub":

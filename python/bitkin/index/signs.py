@@ -12,7 +12,7 @@ import numpy as np
 
 from bitkin import _core
 from bitkin.index.results import Found, join_results
-from bitkin.matrices import Array, as_matrix, check_features, check_values, row_blocks, to_float32
+from bitkin.matrices import Array, as_array, as_matrix, check_values, row_blocks, to_float32
 from bitkin.storage.layout import Layout
 from bitkin.storage.segment import Segment
 from bitkin.storage.table import Table
@@ -23,21 +23,21 @@ _in_blocks: WeakKeyDictionary[_core.Segment, Segment] = WeakKeyDictionary()
 def are_floats(Q: Any) -> bool:
     while isinstance(Q, list | tuple) and Q:
         Q = Q[0]
-    if isinstance(Q, np.ndarray):
-        return bool(Q.dtype.kind == "f")
-    return isinstance(Q, float) or (hasattr(Q, "__array__") and np.asarray(Q).dtype.kind == "f")
+    if not hasattr(Q, "__array__"):
+        return isinstance(Q, float)
+    array = as_array(Q)
+    return array.dtype.kind == "f" and array.shape != (0,)
 
 
 def float_queries(layout: Layout, Q: Any) -> tuple[Array, bool]:
     """Checked 2-D queries, and whether Q was a lone query."""
-    Q = np.asanyarray(Q)
+    Q = as_array(Q)
     if layout.metric != "hamming" or Q.ndim == 0 or Q.shape[-1] != layout.n_bits:
         raise TypeError(
             f"{Q.dtype} values of shape {Q.shape} are not codes, and a float query needs a Hamming "
             f"index and one value for each of its {layout.n_bits} bits"
         )
     queries = as_matrix(Q[None] if Q.ndim == 1 else Q, "Q")
-    check_features(queries, layout.n_bits, "the index", "Q")
     check_values(queries, "Q")
     if Q.size and Q.min() == 0 and Q.max() == 1 and ((Q == 0) | (Q == 1)).all():
         raise TypeError("Q holds only zeros and ones, as floats; if they are bits, pass Q > 0")

@@ -44,14 +44,21 @@ def _rows_of(index: Any) -> Rows:
 
 
 def from_faiss(source: Any) -> BinaryIndex | VectorIndex:
-    """The rows and ids of a flat Faiss index, or of its file, in a new index."""
+    """The rows and ids of a flat Faiss index, or of its file, in a new exact index.
+
+    Examples
+    --------
+    >>> import faiss
+    >>> from_faiss(faiss.IndexFlatL2(8)).recall
+    1.0
+    """
     if isinstance(source, str | os.PathLike):
         from bitkin.io.reading import read
 
         rows = read(source, "faiss")
     else:
         rows = _rows_of(source)
-    index = BinaryIndex(rows.n_bits) if rows.n_bits else VectorIndex(rows.metric or "l2")
+    index = BinaryIndex(rows.n_bits) if rows.n_bits else VectorIndex(rows.metric or "l2", recall=1)
     index.add(rows.data, rows.ids)
     return index
 
