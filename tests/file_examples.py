@@ -4,7 +4,8 @@ import faiss
 import h5py
 import numpy as np
 import pandas as pd
-from scipy import sparse
+from safetensors.numpy import save_file
+from scipy import io, sparse
 from sklearn.datasets import dump_svmlight_file
 
 
@@ -53,9 +54,20 @@ def fps_line(name, row):
     return f"{np.packbits(np.unpackbits(np.uint8(row)), bitorder='little').tobytes().hex()}\t{name}"
 
 
-def hdf5(path, X):
-    with h5py.File(path, "w") as file:
-        file["train"], file["test"] = X, X[:3]
+def save_arrays(path, **arrays):
+    if path.suffix in (".h5", ".hdf5"):
+        with h5py.File(path, "w") as file:
+            file.update(arrays)
+    elif path.suffix == ".npz":
+        np.savez(path, **arrays)
+    elif path.suffix == ".mat":
+        io.savemat(path, arrays)
+    else:
+        save_file(arrays, path)
+
+
+def frame(X):
+    return pd.DataFrame({"name": names(X), "v": list(X)})
 
 
 def faiss_binary(path, X):
@@ -75,8 +87,13 @@ WRITERS = {
     "x.fbin": raw("<f4"),
     "x.u8bin": raw("u1"),
     "x.i8bin": raw("i1"),
-    "x.hdf5": hdf5,
-    "x.parquet": lambda path, X: pd.DataFrame({"name": names(X), "v": list(X)}).to_parquet(path),
+    "x.hdf5": lambda path, X: save_arrays(path, train=X, test=X[:3]),
+    "x.safetensors": lambda path, X: save_arrays(path, embeddings=X),
+    "x.mat": lambda path, X: save_arrays(path, X=X),
+    "x.parquet": lambda path, X: frame(X).to_parquet(path),
+    "x.feather": lambda path, X: frame(X).to_feather(path),
+    "x.json": lambda path, X: frame(X).to_json(path, orient="records"),
+    "x.jsonl": lambda path, X: frame(X).to_json(path, orient="records", lines=True),
     "x.csv": lambda path, X: pd.DataFrame(X, names(X)).to_csv(path),
     "glove.txt": lines(word_line),
     "words.txt": lines(word_line, "{} {}\n"),

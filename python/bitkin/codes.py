@@ -59,6 +59,12 @@ def convert_codes(data: Any, encoding: str | None, n_bits: int | None) -> Array:
     return np.ascontiguousarray(data)
 
 
+def are_bits(data: Any) -> bool:
+    """Whether an array or a sparse matrix holds only zeros and ones."""
+    values = data.data if is_sparse(data) else data
+    return all(((part == 0) | (part == 1)).all() for part in (values[:16], values))
+
+
 def _check_length(codes: Array, n_bits: int) -> None:
     width = codes.shape[-1]
     if width != -(-n_bits // 8):
@@ -145,7 +151,7 @@ def _from_items(items: Sequence[Any], encoding: str | None, n_bits: int | None) 
         return _from_array(np.asarray(items), encoding, n_bits)
     values = list(map(int, items))
     if min(values) >= 0 and max(values) < 256:
-        if _are_bits(small := np.array(values), n_bits):
+        if _spell_bits(small := np.array(values), n_bits):
             return _from_array(small, "bits", n_bits)
         if n_bits and n_bits > 64 and len(values) == -(-n_bits // 8):
             return small.astype(np.uint8)  # one code, as a list of its bytes
@@ -210,18 +216,18 @@ def _from_array(array: Array, encoding: str | None, n_bits: int | None) -> Array
     return _from_words(words, n_bits) if array.ndim == 1 and n_bits and n_bits > 64 else words
 
 
-def _are_bits(array: Array, n_bits: int | None) -> bool:
+def _spell_bits(array: Array, n_bits: int | None) -> bool:
     """Whether integers are zeros and ones, rather than bytes or words of small value."""
     if n_bits is not None:
         fits = array.shape[-1] == n_bits > 1 and not (n_bits == 64 and array.dtype == np.uint64)
     else:
         several = array.shape[-1] > (hexadecimal.WORD_DIGITS if array.ndim == 1 else 1)
         fits = several and array.dtype not in (np.uint8, np.uint64) and bool(array.any())
-    return fits and array.min(initial=0) >= 0 and array.max(initial=0) <= 1
+    return fits and are_bits(array)
 
 
 def _infer_encoding(array: Array, n_bits: int | None) -> str:
-    if array.dtype == bool or (array.dtype.kind in "iu" and _are_bits(array, n_bits)):
+    if array.dtype == bool or (array.dtype.kind in "iu" and _spell_bits(array, n_bits)):
         return "bits"
     if array.dtype == np.uint8:
         return "bytes"

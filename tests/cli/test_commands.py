@@ -4,9 +4,11 @@ import csv
 import io
 import json
 import os
+import re
 import subprocess
 import sys
 
+import h5py
 import numpy as np
 import pandas as pd
 import pytest
@@ -115,14 +117,18 @@ def test_each_output_format_holds_the_same_results(run, tmp_path):
     ],
 )
 def test_names_that_a_spreadsheet_would_change_stay_text(name):
-    assert next(csv.reader([spreadsheet_cell(name)])) == ["'" + name]
+    assert spreadsheet_cell(name) == "'" + name
 
 
 @pytest.mark.parametrize(
     "name", ["cat", "a,b", 'say "x"', "a;=1", "two\nlines", "CHEBI:776", "1.jpg", "42", "हु", "may"]
 )
-def test_other_names_are_written_as_they_are(name):
-    assert next(csv.reader(io.StringIO(spreadsheet_cell(name)))) == [name]
+def test_other_names_are_written_as_they_are(run, tmp_path, name):
+    index = bitkin.BinaryIndex(64)
+    index.add([7], names=[name])
+    index.save("x.bitkin")
+    assert column(run("search x.bitkin --id 0"), "name", str) == [name]
+    assert (f'"{name}"' in run("search x.bitkin --id 0 --to csv")) == bool({*name} & {*",;\n"})
 
 
 def test_dedup(run, tmp_path):
@@ -159,6 +165,66 @@ def test_fps_and_plain_hex_do_not_mix(run, tmp_path):
         WRITERS[name](tmp_path / name, example_rows())
     run("build x.fps -o x.bitkin")
     assert "order their bits" in run("search x.bitkin hex.txt", fails=True)
+
+
+def test_fingerprints_of_two_types_do_not_mix(run, tmp_path):
+    for name, kind in ("a", "RDKit-Morgan/1 radius=2"), ("b", "RDKit-Fingerprint/2"):
+        (tmp_path / f"{name}.fps").write_text(f"#FPS1\n#type={kind}\n00ff\ta\n")
+    run("build a.fps -o x.bitkin")
+    assert column(run("search x.bitkin a.fps"), "id") == [0]
+    for line in "search x.bitkin b.fps", "add x.bitkin b.fps", "dedup a.fps b.fps --radius 0":
+        assert re.search("Fingerprint/2.*Morgan/1 radius=2", run(line, fails=True))
+
+
+@pytest.mark.parametrize("n_bits", [25, 42, 49])
+def test_hex_of_any_length_with_or_without_bits(run, rng, tmp_path, n_bits):
+    values = rng.integers(0, 2**n_bits, 9).tolist()
+    digits = [f"{value:0{-(-n_bits // 4)}x}\n" for value in values]
+    (tmp_path / "h.csv").write_text("hash\n" + "".join(digits))
+    true = np.sort([[(a ^ b).bit_count() for b in values] for a in values]).ravel().tolist()
+    for built, searched in ("", ""), (f"--bits {n_bits}", ""), (f"--bits {n_bits}",) * 2:
+        run(f"build h.csv -o x.bitkin --force {built}")
+        assert column(run(f"search x.bitkin h.csv {searched}"), "distance") == true
+
+
+@pytest.mark.parametrize("dtype", ["i8", "u8", "i1", "u1", "f4", "?"])
+def test_zeros_and_ones_are_bits(run, rng, dtype):
+    np.save("x.npy", (bits := rng.random((5, 1024)) < 0.03).astype(dtype))
+    run("build x.npy -o x.bitkin --metric tanimoto")
+    np.testing.assert_array_equal(bitkin.load("x.bitkin").rows(range(5)), np.packbits(bits, axis=1))
+    assert column(run("search x.bitkin x.npy -k 1"), "id") == list(range(5))
+
+
+def test_benchmark_sets_and_unknown_metrics(run):
+    with h5py.File("x.h5", "w") as file:
+        file.attrs.update(distance="jaccard", dimension=50)
+        file["train"], file["size_train"] = [1, 5, 9, 1, 5, 7, 20, 30, 40], [3, 3, 3]
+    run("build x.h5 -o x.bitkin")
+    assert column(run("search x.bitkin x.h5"), "distance", float)[:3] == [0, 0.5, 1]
+    assert column(run("dedup x.h5 --radius 0.5"), "id") == [1]
+    with h5py.File("x.h5", "w") as file:
+        file["train"], file.attrs["distance"] = np.eye(3), "chamfer"
+    assert "'chamfer'" in run("build x.h5 -o y.bitkin", fails=True)
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "options"),
+    [
+        ("n.txt", "\ufeffname \r\nb, c\t\r\n  \r\n", ""),
+        ("n.txt", "title\nname\n\nb, c", ""),
+        ("n.csv", "name\nb, c\n", ""),
+        ("n.tsv", "who\tgroup\nname\t1\nb, c\t2\n", ""),
+        ("n.csv", ',title\n0,name\n1,"b, c"\n', ""),
+        ("n.csv", "title;who\nx;name\ny;b, c\n", "--names who"),
+    ],
+)
+def test_files_of_names(run, tmp_path, name, text, options):
+    np.save("x.npy", np.eye(2))
+    np.save("y.npy", np.eye(6))
+    (tmp_path / name).write_text(text, newline="")
+    run(f"build x.npy -o x.bitkin --names-file {name} {options}")
+    assert bitkin.load("x.bitkin").names([0, 1]) == ["name", "b, c"]
+    assert "there are 6 rows" in run(f"build y.npy -o y.bitkin --names-file {name}", fails=True)
 
 
 def test_signs_of_embeddings_take_float_queries(run, rng, tmp_path):
@@ -205,6 +271,14 @@ def test_eval_writes_a_table_and_a_plot(run, rng, tmp_path):
         ("build nan.npy -o y.bitkin --metric hamming", "--codes"),
         ("build nan.npy -o y.bitkin --hasher Nothing", "ITQ"),
         ("build ids.csv -o y.bitkin", "--names 0"),
+        ("build h.csv -o y.bitkin --recall 0.5", "--recall is for vectors"),
+        ("build h.csv -o y.bitkin --codes signs", "--codes does not apply"),
+        ("build bytes.npy -o y.bitkin --codes bytes --metric l2", "--metric l2 does not apply"),
+        ("build bytes.npy -o y.bitkin --columns 1:", "does not apply to the format npy"),
+        ("build nan.npy -o y.bitkin --bits 64", "not codes of 64 bits"),
+        ("build h.csv h.csv -o y.bitkin --names-file ids.csv", "one file"),
+        ("search h.bitkin --id 0 --bits 64", "--bits is for a data file"),
+        ("info h.bitkin --names path", "--names is for a data file"),
         ("add h.bitkin h.csv bytes.npy", "bytes.npy: codes have 4 bytes"),
         ("add h.csv h.csv", "not a bitkin index"),
         ("search h.bitkin", "queries"),
@@ -262,6 +336,30 @@ def test_pipes_and_terminals(run):
     subprocess.run(f"{search} --id 7 -k 1", shell=True, stdout=terminal, check=True)
     assert os.read(screen, 999).decode().split() == [*header.strip().split(","), *"0170"]
     os.close(screen), os.close(terminal)
+
+
+def shell(line):
+    done = subprocess.run(line.replace("BITKIN", " ".join(BITKIN)), shell=True, capture_output=True)
+    return done.returncode, done.stdout, done.stderr.decode()
+
+
+def test_closed_streams(run, tmp_path):
+    (tmp_path / "h.csv").write_text(HASHES)
+    assert shell("BITKIN build h.csv -o x.bitkin >&-")[0] == 0
+    message = "bitkin: standard output is closed, so the results cannot be written\n"
+    for line in "search x.bitkin h.csv", "info x.bitkin":
+        assert shell(f"BITKIN {line} >&-") == (1, b"", message)
+    assert shell("BITKIN dedup h.csv --radius 0 2>&-")[:2] == (0, b"id,name,kept_id,kept_name\n")
+
+
+def test_output_to_a_stream(run, tmp_path):
+    np.save("x.npy", np.uint64([7]))
+    search, table = "BITKIN search x.bitkin x.npy -o", b"query,rank,id,distance\n0,1,0,0\n"
+    assert shell("BITKIN build x.npy -o /dev/stdout | cat > x.bitkin")[0] == 0
+    assert shell(f"{search} /dev/stdout") == shell(f"{search} /dev/fd/3 3>&1") == (0, table, "")
+    assert shell(f"echo old > log; {search} /dev/stdout >> log; cat log")[1] == b"old\n" + table
+    written = shell(f"{search} /dev/stdout --to parquet")[1]
+    assert pd.read_parquet(io.BytesIO(written)).to_numpy().tolist() == [[0, 1, 0, 0]]
 
 
 def test_a_search_imports_no_large_library(run, run_python):

@@ -34,10 +34,22 @@ TOKENS += [
     "\u0663".encode(),
 ]
 OWN_READERS = ["x.npy", "x.fvecs", "x.bvecs", "x.fbin", "x.csv", "glove.txt", "words.txt"]
-OWN_READERS += ["words.bin", "x.svm", "hex.txt", "x.fps", "x.npz", "sparse.npz"]
+OWN_READERS += [
+    "words.bin",
+    "x.svm",
+    "hex.txt",
+    "x.fps",
+    "x.npz",
+    "sparse.npz",
+    "x.json",
+    "x.jsonl",
+]
 TABLES = [
     b"A title\n\npath;hash;size\na b;8f373714acfcf4d0;5\nc;0x1f373714acfcf4d1;6\n",
     b'id,label,embedding\n1,cat,"[0.5, 1.5]"\n2,dog,"[2.5, 3]"\n',
+    b'text,page,vector\na,1,"[np.float32(0.5), np.float32(1)]"\nb,2,"array([[2.5, 3]])"\n',
+    b'{"ids": ["a", "b"], "embeddings": [[0.5, 1], [2, 3]], "meta": {"n": [{"a": 1}]}}',
+    b'{"id": 7, "label": "a", "hash": "ff00"}\n' * 120,
     b"x0\tx1\tdoc_id\n0,5\t1,25\t7\n2,5\t3\t8\n",
     b"-8131190293486963504\n15541114473477329\n",
     b"1,2 qid:3 1:0.5 7:1 # note\n 2:1\n",

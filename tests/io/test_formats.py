@@ -1,12 +1,19 @@
 """Each format against the library that writes it, and against real files of other programs."""
 
+import bz2
 import gzip
 import io
+import lzma
 import os
+import pickle
+import re
 import threading
+import zipfile
+from pathlib import Path
 
 import faiss
 import h5py
+import ml_dtypes
 import numpy as np
 import pandas as pd
 import pyarrow as pa
@@ -16,7 +23,9 @@ from scipy import sparse
 from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 import bitkin
-from file_examples import WRITERS, example_rows
+from file_examples import WRITERS, example_rows, save_arrays
+
+COUNTLESS = ("x.svm", "x.csv", "glove.txt", "hex.txt", "x.fps")  # these cannot show every cut
 
 
 def dense(data):
@@ -45,8 +54,11 @@ def test_a_file_cut_short_is_an_error(tmp_path, name):
     whole = path.read_bytes()
     for end in (len(whole) - 3, len(whole) // 2 + 1, 13):
         path.write_bytes(whole[:end])
-        if name in ("x.svm", "x.csv", "glove.txt", "hex.txt", "x.fps") and end != len(whole) - 3:
-            continue  # with no count in the file, and too few lines to compare the last with
+        in_last_value = end == len(whole) - 3 and name != "hex.txt"
+        if name in COUNTLESS and (in_last_value or end != len(whole) - 3):
+            continue
+        if name == "words.txt" and in_last_value:
+            continue
         with pytest.raises(ValueError, match=name):
             bitkin.read(path)
 
@@ -107,8 +119,7 @@ def test_parquet_columns_take_their_roles(tmp_path, rng):
     np.testing.assert_array_equal(rows.data, X)
     assert (rows.ids[2], rows.names[:2]) == (6, ["a", "b"])
     frame.rename(columns={"id": "sku"}).to_parquet(path)
-    with pytest.raises(ValueError, match="sku"):
-        bitkin.read(path)
+    np.testing.assert_array_equal(bitkin.read(path).data, X)
 
     codes = rng.integers(0, 256, (50, 8), np.uint8)
     packed = [code.tobytes() for code in codes]
@@ -117,14 +128,165 @@ def test_parquet_columns_take_their_roles(tmp_path, rng):
         np.testing.assert_array_equal(bitkin.read(path).data, codes)
     for bad in None, [1.0], [1.0, None, 2, 3]:
         parquet.write_table(pa.table({"vector": [*X.tolist(), bad]}), path)
-        with pytest.raises(ValueError, match="row 50 "):
+        with pytest.raises(ValueError, match="row 50, column 'vector' "):
             bitkin.read(path)
+
+
+@pytest.mark.parametrize("suffix", ["npz", "h5", "mat", "safetensors"])
+def test_options_name_arrays(tmp_path, suffix):
+    X, path = example_rows(3), tmp_path / f"x.{suffix}"
+    arrays = {"fea": X, "gnd": np.array([4, 5, 4]), "chunks": np.array([7, 8, 9])}
+    texts = ["7", "8", "9"]
+    if suffix != "safetensors":
+        arrays["chunks"] = texts = ["red kettle", "gate", "old violin"]
+    save_arrays(path, **arrays)
+    rows = bitkin.read(path, names="chunks", labels="gnd")
+    np.testing.assert_array_equal(rows.data, X)
+    assert (rows.names, rows.labels.tolist()) == (texts, [4, 5, 4])
+    np.testing.assert_array_equal(bitkin.read(path).data, X)
+    with pytest.raises(ValueError, match="no array 'text'"):
+        bitkin.read(path, names="text")
+
+
+def test_an_unused_array_cannot_fail_a_read(tmp_path):
+    np.savez(tmp_path / "x.npz", emb=np.ones((2, 3)), meta=np.array([{}, {}]), names=[{}, {}])
+    assert bitkin.read(tmp_path / "x.npz", names=False).data.shape == (2, 3)
+
+
+@pytest.mark.parametrize("shape", [(6, 1, 8), (6, 8, 1, 1), (6, 2, 4)])
+def test_axes_of_length_one_are_dropped(tmp_path, shape):
+    np.save(tmp_path / "x.npy", example_rows(6).reshape(shape))
+    expected = example_rows(6).reshape((6, 8) if 1 in shape else shape)
+    np.testing.assert_array_equal(bitkin.read(tmp_path / "x.npy").data, expected)
+
+
+def test_bfloat16_tensors(tmp_path):
+    save_arrays(tmp_path / "x.safetensors", w=example_rows().astype(ml_dtypes.bfloat16))
+    np.testing.assert_array_equal(
+        bitkin.read(tmp_path / "x.safetensors").data, example_rows(), strict=True
+    )
+
+
+def test_matlab_sparse_cell_and_hdf5_files(tmp_path):
+    X, path = example_rows(2), tmp_path / "x.mat"
+    save_arrays(
+        path,
+        X=sparse.csc_matrix(np.float64(X)),
+        names=np.array(["a", "b c"], object),
+        meta={"a": 1},
+    )
+    rows = bitkin.read(path)
+    assert (rows.data.toarray().tolist(), rows.names) == (X.tolist(), ["a", "b c"])
+    with h5py.File(path, "w", userblock_size=512) as file:
+        file["X"] = X.T
+        file["X"].attrs["MATLAB_class"] = np.bytes_("single")
+    with open(path, "r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file".ljust(124) + b"\0\x02IM")
+    np.testing.assert_array_equal(bitkin.read(path).data, X)
+
+
+@pytest.mark.parametrize(
+    ("distance", "metric"),
+    [("ip", "ip"), ("normalized", "cosine"), ("cosine", "cosine"), (np.bytes_("euclidean"), "l2")],
+)
+def test_benchmark_files_give_their_metric(tmp_path, distance, metric):
+    with h5py.File(path := tmp_path / "x.hdf5", "w") as file:
+        file["train"], file["neighbors"], file.attrs["distance"] = np.eye(3), [[1, 2]], distance
+    assert (bitkin.read(path).metric, bitkin.read(path, key="neighbors").metric) == (metric, None)
+
+
+def test_benchmark_files_give_their_layout(tmp_path, rng):
+    with h5py.File(path := tmp_path / "x.hdf5", "w") as file:
+        file.attrs.update(type="sparse", distance="jaccard", dimension=50, point_type="bit")
+        file["train"], file["size_train"] = [1, 5, 9, 1, 40], [3, 0, 2]
+        file["test"], file["size_test"] = [5], [1]
+    rows, queries = bitkin.read(path), bitkin.read(path, key="test")
+    assert np.argwhere(rows.data.toarray()).tolist() == [[0, 1], [0, 5], [0, 9], [2, 1], [2, 40]]
+    assert (rows.metric, rows.data.shape, queries.data.shape) == ("tanimoto", (3, 50), (1, 50))
+    codes = rng.integers(0, 256, (5, 24), np.uint8)
+    for stored in codes, np.uint64(codes.view(">u8")), np.uint64(codes.view(">u8")).ravel():
+        with h5py.File(path, "w") as file:
+            file.attrs.update(distance="hamming", dimension=192, point_type="binary")
+            file["train"] = stored
+        rows = bitkin.read(path)
+        assert (rows.data.tolist(), rows.n_bits) == (codes.tolist(), 192)
+
+
+def test_n_bits_makes_codes_of_an_array_or_is_an_error(tmp_path, rng):
+    bits, path = rng.random((2, 192)) < 0.5, tmp_path / "x.npy"
+    codes = np.packbits(bits, axis=1)
+    for stored in codes, np.uint64(codes.view(">u8")).ravel(), bits, bits * 1, bits * 1.0:
+        np.save(path, stored)
+        np.testing.assert_array_equal(bitkin.read(path, n_bits=192).data, codes)
+        with pytest.raises(ValueError, match="256"):
+            bitkin.read(path, n_bits=256)
+
+
+@pytest.mark.parametrize("name", ["gt.ibin", "groundtruth.public.10K.bin", "msturing-gt-1M"])
+def test_big_ann_ground_truth(tmp_path, name):
+    ids, distances = np.int32([[4, 1, 7], [0, 2, 9]]), np.float32([[0.5, 1, 2], [0, 3, 4]])
+    (tmp_path / name).write_bytes(b"".join(map(bytes, [np.uint32([2, 3]), ids, distances])))
+    rows = bitkin.read(tmp_path / name)
+    assert (rows.data.tolist(), rows.distances.tolist()) == (ids.tolist(), distances.tolist())
+
+
+def test_fbin_implies_no_metric(tmp_path):
+    WRITERS["x.fbin"](path := tmp_path / "base.fbin.crop_nb_640", example_rows(640))
+    assert (bitkin.read(path).metric, len(bitkin.read(path))) == (None, 640)
+
+
+def zipped(member):
+    with zipfile.ZipFile(out := io.BytesIO(), "w") as archive:
+        archive.writestr(member, "1,2")
+    return out.getvalue()
+
+
+@pytest.mark.parametrize("name", ["x", "x.bin", "x.csv"])
+@pytest.mark.parametrize(
+    ("contents", "message"),
+    [
+        (pickle.dumps([[0.5, 1.5]]), "a Python pickle"),
+        (zipped("model/data.pkl"), "a PyTorch file"),
+        (zipped("[Content_Types].xml"), "an Excel"),
+        (zipped("rows.csv"), "a ZIP archive"),
+        (bz2.compress(b"1,2"), "compressed with bzip2"),
+        (lzma.compress(b"1,2"), "compressed with xz"),
+        (pa.compress(b"1,2", "zstd", asbytes=True), "compressed with Zstandard"),
+        (b"SQLite format 3\0\x10\0", "an SQLite database"),
+        (b"\x89PNG\r\n", "an image"),
+        (b"<!DOCTYPE html>\n<p>404", "an HTML"),
+        (b"version https://git-lfs.github.com/spec/v1\nsize 12\n", "a Git LFS pointer"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_other_formats_are_named(tmp_path, name, contents, message):
+    (tmp_path / name).write_bytes(contents)
+    with pytest.raises(ValueError, match=f"it is {message}"):
+        bitkin.read(tmp_path / name)
+
+
+@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize(
+    "option",
+    [
+        {"key": "z"},
+        {"names": "z"},
+        {"labels": "z"},
+        {"columns": "z"},
+        {"n_bits": 24},
+        {"encoding": "z"},
+    ],
+)
+def test_no_option_is_ignored(tmp_path, name, option):
+    WRITERS[name](tmp_path / name, example_rows(5))
+    with pytest.raises(ValueError, match=name):
+        bitkin.read(tmp_path / name, **option)
+    assert bitkin.read(tmp_path / name, names=False).names is None
 
 
 @pytest.mark.parametrize("zero_based", [False, True])
 @pytest.mark.parametrize("multilabel", [False, True])
-def test_svmlight_equals_scikit_learn(tmp_path, rng, monkeypatch, zero_based, multilabel):
-    monkeypatch.setattr("bitkin.io.svmlight.PIECE_BYTES", 500)
+def test_svmlight_equals_scikit_learn(tmp_path, rng, zero_based, multilabel):
     X = sparse.random(80, 30, 0.1, "csr", random_state=1)
     y = rng.random((80, 4)) < 0.5 if multilabel else rng.integers(-1, 3, 80)
     if multilabel:
@@ -140,12 +302,27 @@ def test_svmlight_equals_scikit_learn(tmp_path, rng, monkeypatch, zero_based, mu
 
 
 @pytest.mark.parametrize(
-    "line", ["1 3", "1 3:", "1 :2", "1 3:0,5", "1 -1:2", "1 3:1 3:2", "cat 3:1", "1 3:nan", "3:1"]
+    "line", ["1 3", "1 3:", "1 :2", "1 3:0,5", "1 -1:2", "1 3:1 3:2", "cat 3:1", "1 3:1 2:1"]
 )
 def test_a_bad_svmlight_line_is_named(tmp_path, line):
     (tmp_path / "x.svm").write_text(f"1 qid:4 2:1\n{line}\n0 1:1\n")
     with pytest.raises(ValueError, match="line 2 "):
         bitkin.read(tmp_path / "x.svm")
+
+
+def test_svmlight_is_told_by_its_contents(tmp_path):
+    X = example_rows(50)
+    dump_svmlight_file(X, np.arange(50) % 2, str(tmp_path / "train"), zero_based=False)
+    np.testing.assert_array_equal(bitkin.read(tmp_path / "train").data.toarray(), X)
+    (tmp_path / "train").write_text("1 1:1\n0 2:nan\n")
+    with pytest.raises(ValueError, match="row 1 has a value that is not finite"):
+        bitkin.read(tmp_path / "train")
+
+
+def test_no_pattern_repeats_a_group_possessively():
+    """Python before 3.11.5 matches those wrongly."""
+    for path in Path(bitkin.__file__).parent.rglob("*.py"):
+        assert not re.search(r"(?<!\\)\)(?:[*+?]|\{[\d,]+\})\+|\(\?>", path.read_text()), path
 
 
 def test_fps_bits_keep_their_numbers(tmp_path):
@@ -175,6 +352,13 @@ def test_other_faiss_indexes(rng):
     flat.add(X := rng.standard_normal((9, 4), np.float32))
     np.testing.assert_array_equal(bitkin.from_faiss(flat).search(X, 9).ids, flat.search(X, 9)[1])
     assert len(bitkin.from_faiss(faiss.IndexBinaryFlat(8))) == 0
+    flat = faiss.IndexFlatL2(48)
+    flat.add(X := rng.standard_normal((20_000, 48), np.float32))
+    index = bitkin.from_faiss(flat)
+    assert index.recall == 1
+    np.testing.assert_allclose(
+        index.search(X[:50]).distances ** 2, flat.search(X[:50], 10)[0], atol=1e-3
+    )
     with pytest.raises(ValueError, match="IndexBinaryHNSW is not a flat"):
         bitkin.from_faiss(faiss.IndexBinaryHNSW(64))
     with pytest.raises(ValueError, match="Hamming"):

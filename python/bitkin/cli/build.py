@@ -1,11 +1,14 @@
 """Index the rows of some files: vectors, hashes or fingerprints, with any names and ids."""
 
 import os
+import shutil
 from argparse import ArgumentParser, Namespace
+from tempfile import TemporaryDirectory
 
 from bitkin.cli import indexes
 from bitkin.cli.inputs import add_reading_arguments, blaming, read_rows
-from bitkin.cli.output import check_not_an_input
+from bitkin.cli.output import check_not_an_input, is_stream, opened
+from bitkin.index.binary import METRICS
 from bitkin.index.hashed import HashIndex
 from bitkin.storage.atomic import check_writable
 from bitkin.storage.vectors import STORES
@@ -21,8 +24,8 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("-o", "--output", required=True, metavar="INDEX")
     parser.add_argument("--force", action="store_true", help="replace INDEX if it exists")
     indexes.add_metric_argument(parser)
-    parser.add_argument("--recall", type=float, default=0.95, help="for vectors (default: 0.95)")
-    parser.add_argument("--store", choices=STORES, default="float32", help="how vectors are kept")
+    parser.add_argument("--recall", type=float, help="for vectors (default: 0.95)")
+    parser.add_argument("--store", choices=STORES, help="how vectors are kept (default: float32)")
     parser.add_argument(
         "--hasher",
         metavar="NAME:BITS",
@@ -35,15 +38,20 @@ def add_arguments(parser: ArgumentParser) -> None:
 def run(arguments: Namespace) -> None:
     path, *others = arguments.files
     check_not_an_input(arguments.output, [*arguments.files, arguments.names_file])
-    if os.path.lexists(arguments.output) and not arguments.force:
-        raise ValueError(f"{arguments.output} exists; replace it with --force, or use bitkin add")
-    check_writable(arguments.output)
+    if not (streamed := is_stream(arguments.output)):
+        if os.path.lexists(arguments.output) and not arguments.force:
+            raise ValueError(
+                f"{arguments.output} exists; replace it with --force, or use bitkin add"
+            )
+        check_writable(arguments.output)
     rows = read_rows(path, arguments)
     with blaming(path):
         metric = indexes.metric_of(rows, arguments.metric)
-        index = indexes.new_index(
-            rows, metric, arguments.bits, arguments.hasher, arguments.recall, arguments.store
-        )
+        given = {"recall": arguments.recall, "store": arguments.store}
+        settings = {name: value for name, value in given.items() if value is not None}
+        if settings and metric in METRICS:
+            raise ValueError(f"--{min(settings)} is for vectors; codes are searched exactly")
+        index = indexes.new_index(rows, metric, arguments.bits, arguments.hasher, **settings)
         if isinstance(index, HashIndex) and arguments.hasher:
             if index.hasher.needs_labels and rows.labels is None:
                 raise ValueError(f"{arguments.hasher} learns from labels; pass --labels COLUMN")
@@ -51,5 +59,11 @@ def run(arguments: Namespace) -> None:
                 index.fit(rows.data, rows.labels)
         indexes.add_rows(index, rows, arguments.renumber)
     indexes.add_files(index, others, arguments)
-    index.save(arguments.output)
+    if streamed:  # saving seeks, which a pipe cannot
+        with TemporaryDirectory(prefix="bitkin-") as folder, opened(arguments.output) as stream:
+            index.save(copy := os.path.join(folder, "index"))
+            with open(copy, "rb") as file:
+                shutil.copyfileobj(file, stream)
+    else:
+        index.save(arguments.output)
     indexes.report_saved(index, arguments.output)

@@ -9,7 +9,13 @@ from collections.abc import Iterator
 from typing import Any
 
 from bitkin.cli import indexes
-from bitkin.cli.inputs import add_reading_arguments, blaming, holds_codes, read_rows
+from bitkin.cli.inputs import (
+    add_reading_arguments,
+    blaming,
+    check_nothing_to_read,
+    holds_codes,
+    read_rows,
+)
 from bitkin.cli.output import Batch, add_output_arguments, check_output, write
 from bitkin.index.binary import METRICS, BinaryIndex
 from bitkin.index.loading import load
@@ -59,6 +65,8 @@ def _index_of(arguments: Namespace) -> BinaryIndex:
     path, *others = arguments.files
     index: Any
     if is_index(path):
+        if not others:
+            check_nothing_to_read(arguments)
         index = load(path, mmap=True)
         if not isinstance(index, BinaryIndex):
             raise ValueError(f"{path}: {NOT_CODES}")
@@ -70,6 +78,7 @@ def _index_of(arguments: Namespace) -> BinaryIndex:
             if not (
                 holds_codes(rows)
                 or arguments.metric
+                or rows.metric in METRICS
                 or (rows.data.dtype == "u1" and not rows.metric)
             ):
                 raise ValueError(NOT_CODES)

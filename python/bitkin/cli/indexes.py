@@ -15,11 +15,13 @@ from bitkin.index.choosing import index_for
 from bitkin.io.rows import Rows
 from bitkin.matrices import is_sparse
 
+ALL_METRICS = ("l2", "cosine", "ip", "l1", *METRICS)
+
 
 def add_metric_argument(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--metric",
-        choices=["l2", "cosine", "ip", "l1", *METRICS],
+        choices=ALL_METRICS,
         help="default: what the file was made for, or else l2 for vectors and hamming for hashes",
     )
 
@@ -28,7 +30,9 @@ def metric_of(rows: Rows, given: str | None) -> str:
     metric = given or rows.metric
     if holds_codes(rows) and not given:
         return metric if metric in METRICS else "hamming"
-    if rows.n_bits and metric not in METRICS:
+    if metric not in (None, *ALL_METRICS):
+        raise ValueError(f"it was made for the distance {metric!r}; choose another with --metric")
+    if (rows.n_bits or "codes" in rows.conventions) and metric not in METRICS:
         raise ValueError(f"it holds hashes, which --metric {metric} does not apply to")
     if metric is None and rows.data.dtype == np.uint8 and not is_sparse(rows.data):
         raise ValueError(

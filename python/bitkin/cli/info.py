@@ -4,7 +4,13 @@ import json
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-from bitkin.cli.inputs import add_reading_arguments, read_rows
+from bitkin.cli.inputs import (
+    add_reading_arguments,
+    blaming,
+    check_nothing_to_read,
+    codes_of,
+    read_rows,
+)
 from bitkin.index.loading import load
 from bitkin.io.rows import Rows
 from bitkin.matrices import is_sparse
@@ -22,9 +28,14 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 def run(arguments: Namespace) -> None:
     if is_index(arguments.file):
+        check_nothing_to_read(arguments)
         facts = _of_index(load(arguments.file, mmap=True))
     else:
-        facts = _of_rows(read_rows(arguments.file, arguments))
+        rows = read_rows(arguments.file, arguments)
+        if arguments.codes:
+            with blaming(arguments.file):
+                rows.data, rows.n_bits = codes_of(rows, arguments.bits)
+        facts = _of_rows(rows)
     facts = {key: value for key, value in facts.items() if value is not None}
     if arguments.json:
         print(json.dumps(facts))

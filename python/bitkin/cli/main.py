@@ -1,6 +1,7 @@
 """Parses the command line, runs one subcommand, and turns its failure into one line."""
 
 import argparse
+import errno
 import os
 import re
 import signal
@@ -22,7 +23,7 @@ COMMANDS = {
 FLAGS = {
     r"\b(names|header)=False": r"--no-\1",
     r"\bheader=True": "--header",
-    r"\b(names|labels|columns|key|format|decimal|encoding|store)=": r"--\1 ",
+    r"\b(names|labels|columns|key|format|decimal|encoding|dtype|store)=": r"--\1 ",
     r"\bpass n_bits": "pass --bits",
     r"\buse upsert": "pass --replace; to give the rows new ids, pass --renumber",
 }
@@ -57,6 +58,8 @@ def _parser(words: Sequence[str]) -> Parser:
 def _one_line(error: BaseException) -> str:
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
+    if isinstance(error, OSError) and error.errno == errno.EBADF:
+        return "standard output is closed, so the results cannot be written"
     message = str(error.args[0] if isinstance(error, KeyError) else error) or "out of memory"
     for argument, flag in FLAGS.items():
         message = re.sub(argument, flag, message)
@@ -65,16 +68,23 @@ def _one_line(error: BaseException) -> str:
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = sys.argv[1:] if argv is None else argv
+    # Python has None for a closed stream. Results must then fail to be written; messages need not.
+    sys.stdout = sys.stdout or os.fdopen(os.open(os.devnull, os.O_RDONLY), "w")
+    sys.stderr = sys.stderr or os.fdopen(os.open(os.devnull, os.O_WRONLY), "w")
     arguments = _parser(words).parse_args(words)
     try:
         arguments.run(arguments)
         sys.stdout.flush()
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
-    except BrokenPipeError:  # as with `| head`; the exit would flush into the pipe again
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except BrokenPipeError:  # as with `| head`
         return 128 + signal.SIGPIPE
     except (ValueError, TypeError, KeyError, OSError, MemoryError, ImportError) as error:
         print(f"bitkin: {_one_line(error)}", file=sys.stderr)
         return 1
+    finally:
+        try:
+            sys.stdout.flush()
+        except OSError:  # the exit would flush again, and print a traceback
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     return 0

@@ -1,12 +1,14 @@
 """Results as a table on a terminal, or as CSV, JSON Lines or Parquet."""
 
+import csv
+import io
 import json
 import os
 import re
 import sys
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable, Iterable, Iterator
-from contextlib import nullcontext
+from collections.abc import Iterable
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
@@ -18,15 +20,16 @@ from bitkin.storage.atomic import check_writable, replacing
 Batch: TypeAlias = dict[str, Any]  # a column is an array of numbers, or a list of text and None
 
 SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet"}
-_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}"
+STDOUT = ("-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}+"
 # What a spreadsheet would run, or rewrite as a number, date or truth value. A short whole number
 # comes back as it was typed.
 _NOT_KEPT_AS_TEXT = re.compile(
     rf"""\s*+[-=+@'\uff0b\uff0d\uff1d\uff20].*|[\t\r\n].*|true|false|\#[a-z/0]++[!?]?
-    |(?!(?:0|[1-9]\d{{0,10}})\Z)(?=.*\d)(?:[-+\d\s.,/:%$€£()]|[ap]m|(?<=\d)[et](?=[-+\d])|{_MONTH})++""",
+    |(?!(?:0|[1-9]\d{{0,10}})\Z)(?=.*\d)(?:[-+\d\s.,/:%$€£()]|[ap]m|(?<=\d)[et](?=[-+\d])|{_MONTH})+""",
     re.IGNORECASE | re.DOTALL | re.VERBOSE,
 )
-_NEEDS_QUOTES = re.compile(r'[",;\t\r\n]')
+_OTHER_DELIMITERS = re.compile(r"[;\t\r]")  # the csv module does not quote for these
 
 
 def add_output_arguments(parser: ArgumentParser) -> None:
@@ -47,76 +50,88 @@ def check_not_an_input(output: str, inputs: Iterable[str | None]) -> None:
 def check_output(arguments: Namespace, inputs: Iterable[str | None]) -> None:
     """Before the work, not after it."""
     _format(arguments)
-    if arguments.output:
+    if arguments.output and not is_stream(arguments.output):
         check_not_an_input(arguments.output, inputs)
         if is_index(arguments.output):
             raise ValueError(f"{arguments.output} is an index, which results must not replace")
         check_writable(arguments.output)
 
 
+def is_stream(output: str) -> bool:
+    """Whether it is standard output, a pipe or a device, which is written and never replaced."""
+    special = os.path.exists(output) and not (os.path.isfile(output) or os.path.isdir(output))
+    return special or output in STDOUT
+
+
+def opened(output: str | None) -> AbstractContextManager[BinaryIO]:
+    if not output or output in STDOUT:
+        return nullcontext(sys.stdout.buffer)
+    return open(output, "wb") if is_stream(output) else replacing(output)
+
+
 def _format(arguments: Namespace) -> str:
-    if arguments.to or not arguments.output:
-        return str(arguments.to or ("table" if sys.stdout.isatty() else "csv"))
-    if (suffix := Path(arguments.output).suffix.lower()) not in SUFFIXES:
+    if arguments.to:
+        return str(arguments.to)
+    if not arguments.output or arguments.output in STDOUT:
+        return "table" if sys.stdout.isatty() else "csv"
+    suffix = Path(arguments.output).suffix.lower()
+    if suffix not in SUFFIXES and not is_stream(arguments.output):
         raise ValueError(f"{arguments.output} must end in .csv, .jsonl or .parquet, or needs --to")
-    return SUFFIXES[suffix]
+    return SUFFIXES.get(suffix, "csv")
 
 
 def write(batches: Iterable[Batch], arguments: Namespace) -> None:
     """There is at least one batch. A file appears whole or not at all."""
     format = _format(arguments)
-    with (
-        replacing(arguments.output) if arguments.output else nullcontext(sys.stdout.buffer) as file
-    ):
+    with opened(arguments.output) as file:
         if format == "parquet":
             _write_parquet(batches, file)
             return
         for number, batch in enumerate(batches):
-            lines = {"csv": _csv, "jsonl": _json, "table": _aligned}[format](batch, number == 0)
-            file.write("\n".join([*lines, ""]).encode(errors="backslashreplace"))
+            text = {"csv": _csv, "jsonl": _json, "table": _aligned}[format](batch, number == 0)
+            file.write(text.encode(errors="backslashreplace"))
 
 
-def _cells(batch: Batch, text: Callable[[Any], str], nothing: str) -> list[list[str]]:
-    def cells(column: Any) -> list[str]:
-        if isinstance(column, list):
-            shown = {name: nothing if name is None else text(name) for name in set(column)}
-            return list(map(shown.__getitem__, column))
-        if column.dtype.kind != "f":
-            return list(map(str, column.tolist()))
-        finite: list[str] = np.where(np.isfinite(column), column.astype(str), nothing).tolist()
-        return finite
-
-    return list(map(cells, batch.values()))
+def _values(column: Any) -> list[Any]:
+    """A float32 keeps its own short spelling, and what is not finite is None."""
+    if isinstance(column, list):
+        return column
+    if column.dtype.kind == "f":
+        column = np.where(np.isfinite(column), column.astype(str).astype(float), np.array(None))
+    values: list[Any] = column.tolist()
+    return values
 
 
 def spreadsheet_cell(name: str) -> str:
     """An apostrophe is a spreadsheet's mark for text. Dropping one from the front undoes it."""
-    if _NOT_KEPT_AS_TEXT.fullmatch(name):
-        name = "'" + name
-    return '"' + name.replace('"', '""') + '"' if _NEEDS_QUOTES.search(name) else name
+    return "'" + name if _NOT_KEPT_AS_TEXT.fullmatch(name) else name
 
 
-def _csv(batch: Batch, first: bool) -> Iterator[str]:
-    if first:
-        yield ",".join(batch)
-    yield from map(",".join, zip(*_cells(batch, spreadsheet_cell, ""), strict=True))
+def _csv(batch: Batch, first: bool) -> str:
+    names = {name for column in batch.values() if isinstance(column, list) for name in column}
+    guarded = {name: name and spreadsheet_cell(name) for name in names}
+    columns = [map(guarded.get, c) if isinstance(c, list) else _values(c) for c in batch.values()]
+    quote_text = any(map(_OTHER_DELIMITERS.search, filter(None, names)))
+    out = io.StringIO()
+    quoting = csv.QUOTE_NONNUMERIC if quote_text else csv.QUOTE_MINIMAL
+    csv.writer(out, lineterminator="\n", quoting=quoting).writerows(zip(*columns, strict=True))
+    return (",".join(batch) + "\n") * first + out.getvalue()
 
 
-def _json(batch: Batch, first: bool) -> Iterator[str]:
-    line = "{" + ", ".join(f'"{heading}": %s' for heading in batch) + "}"
-    return map(line.__mod__, zip(*_cells(batch, json.dumps, "null"), strict=True))
+def _json(batch: Batch, first: bool) -> str:
+    rows = zip(*map(_values, batch.values()), strict=True)
+    return "".join(json.dumps(dict(zip(batch, row, strict=True))) + "\n" for row in rows)
 
 
-def _aligned(batch: Batch, first: bool) -> Iterator[str]:
-    cells = _cells(batch, lambda name: name if name.isprintable() else repr(name), "")
+def _aligned(batch: Batch, first: bool) -> str:
     columns = []
-    for (heading, values), column in zip(batch.items(), cells, strict=True):
-        align, width = (
-            str.ljust if isinstance(values, list) else str.rjust,
-            max(map(len, [heading, *column])),
-        )
-        columns.append([align(cell, width) for cell in [heading] * first + column])
-    return ("  ".join(row).rstrip() for row in zip(*columns, strict=True))
+    for heading, column in batch.items():
+        cells = ["" if value is None else str(value) for value in _values(column)]
+        cells = [cell if cell.isprintable() else repr(cell) for cell in cells]
+        align = str.ljust if isinstance(column, list) else str.rjust
+        width = max(map(len, [heading, *cells]))
+        columns.append([align(cell, width) for cell in [heading] * first + cells])
+    return "".join("  ".join(row).rstrip() + "\n" for row in zip(*columns, strict=True))
 
 
 def _write_parquet(batches: Iterable[Batch], file: BinaryIO) -> None:

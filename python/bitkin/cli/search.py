@@ -6,12 +6,19 @@ from typing import Any
 
 import numpy as np
 
-from bitkin.cli.inputs import add_reading_arguments, blaming, codes_of, read_rows
+from bitkin.cli.inputs import (
+    add_reading_arguments,
+    blaming,
+    check_nothing_to_read,
+    codes_of,
+    read_rows,
+)
 from bitkin.cli.output import Batch, add_output_arguments, check_output, write
+from bitkin.codes import are_bits
 from bitkin.index.binary import BinaryIndex
 from bitkin.index.loading import load
 from bitkin.io.rows import Rows
-from bitkin.matrices import as_matrix, check_values, is_sparse
+from bitkin.matrices import as_matrix, check_values
 from bitkin.progress import with_progress
 
 EXAMPLE = """\
@@ -40,6 +47,7 @@ def run(arguments: Namespace) -> None:
     check_output(arguments, [arguments.index, arguments.queries, arguments.names_file])
     index = load(arguments.index, mmap=True)
     if arguments.queries is None:
+        check_nothing_to_read(arguments)
         ids = [*index.ids_of(arguments.name or []).tolist(), *(arguments.id or [])]
         queries = Rows(index.rows(ids), index.names(ids).copy if index.has_names else None)
         write(_results(index, queries, arguments), arguments)
@@ -48,15 +56,11 @@ def run(arguments: Namespace) -> None:
     with blaming(arguments.queries):
         data = queries.data
         as_floats = data.dtype.kind == "f" and queries.conventions.get("codes") in (None, "signs")
-        if not isinstance(index, BinaryIndex) or (as_floats and not _are_bits(data)):
+        if not isinstance(index, BinaryIndex) or (as_floats and not are_bits(data)):
             check_values(as_matrix(data, "the queries"), "it")  # before any result is printed
         else:
             queries.data = codes_of(queries, index.n_bits)[0]
         write(_results(index, queries, arguments), arguments)
-
-
-def _are_bits(data: Any) -> bool:
-    return is_sparse(data) or bool(np.isin(data[:1000], (0, 1)).all())
 
 
 def _results(index: Any, queries: Rows, arguments: Namespace) -> Iterator[Batch]:

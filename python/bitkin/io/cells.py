@@ -1,10 +1,16 @@
-"""What a cell's text, or a column's heading, looks like."""
+"""What a cell's text, or a column's heading, looks like.
+
+No pattern in this package repeats a group possessively: Python before 3.11.5 matches that wrongly.
+"""
 
 import re
 from collections.abc import Callable, Sequence
 
 MINUS_SIGN = "\u2212"
-_DIGITS = r"(?:\d++(?:[.,]\d*+)?|[.,]\d++)(?:e[-+]?\d++)?"
+CALL = r"[a-z_][\w.]*\("  # as in np.float32(0.5) or tensor([0.5])
+_NUMBER = r"[-+]?(?:\d++(?:[.,]\d*+)?|[.,]\d++)(?:e[-+]?\d++)?"
+_OPENING = rf"(?:{CALL})?[\[({{][\[\s]*+(?:{CALL})?[-+]?\.?\d"
+_VECTOR = r"(?:emb|embedding|vec|vector)s?"
 
 
 def _matcher(pattern: str) -> Callable[[str], bool]:
@@ -12,36 +18,60 @@ def _matcher(pattern: str) -> Callable[[str], bool]:
     return lambda text: fullmatch(text.replace(MINUS_SIGN, "-")) is not None
 
 
-is_number = _matcher(rf"[-+]?(?:{_DIGITS}|nan|inf)")
+def _heading_matcher(pattern: str) -> Callable[[str], bool]:
+    """Matches a heading's words, however they are parted: doc_id, doc-id and docId are "doc id"."""
+    matches = _matcher(pattern)
+    return lambda text: matches(re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", text).strip())
+
+
+is_number = _matcher(rf"{_NUMBER}|[-+]?(?:nan|inf)")
 is_integer = _matcher(r"[-+]?\d++")
-is_hex = _matcher(r"(?:0x)?[\da-f]++")
-is_long_hex = _matcher(r"0x[\da-f]++|[\da-f]{8,}+")
-is_list = _matcher(r"(?!\([^ ,]*+\))[\[({]\s*+[-+]?\.?\d[-+.,\de\s]*+[\])}]")  # (5) is a debit
-is_datum = _matcher(rf"[-+]?{_DIGITS}|0x[\da-f]++|[\da-f]{{8,}}+|[\[({{]\s*+[-+]?\.?\d.*+")
 is_fraction = _matcher(r"[-+]?\d*+[.,]\d++(?:e[-+]?\d++)?")
-is_missing = _matcher(r"\W*+|n/?a|nan|null|none|missing|#.*")
+is_hex = _matcher(r"(?:0x|-)?[\da-f]++")
+is_long_hex = _matcher(r"0x[\da-f]++|-?[\da-f]{8,}+")
+is_datum = _matcher(rf"{_NUMBER}|0x[\da-f]++|[\da-f]{{8,}}+|{_OPENING}.*+")
+is_missing = _matcher(r"\W*+|#?n/?a|nan|null|none|missing|#[\w/]++[!?]")
 # A hash with a slip in it, which must not pass for a heading or a title.
 is_near_hash = _matcher(r"(?=(?:\D*+\d){3})\W?(?:0x)?[\da-f]*+.{0,2}[\da-f]*+(?<=.{12})")
-
-heads_names = _matcher(
-    r"(?:.*[_ ])?(?:(?:file|doc)?(?:name|path)|word|token|term|file|url|title|image|smiles)s?"
+# (5) is a debit, and "[1] Smith" a citation.
+_is_bracketed = _matcher(rf"(?!(?:{CALL}|\()[^ ,]*\)\Z){_OPENING}(?:.*[\])}}]|[-+.,\de\s]*+)")
+is_bare_list = _matcher(
+    r"(?:[-+.\de]++([, ]) *+[-+.\de]++\1|[-+.,\de]++([;|]) *+[-+.,\de]++\2) *+[-+.\d][-+.\de,;| ]*+"
 )
-heads_ids = _matcher(r"(?:.*[-_ .]|doc|u|uu|gu|c|p|q|row|item|user)?ids?|(?-i:.*[a-z]I[dD])")
-heads_row_numbers = _matcher(r"|#|i?dx|index|row|key|n[or]\.?|number|unnamed.*|__index_level_.*")
-heads_labels = _matcher(r"label|class|target|category")
-heads_hashes = _matcher(r".*(?:hash|hex|fingerprint|pdq).*|codes?|fp|bits")
-heads_vectors = _matcher(r".*(?:emb|vec|feature).*")
+
+heads_vectors = _heading_matcher(rf"(?:.* )?{_VECTOR}")
+mentions_vectors = _heading_matcher(rf"(?:.* )?(?:{_VECTOR}|feat|features?)(?:[ \d].*)?")
+heads_hashes = _heading_matcher(r".*(?:hash|hashes|hex|fingerprints?|pdq)")
+mentions_hashes = _heading_matcher(
+    r".*(?:hash|hashes|hex|fingerprints?|pdq)(?:[ \d].*)?|codes?|fp|bits"
+)
+heads_a_name = _heading_matcher(r"(?:.* |file|doc)?(?:name|path|title)")
+heads_names = _heading_matcher(
+    r"(?:.* )?(?:(?:file|doc)?(?:name|path)|word|token|term|file|url|title|image|smiles)s?"
+)
+heads_text = _heading_matcher(r"text|content|sentence|document|chunk|caption")
+heads_ids = _heading_matcher(r"(?:.* |doc|u|uu|gu|c|p|q|row|item|user)?ids?")
+heads_row_numbers = _heading_matcher(r"|i?dx|index(?: level \d+)?|row|key|n[or]|number|unnamed.*")
+heads_labels = _heading_matcher(r"labels?|class|target|category")
+
+
+def is_list(cell: str) -> bool:
+    return _is_bracketed(cell) or is_bare_list(cell)
+
+
+def is_datum_or_list(cell: str) -> bool:
+    return is_datum(cell) or is_bare_list(cell)
 
 
 def is_datum_or_short_hex(cell: str) -> bool:
     return is_datum(cell) or (len(cell) > 1 and is_hex(cell))
 
 
+def is_whole(number: str) -> bool:
+    return float(number.replace(",", ".").replace(MINUS_SIGN, "-")).is_integer()
+
+
 def most(test: Callable[[str], bool], cells: Sequence[str]) -> bool:
     """Whether at least half of the cells that are not blank pass."""
     filled = [cell for cell in cells if cell]
     return bool(filled) and 2 * sum(map(test, filled)) >= len(filled)
-
-
-def value_of(cell: str) -> float:
-    return float(cell.replace(",", ".").replace(MINUS_SIGN, "-"))

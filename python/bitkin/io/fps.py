@@ -5,7 +5,7 @@ from itertools import islice
 import numpy as np
 
 from bitkin import _core
-from bitkin.io.roles import Roles
+from bitkin.io.roles import Field, Roles
 from bitkin.io.rows import Options, Rows
 from bitkin.io.shape import Shape
 from bitkin.io.tables import Body
@@ -25,10 +25,13 @@ def read_fps(path: str, options: Options) -> Rows:
     if len(first.cells) < 2:
         raise ValueError(f"line {first.line} has no tab and id after its fingerprint")
     shape = Shape(dialect, len(first.cells), None, (first, *islice(records, 2)))
-    rows = Body(text, shape, Roles("hashes", [0], 1, None, None), Options(), only_hex=True).read()
+    roles = Roles("hashes", [Field(0, "", "hex")], Field(1, "", "text"))
+    rows = Body(text, shape, roles, Options()).read(only_hex=True)
 
     width = rows.data.shape[1]
     stated = fields.get("num_bits", str(8 * width))
+    if rows.n_bits != 8 * width:
+        raise ValueError(f"line {first.line} has an odd number of hex digits")
     if not stated.isdecimal() or -(-int(stated[:9]) // 8) != width or 8 * width > _core.MAX_BITS:
         raise ValueError(f"#num_bits is {stated}, but the fingerprints have {width} bytes")
     rows.n_bits, rows.metric = int(stated), "tanimoto"
@@ -38,4 +41,6 @@ def read_fps(path: str, options: Options) -> Rows:
         )
     _core.reverse_bits(rows.data)  # FPS packs the low bit first
     rows.conventions["hex order"] = "FPS"
+    if fields.get("type"):
+        rows.conventions["fingerprint type"] = " ".join(fields["type"].split())
     return rows

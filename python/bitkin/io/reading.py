@@ -1,59 +1,25 @@
 """Opening a file, and choosing its reader."""
 
 import gzip
+import math
 import os
-import re
 import shutil
 import stat
 import tempfile
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from importlib import import_module
-from pathlib import Path
+from typing import Any
 
 from bitkin import _core
 from bitkin.arguments import check_choice, check_count
-from bitkin.io.rows import Column, Options, Rows
+from bitkin.io.formats import READERS, format_of
+from bitkin.io.rows import Column, Options, Rows, make_codes
 from bitkin.storage.atomic import PathLike
 
-# Each format's module, which is imported only when it is needed, and its function there.
-READERS = {
-    "npy": "arrays.read_npy",
-    "npz": "arrays.read_npz",
-    "hdf5": "arrays.read_hdf5",
-    **dict.fromkeys(["fvecs", "ivecs", "bvecs"], "vecs.read_vecs"),
-    **dict.fromkeys(["fbin", "ibin", "u8bin", "i8bin"], "vecs.read_bin"),
-    "parquet": "parquet.read_parquet",
-    **dict.fromkeys(["csv", "tsv", "hex", "glove"], "tables.read_table"),
-    "word2vec": "word2vec.read_word2vec",
-    "svmlight": "svmlight.read_svmlight",
-    "fps": "fps.read_fps",
-    "faiss": "faiss.read_faiss",
-}
-SUFFIXES = {name: name for name in READERS} | {
-    "h5": "hdf5",
-    "bin": "word2vec",
-    "svm": "svmlight",
-    "libsvm": "svmlight",
-}
-SIGNATURES = {
-    "npy": rb"\x93NUMPY",
-    "npz": rb"PK\x03\x04",
-    "hdf5": rb"\x89HDF",
-    "parquet": rb"PAR1[\0-\x1f]",
-    "faiss": rb"(IBxF|IBMp|IBM2|IxF2|IxFI|IxMp|IxM2)..[\0-\x01]\0",
-    "fps": rb"(\xef\xbb\xbf)?#FPS1",
-}
-_NUMBER = rb"[-+.\deE]++"
-OPENINGS = {
-    "svmlight": rb"(?:[-+.\de, \t]*+(?:#[^\n]*+)?\r?\n)*+"  # comments, and rows with no pairs
-    rb"[ \t]*[-+.\de,]*+[ \t]++(?:qid:\d++[ \t]++)?\d++:%s"
-    rb"(?:[ \t]*+[#\r\n]|[ \t]++\d++:|$)" % _NUMBER,
-    "word2vec": rb"\s*+\d++ ++\d++ *+[\r\n]++"  # unless the next line is two numbers as well
-    rb"(?!%s ++%s *+(?:[\r\n]|$))[^ ]++ " % (_NUMBER, _NUMBER),
-}
-HEAD_BYTES = 1 << 16
+BYTE_TYPES = ("float16", "float32", "float64", "int8", "uint8")
 
 
 def read(
@@ -66,8 +32,9 @@ def read(
     columns: Column | Sequence[Column] | None = None,
     header: bool | None = None,
     decimal: str | None = None,
-    encoding: str = "utf-8",
+    encoding: str | None = None,
     n_bits: int | None = None,
+    dtype: str | None = None,
     zero_based: bool | None = None,
 ) -> Rows:
     """A file's vectors or codes as `.data`, and any text labels of its rows as `.names`.
@@ -76,39 +43,90 @@ def read(
     file. A file that is ambiguous, ragged or cut short raises ValueError, naming the line and any
     argument that would settle it.
 
-    format: one of `READERS`. By default, the contents and the suffix tell.
-    key: the array in an .npz or HDF5 file.
-    names, labels, columns: the columns of a table that hold the names, the classes and the data, by
-        heading or by position from 0. "2:" and "x0:x63" are inclusive ranges. `names=False` says
-        that no column names the rows.
-    header, decimal, encoding: whether a table has a header; "." or ","; its text encoding.
-    n_bits: the length of hashes, which restores leading zeros that they lost.
-    zero_based: whether svmlight features count from 0. By default, only if one is numbered 0.
+    Parameters
+    ----------
+    path : str or path
+        A file, or a folder of Parquet parts.
+    format : str, optional
+        By default, the contents and the suffix tell. An argument below that the format has no use
+        for is an error.
+    key : str, optional
+        The array in a file of several, or the member of a JSON object.
+    names, labels, columns : str or int, optional
+        The columns of a table that hold the names, the classes and the data, by heading or by
+        position from 0. `columns` may be a list, and "2:" and "x0:x63" are inclusive ranges. In a
+        file of several arrays, `names` and `labels` name arrays. `names=False` reads no names.
+    header, decimal, encoding : optional
+        Whether a table has a header; "." or ","; its text encoding, by default UTF-8.
+    n_bits : int, optional
+        Says that the rows are codes of this length, and restores leading zeros that they lost.
+    dtype : {"float16", "float32", "float64", "int8", "uint8"}, optional
+        The type of the numbers in a column of raw bytes.
+    zero_based : bool, optional
+        Whether svmlight features count from 0. By default, only if one is numbered 0.
+
+    Returns
+    -------
+    Rows
+        With `data`, `names`, `ids`, `labels`, `n_bits`, `metric` and `distances`.
+
+    Examples
+    --------
+    >>> rows = read("chunks.parquet", columns="embedding", names="text")  # doctest: +SKIP
+    >>> VectorIndex().add(rows.data, names=rows.names)  # doctest: +SKIP
     """
-    check_choice("format", format, [None, *READERS])
-    check_choice("decimal", decimal, [None, ".", ","])
-    check_choice("header", header, [None, True, False])
-    if n_bits is not None:
-        n_bits = check_count("n_bits", n_bits, most=_core.MAX_BITS)
+    options = Options(
+        format, key, names, labels, columns, header, decimal, encoding, n_bits, dtype, zero_based
+    )
+    return read_file(path, options)
+
+
+def read_file(path: PathLike, options: Options, **defaults: Any) -> Rows:
+    """Like `read`. The `defaults` are options for those formats that take them."""
+    check_choice("format", options.format, [None, *READERS])
+    check_choice("decimal", options.decimal, [None, ".", ","])
+    check_choice("header", options.header, [None, True, False])
+    check_choice("dtype", options.dtype, [None, *BYTE_TYPES])
+    if options.names is True:
+        raise ValueError("names= takes a column, or False")
+    if options.n_bits is not None:
+        options = replace(
+            options, n_bits=check_count("n_bits", options.n_bits, most=_core.MAX_BITS)
+        )
     name = os.fspath(path)
     try:
         with _plain_file(name) as plain:
-            format = format or _format_of(name, plain)
-            module, function = READERS[format].split(".")
-            options = Options(
-                format, key, names, labels, columns, header, decimal, encoding, n_bits, zero_based
-            )
+            options = _for_format(options.format or format_of(name, plain), options, defaults)
+            module, function = READERS[str(options.format)].function.split(".")
             rows: Rows = getattr(import_module(f"bitkin.io.{module}"), function)(plain, options)
-            return rows
+        if options.names is False:
+            rows.read_names = None
+        if rows.data.ndim > 2 and max(rows.data.shape[1:]) == math.prod(rows.data.shape[1:]):
+            rows.data = rows.data.reshape(len(rows), max(rows.data.shape[1:]))
+        if options.n_bits:
+            make_codes(rows, options.n_bits)
+        return rows
     except (EOFError, zlib.error, gzip.BadGzipFile) as error:
         raise ValueError(f"{name}: the file is damaged or cut short: {error}") from None
     except ValueError as error:
         raise ValueError(f"{name}: {error}") from None
 
 
+def _for_format(format: str, options: Options, defaults: dict[str, Any]) -> Options:
+    taken = ("format", "n_bits", *READERS[format].options)
+    for option, value in vars(options).items():
+        if value is not None and option not in taken and (option, value) != ("names", False):
+            raise ValueError(f"{option}={value} does not apply to the format {format}")
+    unset = {o: v for o, v in defaults.items() if o in taken and getattr(options, o) is None}
+    return replace(options, format=format, **unset)
+
+
 @contextmanager
 def _plain_file(path: str) -> Iterator[str]:
-    """The path of an uncompressed regular file. A map of it outlives its name."""
+    """The path of a folder or an uncompressed regular file. A map of it outlives its name."""
+    if os.path.isdir(path):
+        yield path
+        return
     with ExitStack() as stack:
         file = stack.enter_context(open(path, "rb"))
         packed = file.peek(3).startswith(b"\x1f\x8b\x08")
@@ -120,18 +138,3 @@ def _plain_file(path: str) -> Iterator[str]:
         if os.path.getsize(path) == 0:
             raise ValueError("the file is empty")
         yield path
-
-
-def _format_of(name: str, plain: str) -> str:
-    with open(plain, "rb") as file:
-        head = file.read(HEAD_BYTES)
-    for format, signature in SIGNATURES.items():
-        if re.match(signature, head, re.DOTALL):
-            return format
-    suffix = Path(name.lower().removesuffix(".gz")).suffix[1:]
-    if suffix in SUFFIXES:
-        return SUFFIXES[suffix]
-    for format, opening in OPENINGS.items():
-        if re.match(opening, head.removeprefix(b"\xef\xbb\xbf")):
-            return format
-    return "csv"

@@ -1,230 +1,250 @@
-"""Which columns of a table hold its vectors or hashes, its names and its labels."""
+"""Which columns of a table hold its vectors or hashes, its names and its labels.
+
+Headings and types decide, by the rules in docs/files.md.
+"""
 
 import re
-from collections import Counter
-from collections.abc import Sequence
-from functools import cached_property
-from itertools import pairwise
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from bitkin.io import cells
 from bitkin.io.rows import Column, Options
 
 Kind = Literal["numbers", "lists", "hashes"]
+Type = Literal[
+    "fraction",
+    "whole",
+    "list",  # of numbers, not all whole
+    "whole list",
+    "long hex",  # no number, or too long for one
+    "hex",  # so short that it may as well be a word
+    "text",
+    "bytes",
+    "missing",
+    "other",
+]
+NUMBERS, LISTS, HEX = ("whole", "fraction"), ("list", "whole list"), ("long hex", "hex")
+SAMPLE_ROWS = 100
+
+
+class Field(NamedTuple):
+    position: int
+    heading: str
+    type: Type
+
+    def __str__(self) -> str:
+        return f"column {self.heading!r}" if self.heading else f"column {self.position}"
+
+    @property
+    def key(self) -> str:
+        """As an option names it."""
+        return self.heading if re.fullmatch(r"[\w.-]+", self.heading) else str(self.position)
 
 
 class Roles(NamedTuple):
     kind: Kind
-    data: list[int]  # several only for numbers
-    names: int | None
-    ids: int | None
-    labels: int | None
+    data: list[Field]  # several only for numbers
+    names: Field | None = None
+    ids: Field | None = None
+    labels: Field | None = None
+    may_hold_ids: bool = False  # no heading or option vouches for these numbers
+
+    @property
+    def others(self) -> list[Field]:
+        return list(dict.fromkeys(filter(None, [self.names, self.ids, self.labels])))
 
 
-class Sample:
-    """A table's headings, if it has any, and its first cells as text, column by column."""
-
-    def __init__(self, header: list[str] | None, columns: list[list[str]], place: str) -> None:
-        self.header, self.columns, self.place = header, columns, place
-        self.headings = header or [""] * len(columns)
-
-    def label(self, j: int) -> str:
-        return f"column {j}" + (f" ({self.headings[j]!r})" if self.headings[j] else "")
-
-    def position(self, column: Column) -> int:
-        for headings in (self.headings, [heading.lower() for heading in self.headings]):
-            if column in headings:
-                return headings.index(str(column))
-        width = len(self.columns)
-        if cells.is_integer(str(column)) and -width <= int(column) < width:
-            return int(column) % width
-        known = ", ".join(self.headings[:8]) if self.header else f"0 to {len(self.columns) - 1}"
-        more = ", ..." * bool(self.header and len(self.header) > 8)
-        raise ValueError(f"it has no column {column!r}; its columns are {known}{more}")
-
-    def positions(self, columns: Column | Sequence[Column]) -> list[int]:
-        found: list[int] = []
-        for column in [columns] if isinstance(columns, str | int) else columns:
-            if isinstance(column, str) and ":" in column and column not in self.headings:
-                first, _, last = column.partition(":")
-                found += range(self.position(first or 0), self.position(last or -1) + 1)
-            else:
-                found.append(self.position(column))
-        if not found or len(set(found)) < len(found):
-            raise ValueError(f"columns={columns!r} must name at least one column, and none twice")
-        return found
-
-    @cached_property
-    def series(self) -> set[int]:
-        """The columns headed like x0, x1, ... or x, y, z, if those are at least half of all."""
-        stems = [
-            "xyz" if heading.lower() in ("x", "y", "z") else re.sub(r"\d+", "0", heading)
-            for heading in self.header or []
-        ]
-        counts = Counter(stem for stem in stems if "0" in stem or stem == "xyz")
-        chosen = {stem for stem, count in counts.items() if count > 1}
-        return {j for j, stem in enumerate(stems) if stem in chosen}
-
-    def holds_numbers(self, j: int) -> bool:
-        """A column in a series does even if most of its cells are damaged."""
-        column = self.columns[j]
-        if j not in self.series:
-            return cells.most(cells.is_number, column)
-        return any(map(cells.is_number, column)) or not any(column)
-
-    def values(self, j: int) -> list[float]:
-        return [cells.value_of(cell) for cell in self.columns[j] if cells.is_number(cell)]
-
-    def is_whole(self, j: int) -> bool:
-        found = (cell for cell in self.columns[j] if cells.is_number(cell))
-        return all(cells.value_of(cell).is_integer() for cell in found)
-
-    def is_distinct(self, j: int) -> bool:
-        return len(set(self.columns[j])) == len(self.columns[j])
+def type_of(column: Sequence[str]) -> Type:
+    """What most of the cells are, so that a damaged one is an error and not a change of type."""
+    filled = [cell for cell in column if not cells.is_missing(cell)]
+    if not filled:
+        return "missing"
+    if cells.most(cells.is_list, filled):
+        return "list" if cells.most(lambda cell: "." in cell, filled) else "whole list"
+    if cells.most(cells.is_long_hex, filled) and (
+        not all(map(cells.is_number, filled)) or cells.most(lambda cell: len(cell) >= 16, filled)
+    ):
+        return "long hex"
+    # A number with a stray delimiter or bracket must not pass for a name.
+    numbers = [number for cell in filled if cells.is_number(number := cell.strip(",;|)]}"))]
+    if 2 * len(numbers) >= len(filled):
+        return "whole" if all(map(cells.is_whole, numbers)) else "fraction"
+    return "hex" if all(map(cells.is_hex, filled)) else "text"
 
 
-def choose_roles(sample: Sample, options: Options) -> Roles:
+def choose_roles(fields: list[Field], options: Options) -> Roles:
+    headed = any(field.heading for field in fields)
     given = options.names
-    names = None if given is None or isinstance(given, bool) else sample.position(given)
-    labels = None if options.labels is None else sample.position(options.labels)
-    chosen = None if options.columns is None else sample.positions(options.columns)
-    free = [
-        j
-        for j, column in enumerate(sample.columns)
-        if j not in (names, labels) and (any(column) or j in sample.series)
-    ]
-    aside: dict[str, list[int]] = {role: [] for role in ("names", "ids", "row numbers", "labels")}
-    for j in free if sample.header else ():
-        if j not in (chosen or sample.series) and (role := _role_by_heading(sample, j)):
-            aside[role] += [j] if given is not False or role == "labels" else []
-    if labels is None and aside["labels"]:
-        labels = aside["labels"][0]
-    others = [j for j in free if not any(j in columns for columns in aside.values())]
-    kind, data = _data_columns(sample, chosen or others, options)
-    if chosen is None and kind == "numbers" and given is not False:
-        _refuse_doubtful(sample, data)
+    names = None if given is None or isinstance(given, bool) else find(fields, given)
+    labels = None if options.labels is None else find(fields, options.labels)
+    chosen = [] if options.columns is None else _find_all(fields, options.columns)
+    for field in chosen:
+        if field in (names, labels):
+            raise ValueError(f"{field} cannot be both in columns= and the names or labels")
+    taken = {names, labels, *chosen}
+    free = [field for field in fields if field not in taken]
+    aside: dict[str | None, list[Field]] = defaultdict(list)
+    for field in free:
+        role = _role_by_heading(field) if headed else None
+        aside[None if given is False and role != "labels" else role].append(field)
+    data = chosen or _data(aside[None], options, headed)
+    kind = _kind(data, options)
+
+    used = set(data)
+
+    def first(found: list[Field]) -> Field | None:
+        return next((f for f in found if f not in used and f.type not in (*LISTS, "other")), None)
 
     if names is None and given is not False:
-        left = [j for j in others if j not in data]
-        words = [
-            j for j in left + aside["labels"] if not cells.most(cells.is_number, sample.columns[j])
-        ]
-        numbers = [j for j in left if sample.is_whole(j) and sample.is_distinct(j)]
-        ranked = aside["names"] + aside["ids"] + words + aside["row numbers"]
-        names = next(iter(ranked + (numbers if sample.header is None else [])), None)
-    ids = next(
-        (
-            j
-            for j in [*aside["ids"], names]
-            if j is not None and cells.heads_ids(sample.headings[j])
-        ),
-        None,
-    )
-    return Roles(kind, data, names, ids, labels)
+        texts = [f for f in aside[None] + aside["labels"] if f.type in ("text", *HEX)]
+        counters = [f for f in aside[None][:1] if f.type == "whole" and not headed]
+        names = first(aside["names"] + aside["ids"] + texts + aside["row numbers"] + counters)
+    ids = first([f for f in [*aside["ids"], names] if f and cells.heads_ids(f.heading)])
+    labels = labels or first(aside["labels"])
+    return Roles(kind, data, names, ids, labels, not chosen and given is not False)
 
 
-def _role_by_heading(sample: Sample, j: int) -> str | None:
-    heading, column = sample.headings[j], sample.columns[j]
-    if cells.heads_labels(heading):
-        return "labels"
-    if cells.heads_hashes(heading) or cells.most(cells.is_list, column) or not sample.is_whole(j):
-        return None
-    if cells.heads_ids(heading):
-        return "ids"
-    if cells.heads_names(heading):
-        return "names"
-    return "row numbers" if cells.heads_row_numbers(heading) and sample.is_distinct(j) else None
+def find(fields: list[Field], column: Column) -> Field:
+    for fold in (str, str.lower):
+        found = [f for f in fields if isinstance(column, str) and fold(f.heading) == fold(column)]
+        if len(found) > 1:
+            raise ValueError(f"several columns are headed {column!r}; give the position of one")
+        if found:
+            return found[0]
+    if cells.is_integer(str(column)) and -len(fields) <= int(column) < len(fields):
+        return fields[int(column)]
+    raise ValueError(f"it has no column {column!r}; its columns are {_listed(fields)}")
 
 
-def _one(sample: Sample, found: list[int], what: str) -> list[int]:
-    if len(found) > 1:
-        raise ValueError(
-            f"{sample.place}, {sample.label(found[0])} and {sample.label(found[1])} may each hold "
-            f"the {what}; choose with columns=COLUMN"
-        )
+def _find_all(fields: list[Field], columns: Column | Sequence[Column]) -> list[Field]:
+    found: list[Field] = []
+    for column in [columns] if isinstance(columns, str | int) else columns:
+        if isinstance(column, str) and ":" in column and all(f.heading != column for f in fields):
+            first, _, last = column.partition(":")
+            found += fields[
+                find(fields, first or 0).position : find(fields, last or -1).position + 1
+            ]
+        else:
+            found.append(find(fields, column))
+    if not found or len(set(found)) < len(found):
+        raise ValueError(f"columns={columns!r} must name at least one column, and none twice")
     return found
 
 
-def _data_columns(sample: Sample, free: list[int], options: Options) -> tuple[Kind, list[int]]:
-    columns, headings = sample.columns, sample.headings
-    numbers = [j for j in free if sample.holds_numbers(j)]
-    others = sorted(set(free) - set(numbers))
-    if lists := [j for j in others if cells.most(cells.is_list, columns[j])]:
-        return "lists", _one(
-            sample, [j for j in lists if cells.heads_vectors(headings[j])] or lists, "vectors"
+def _role_by_heading(field: Field) -> str | None:
+    heading = field.heading
+    if cells.heads_labels(heading):
+        return "labels"
+    if field.type in ("fraction", "missing"):
+        return None
+    if cells.heads_ids(heading):
+        return "ids"
+    if field.type in ("text", *HEX) and cells.heads_names(heading):
+        return "names"
+    if field.type == "whole" and cells.heads_a_name(heading):
+        return "names"
+    return "row numbers" if field.type == "whole" and cells.heads_row_numbers(heading) else None
+
+
+def _data(free: list[Field], options: Options, headed: bool) -> list[Field]:
+    found = next(filter(None, _candidates(free, options, headed)), None)
+    if found is None:
+        among = f" among {_listed(free)}" * bool(free)
+        raise ValueError(f"no column holds vectors or hashes{among}; name one with columns=COLUMN")
+    if len(found) > 1:
+        choices = " or ".join(f"columns={span(columns)}" for columns in found[:4])
+        raise ValueError(f"more than one set of columns may hold the data; pass {choices}")
+    return found[0]
+
+
+def _candidates(free: list[Field], options: Options, headed: bool) -> Iterator[list[list[Field]]]:
+    """The sets of columns that each rule finds, strongest rule first."""
+
+    def of(*types: str) -> list[Field]:
+        return [field for field in loose if field.type in types]
+
+    series = _series(free)
+    in_series = {field for columns in series for field in columns}
+    loose = [field for field in free if field not in in_series]
+    mentioned = [f for f in loose if f.type not in NUMBERS and cells.mentions_vectors(f.heading)]
+    yield [[f] for f in mentioned if f.type in LISTS or cells.heads_vectors(f.heading)] + [
+        columns for columns in series if cells.mentions_vectors(columns[0].heading)
+    ]
+
+    single = [f for f in loose if f.type in LISTS or f in mentioned or _is_headed_hashes(f)]
+    numbers = [field for field in of(*NUMBERS) if field not in single]
+    has_fractions = len(of("fraction")) > 1
+    if series:
+        rivalled = len(numbers) >= len(in_series)
+    else:
+        rivalled = has_fractions and any(field.type != "list" for field in single)
+    yield [*([field] for field in single), *series, *[numbers] * rivalled]
+
+    hashes = of("long hex")
+    if not hashes and len(numbers) <= bool(options.n_bits or options.format == "hex"):
+        hashes = of("bytes") or of("hex") or numbers
+    if hashes and not has_fractions:
+        yield [*([field] for field in hashes), *[numbers] * (len(numbers) > 1)]
+
+    if numbers and not headed:  # a gap between numbers is more likely numbers that went wrong
+        inside = range(max(numbers[0].position, 2), numbers[-1].position)
+        numbers = [f for f in free if f.type in (*NUMBERS, "missing") or f.position in inside]
+    lone = len(numbers) == 1 < len(free) - len(of("other")) * (not headed)
+    if options.names is not False and (lone or (headed and of("whole"))):
+        doubtful = of("whole") or numbers
+        raise ValueError(
+            f"{_listed(doubtful)} may not be coordinates. Name the columns that hold the data, "
+            f"as with columns={span(of('fraction') if has_fractions else numbers)}"
         )
-
-    def may_be_hashes(j: int) -> bool:
-        if not cells.most(lambda cell: cells.is_hex(cell) or cells.is_integer(cell), columns[j]):
-            return False
-        alone = len(free) == 1 and (options.format == "hex" or options.n_bits or j not in numbers)
-        return bool(
-            alone
-            or not numbers
-            or cells.heads_hashes(headings[j])
-            or cells.most(lambda cell: cells.is_long_hex(cell.lstrip("-")), columns[j])
-        )
-
-    # Beside many numbers, hex is an id such as an MD5 sum.
-    edges = free if len(numbers) < 9 else [j for j in free if cells.heads_hashes(headings[j])]
-    hashes = [j for j in edges if may_be_hashes(j)]
-    headed = [j for j in hashes if cells.heads_hashes(headings[j])]
-    rest = [j for j in numbers if j not in (headed or hashes)]
-    vector_like = len(rest) > 1 and (
-        any(j in sample.series for j in rest) or not all(map(sample.is_whole, rest))
-    )
-    if headed and vector_like:
-        _one(sample, [headed[0], rest[0]], "data")
-    if headed:
-        return "hashes", _one(sample, headed, "hashes")
-    lettered = [j for j in hashes if j not in numbers]
-    long = [j for j in hashes if cells.most(lambda cell: len(cell) >= 16, columns[j])]
-    few_numbers = not vector_like and (len(rest) <= 2 or sample.header)
-    if hashes and few_numbers and (lettered or long or len(numbers) == 1):
-        return "hashes", _one(sample, sorted({*lettered, *long}) or hashes, "hashes")
-    if options.columns is not None:
-        return "numbers", free
-    if not numbers:
-        raise ValueError(f"{sample.place}, no column holds numbers or hashes")
-    # A column of words between numbers is more likely one of numbers that went wrong.
-    inside = [j for j in free if numbers[0] < j < numbers[-1]] if sample.header is None else []
-    return "numbers", sorted({*numbers, *(j for j in inside if j > 1)})
+    yield [numbers] if numbers else []
 
 
-def _refuse_doubtful(sample: Sample, data: list[int]) -> None:
-    """Raise for a column of numbers that may well be ids or classes."""
-    loose = [j for j in data if j not in sample.series]
-    whole = {j for j in data if sample.is_whole(j)}
-    for j in loose:
-        outside_series = len(loose) <= len(data) - len(loose)
-        if outside_series or (j in whole and _may_be_ids(sample, j, data, whole)):
-            examples = ", ".join(sample.columns[j][:3])
+def _is_headed_hashes(field: Field) -> bool:
+    if field.type in ("whole", "bytes", *HEX):
+        return cells.mentions_hashes(field.heading)
+    return cells.heads_hashes(field.heading)
+
+
+def _series(free: list[Field]) -> list[list[Field]]:
+    """Sets of columns headed like x0, x1, ... or x, y, z, with numbers in at least one."""
+    stems = defaultdict(list)
+    for field in free:
+        stem = re.sub(r"^[xyz]$", "0 axis", re.sub(r"\d+", "0", field.heading.lower()))
+        if "0" in stem and not stem.startswith("unnamed"):
+            stems[stem].append(field)
+    return [s for s in stems.values() if len(s) > 1 and any(f.type in NUMBERS for f in s)]
+
+
+def _kind(data: list[Field], options: Options) -> Kind:
+    field = data[0]
+    if len(data) > 1 or (field.type == "fraction" and not cells.heads_hashes(field.heading)):
+        return "numbers"
+    if field.type in LISTS:
+        return "lists"
+    is_hashes = options.n_bits or options.format == "hex" or _is_headed_hashes(field)
+    if field.type in ("bytes", *HEX):
+        unsure = field.type == "bytes" or cells.mentions_vectors(field.heading)
+        if unsure and not (is_hashes or options.dtype):
             raise ValueError(
-                f"{sample.place}, {sample.label(j)} holds {examples}, which may be ids, labels or "
-                f"coordinates. Pass names={j} or labels={j}, or names=False to make it a "
-                "coordinate, or list the coordinates with columns=FIRST:LAST"
+                f"{field} holds bytes, which may be numbers or codes; pass dtype=float32 or the "
+                "like for numbers, or for codes pass n_bits"
             )
+        return "hashes"
+    return "hashes" if is_hashes else "numbers" if field.type == "whole" else "lists"
 
 
-def _may_be_ids(sample: Sample, j: int, data: list[int], whole: set[int]) -> bool:
-    column, values, distinct = sample.columns[j], sample.values(j), sample.is_distinct(j)
-    if any(re.fullmatch(r"0\d+|-?\d{12,}", cell) for cell in column):
-        return True
-    at_edge = j in (*data[:2], data[-1])
-    if 2 * len(whole) <= len(data) or len(data) == 1:  # among fractions
-        varies = len(set(values)) > 1 or len(values) == 1
-        classes = at_edge and varies and sample.header is None and len(whole) <= 2 < len(data) - 1
-        return classes or (distinct and (at_edge or len(values) > 4))
-    if not (distinct and (at_edge or (sample.header and len(data) < 32))):
-        return False
-    rest = [other for other in data if other != j][:32]
-    steps = _steps(values)
-    if len(values) >= (3 if steps == {1} else 5) and min(steps) > 0:
-        return not all(min(_steps(sample.values(other)), default=0) > 0 for other in rest)
-    largest = max((abs(value) for other in rest for value in sample.values(other)), default=0)
-    only_distinct = len(values) >= 8 and not any(map(sample.is_distinct, rest))
-    return only_distinct or (len(values) > 1 and min(values) > 10 * largest and min(values) >= 100)
+def span(columns: list[Field]) -> str:
+    """The value of `columns=` that picks them."""
+    runs: list[list[Field]] = []
+    for field in columns:
+        if runs and runs[-1][-1].position + 1 == field.position:
+            runs[-1][1:] = [field]
+        else:
+            runs.append([field])
+    return ",".join(":".join(field.key for field in run) for run in runs)
 
 
-def _steps(values: list[float]) -> set[float]:
-    return {b - a for a, b in pairwise(values)}
+def _listed(fields: list[Field]) -> str:
+    keys = [repr(field.heading) if field.heading else str(field.position) for field in fields]
+    return ", ".join(keys if len(keys) <= 8 else [*keys[:6], "...", keys[-1]])

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
 
+from bitkin.codes import are_bits, as_codes
 from bitkin.matrices import Array
 
 Column: TypeAlias = str | int
@@ -24,8 +25,9 @@ class Options:
     columns: Column | Sequence[Column] | None = None
     header: bool | None = None
     decimal: str | None = None
-    encoding: str = "utf-8"
+    encoding: str | None = None
     n_bits: int | None = None
+    dtype: str | None = None
     zero_based: bool | None = None
 
 
@@ -33,12 +35,22 @@ class Options:
 class Rows:
     """A file's rows. Whatever the file does not say is None.
 
-    data: vectors, as an array or CSR matrix; or packed codes, if `n_bits` is set.
-    names: a text label for each row.
-    ids: an id column, if it holds distinct whole numbers.
-    labels: classes, or a 0/1 label matrix.
-    metric: the distance that the file was made for.
-    conventions: what another file must share with this one for their rows to be comparable.
+    Attributes
+    ----------
+    data : ndarray or CSR matrix
+        Vectors; or packed codes, if `n_bits` is set.
+    names : list of str
+        A text label for each row.
+    ids : ndarray
+        An id column, if it holds distinct whole numbers.
+    labels : ndarray
+        Classes, or a 0/1 label matrix.
+    metric : str
+        The distance that the file was made for.
+    distances : ndarray
+        For ground truth, the distance to each neighbour in `data`.
+    conventions : dict
+        What another file must share with this one for their rows to be comparable.
     """
 
     data: Any
@@ -48,6 +60,7 @@ class Rows:
     n_bits: int | None = None
     metric: str | None = None
     conventions: dict[str, Any] = field(default_factory=dict)
+    distances: Array | None = None
 
     @cached_property
     def names(self) -> list[str] | None:
@@ -62,6 +75,21 @@ class Rows:
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {"names": self.names, "read_names": None}
+
+
+def make_codes(rows: Rows, n_bits: int) -> None:
+    """Packs rows that are said to be codes of this length."""
+    data = rows.data
+    if rows.n_bits not in (None, n_bits):
+        raise ValueError(f"it holds codes of {rows.n_bits} bits, not {n_bits}")
+    if rows.n_bits:
+        return
+    if data.ndim == 1 and data.itemsize == 8 and n_bits % 64 == 0 == 64 * len(data) % n_bits:
+        data = data if len(data) == n_bits and data.max() <= 1 else data.reshape(-1, n_bits // 64)
+    if data.dtype.kind == "f" and not are_bits(data):
+        raise ValueError(f"it holds {data.dtype} vectors, not codes of {n_bits} bits")
+    rows.data = as_codes(data, "bits" if data.dtype.kind == "f" else None, n_bits=n_bits)
+    rows.n_bits = n_bits
 
 
 def mapped(path: str) -> Buffer:

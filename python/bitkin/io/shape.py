@@ -12,6 +12,7 @@ from itertools import islice
 from typing import NamedTuple, TypeAlias
 
 from bitkin.io import cells
+from bitkin.io.roles import SAMPLE_ROWS
 from bitkin.io.rows import Options
 from bitkin.io.text import Dialect, Record, Text, shown
 
@@ -26,7 +27,7 @@ DIALECTS = [
     Dialect(" "),
 ]
 DIALECT_LINES, DIALECT_CELLS = 40, 8
-SAMPLE_ROWS, LEAST_SAMPLE_ROWS, SAMPLE_CELLS = 100, 12, 1500
+LEAST_SAMPLE_ROWS, SAMPLE_CELLS = 12, 1500
 MAX_TITLE_LINES = 1000
 MAX_COLUMNS = 1 << 16
 
@@ -40,11 +41,15 @@ class Shape(NamedTuple):
     def fitted(self, record: Record) -> list[str]:
         """A record's cells, or an error if it is ragged."""
         row = record.cells
-        if self.dialect.delimiter == " " and self.width == 2 < len(row):  # a name with spaces
-            if cells.is_long_hex(row[0]) and not cells.is_long_hex(row[-1]):
+        if self.dialect.delimiter == " " and 1 < self.width < len(row):  # a name with spaces
+            n_words = len(row) - self.width + 1
+            if self.width == 2 and cells.is_long_hex(row[0]) and not cells.is_long_hex(row[-1]):
                 return [row[0], " ".join(row[1:])]
-            if cells.is_long_hex(row[-1]) and not cells.is_long_hex(row[0]):
-                return [" ".join(row[:-1]), row[-1]]
+            ends_in_hash = self.width == 2 and cells.is_long_hex(row[-1])
+            if not cells.is_datum(row[0]) and (
+                ends_in_hash or not cells.is_datum(row[n_words - 1])
+            ):
+                return [" ".join(row[:n_words]), *row[n_words:]]
         if len(row) < self.width or any(row[self.width :]):
             raise ValueError(
                 f"line {record.line} has {len(row)} cell(s) where {self.width} were expected: the "
@@ -73,9 +78,11 @@ def find_shape(text: Text, options: Options) -> Shape:
     records = _head(text, dialect)
     # Short hashes look like words, so they count only in a lone column or where nothing else does.
     last = [record.cells for record in records[-3:]]
-    plain = any(any(row[1:]) and any(map(cells.is_datum, row)) for row in last)
-    is_datum = cells.is_datum if plain else cells.is_datum_or_short_hex
+    plain = any(any(row[1:]) and any(map(cells.is_datum_or_list, row)) for row in last)
+    is_datum = cells.is_datum_or_list if plain else cells.is_datum_or_short_hex
     rows = [r for r in records if any(map(is_datum, r.cells)) and not is_comment(r)]
+    if not rows and len(records) > 1:  # the headings may yet show which column went wrong
+        return Shape(dialect, len(records[0].cells), records[0].cells, tuple(records[1:]))
     if not rows:
         raise ValueError("it has no rows of numbers or hashes")
     shape = Shape(dialect, _width(rows, dialect))
@@ -102,7 +109,8 @@ def find_shape(text: Text, options: Options) -> Shape:
 
 
 def _dialect(text: Text) -> Dialect:
-    """The one under which most of the first lines' characters are in cells that hold data."""
+    """The one that shows a heading of vectors; else the one under which most of the first lines'
+    characters are in cells that hold data."""
     lines = [line for _, _, line in islice(text.lines(), DIALECT_LINES)]
     scores: dict[Dialect, float] = {}
     failure = None
@@ -114,14 +122,25 @@ def _dialect(text: Text) -> Dialect:
         except ValueError as error:
             failure = failure or error
             continue
-        found = [cell for record in records for cell in record.cells[:DIALECT_CELLS] if cell]
+        if dialect.delimiter != " " and len(records) > 1 and _names_data(*records[:2]):
+            return dialect
+        rows = [list(filter(None, record.cells[:DIALECT_CELLS])) for record in records]
+        found = [cell for row in rows for cell in row]
         held = sum(len(cell) for cell in found if cells.is_datum_or_short_hex(cell))
+        held += sum(
+            len(cell) for row in rows if row[1:] for cell in row if cells.is_bare_list(cell)
+        )
         # Blanks also part the words of names, and the values in a list.
         weight = 0.8 if dialect.delimiter == " " else 1
         scores[dialect] = held and weight * held / sum(map(len, found))
     if failure and not any(scores.values()):
         raise failure
     return max(scores, key=scores.__getitem__)
+
+
+def _names_data(header: Record, row: Record) -> bool:
+    is_header = len(header.cells) == len(row.cells) > 1 and all(header.cells[1:])
+    return is_header and any(map(cells.mentions_vectors, header.cells))
 
 
 def _head(text: Text, dialect: Dialect) -> list[Record]:
@@ -131,7 +150,7 @@ def _head(text: Text, dialect: Dialect) -> list[Record]:
         if len(record.cells) > MAX_COLUMNS:
             raise ValueError(f"line {record.line} has over {MAX_COLUMNS:,} columns, the limit")
         records.append(record)
-        n_rows += any(map(cells.is_datum, record.cells)) and not is_comment(record)
+        n_rows += any(map(cells.is_datum_or_list, record.cells)) and not is_comment(record)
         if n_rows >= min(SAMPLE_ROWS, max(LEAST_SAMPLE_ROWS, SAMPLE_CELLS // len(record.cells))):
             break
     return records
@@ -195,7 +214,7 @@ def _as_header(record: Record, shape: Shape, tests: dict[int, Test]) -> list[str
     if len(row) <= max(tests) or (loose and len(row) != shape.width):
         return None
     headings = [row[j] for j in tests]
-    if any(cells.is_datum(cell) or cells.is_near_hash(cell) for cell in headings):
+    if any(cells.is_datum_or_list(cell) or cells.is_near_hash(cell) for cell in headings):
         return None
     return row if 2 * sum(map(cells.is_missing, headings)) <= len(headings) else None
 

@@ -1,74 +1,86 @@
 """Delimited text: CSV, TSV, GloVe and lists of hashes.
 
-Arrow parses the rows. What it refuses is gone through line by line, which either names the fault
-or tidies away something harmless, such as a line of blanks.
+Arrow parses the rows. A piece that it refuses is read line by line, which either names the fault
+or passes over something harmless, such as a line of blanks.
 """
 
-import csv
-import io
-import math
 import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import islice, takewhile
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
-from bitkin.io import arrow, cells
-from bitkin.io.cells import MINUS_SIGN
-from bitkin.io.roles import Roles, Sample, choose_roles
+from bitkin.io import cells, columns
+from bitkin.io.roles import Field, Roles, choose_roles, type_of
 from bitkin.io.rows import Options, Rows
 from bitkin.io.shape import Shape, find_shape, is_comment
-from bitkin.io.text import MAX_LINE_BYTES, Dialect, Record, Text, shown
+from bitkin.io.text import MAX_LINE_BYTES, Record, Text, shown
 from bitkin.matrices import Array
 
-FLOAT32_MAX = float(np.finfo(np.float32).max)
-TIDY_ROWS = 4096
+BLOCK_BYTES, BLOCK_ROWS = 1 << 20, 1 << 10
+PIECE_BLOCKS = 2  # for each thread
 
 
 def read_table(path: str, options: Options) -> Rows:
     text = Text(path, options.encoding)
     shape = find_shape(text, options)
     if options.format == "glove":
-        roles = Roles("numbers", list(range(1, shape.width)), 0, None, None)
-        return Body(text, shape, roles, options).read()
-    rows = shape.fitting(shape.sample) or [shape.fitted(shape.sample[0])]
-    place = f"from line {shape.sample[0].line} on"
-    sample = Sample(shape.header, [list(column) for column in zip(*rows, strict=True)], place)
-    return Body(text, shape, choose_roles(sample, options), options).read()
+        return read_words(text, shape, options)
+    sample = zip(*shape.fitting(shape.sample) or [shape.fitted(shape.sample[0])], strict=True)
+    fields = []
+    for j, (heading, column) in enumerate(
+        zip(shape.header or [""] * shape.width, sample, strict=True)
+    ):
+        type = type_of(column)
+        if type == "missing" and not heading and not any(column):
+            type = "other"  # what a spare delimiter leaves
+        fields.append(Field(j, heading, type))
+    roles = choose_roles(fields, options)
+    rows = Body(text, shape, roles, options).read(only_hex=options.format == "hex")
+    if shape.dialect.delimiter == " " and not shape.header and not rows.n_bits:
+        rows.metric = "cosine" if roles.names == fields[0] else None  # word vectors
+    return rows
+
+
+def read_words(text: Text, shape: Shape, options: Options) -> Rows:
+    """Rows of a word and its vector."""
+    if shape.width < 2:
+        raise ValueError(f"line {shape.sample[0].line} has no numbers")
+    data = [Field(j, "", "fraction") for j in range(1, shape.width)]
+    rows = Body(text, shape, Roles("numbers", data, Field(0, "", "text")), options).read()
+    rows.metric = "cosine"
+    return rows
 
 
 class Body:
     """The rows of a table whose shape and roles are known."""
 
-    def __init__(
-        self, text: Text, shape: Shape, roles: Roles, options: Options, only_hex: bool = False
-    ) -> None:
-        self.only_hex = only_hex or options.format == "hex"
-        self.text, self.shape, self.roles, self.n_bits = text, shape, roles, options.n_bits
+    def __init__(self, text: Text, shape: Shape, roles: Roles, options: Options) -> None:
+        self.text, self.shape, self.roles, self.options = text, shape, roles, options
         self.numbers = roles.data if roles.kind == "numbers" else []
+        self.texts = roles.others if self.numbers else roles.data + roles.others
         self.decimal = options.decimal or self._decimal_mark()
         self.first = shape.sample[0]
-        if not roles.data:
-            raise ValueError(f"line {self.first.line} has no numbers")
+        types = [(str(field.position), pa.float32()) for field in self.numbers]
+        self.schema = pa.schema(
+            types + [(str(field.position), pa.string()) for field in self.texts]
+        )
+        line_bytes = (shape.sample[-1].start - self.first.start) // len(shape.sample)
+        self.block = min(max(BLOCK_BYTES, BLOCK_ROWS * line_bytes), 2 * MAX_LINE_BYTES)
 
-    def read(self) -> Rows:
-        self.text.check_last_line(self.first.start)
-        rows = self._as_it_stands()
-        if rows is None:
-            tidy = pa.concat_tables(
-                self._parsed(piece, Dialect(",", quoted=True), self.shape.width)
-                for piece in self._tidied()
-            )
-            rows = self._rows_of(tidy)
+    def read(self, only_hex: bool = False) -> Rows:
+        table = pa.concat_tables(self._pieces())
+
+        def batches(fields: list[Field]) -> Any:
+            return table.select([str(field.position) for field in fields]).to_batches()
+
+        source = columns.Source(table.num_rows, batches, self._place)
+        rows = columns.rows_of(source, self.roles, self.options, only_hex)
         if self.numbers:
             self._refuse_totals(rows.data)
-        if self.numbers and self.shape.dialect.delimiter == " " and self.roles.names == 0:
-            rows.metric = None if self.shape.header else "cosine"  # word vectors
-        if self.numbers and self.shape.header:
-            rows.conventions["columns"] = [self.shape.header[j] for j in self.numbers]
         return rows
 
     def _refuse_totals(self, vectors: Array) -> None:
@@ -78,158 +90,111 @@ class Body:
         if named and np.allclose(vectors[-1], vectors[:-1].sum(axis=0, dtype=float), 1e-3, 1e-2):
             raise ValueError(f"{self._place(len(vectors) - 1)} is a row of totals; delete it")
 
-    def _as_it_stands(self) -> Rows | None:
+    def _pieces(self) -> Iterator[Any]:
+        """Tables of successive rows. A quoted cell may span lines, so quotes make it one piece."""
         buffer, dialect, start = self.text.buffer, self.shape.dialect, self.first.start
-        whole_line = next(self.text.lines(start))[2]
-        line, table = whole_line.rstrip("\r\n"), None
-        spaced = dialect.delimiter == " "
         quoted = dialect.quoted and buffer.find(b'"', start) >= 0
-        if spaced and ("\t" in line or line.startswith(" ")):
-            return None
-        if (
-            quoted
-            and re.compile(rb'[ \t]"').search(buffer, start, start + 4096)
-            and dialect.delimiter != "\t"
-        ):
-            return None  # Arrow would keep the quotes of a cell that follows a space
-        width = self.shape.width + (spaced and line.endswith(" "))
-        try:
-            body = pa.py_buffer(buffer).slice(start)
-            if self.shape.width == 1 and self.roles.kind == "hashes" and not quoted:
-                table = _even_lines(body, len(whole_line))
-            table = table or self._parsed(body, dialect._replace(quoted=quoted), width)
-            if quoted and not self._has_a_row_a_line(table):
-                return None  # perhaps a stray quote has swallowed some lines
-            return self._rows_of(table, tidy=False)
-        except ValueError:
-            return None
-
-    def _has_a_row_a_line(self, table: Any) -> bool:
-        data = np.frombuffer(self.text.buffer, np.uint8)[self.first.start :]
-        tail = data[-4096:].tobytes()
-        data = data[: len(data) - len(tail) + len(tail.rstrip())]
-        steps = range(0, len(data), 1 << 20)
-        n_lines = 1 + sum(np.count_nonzero(data[at : at + (1 << 20)] == 10) for at in steps)
-        last_line = tail.rstrip().rpartition(b"\n")[2]
-        return bool(n_lines == table.num_rows) and (
-            len(last_line) > 4000 or last_line.count(b'"') % 2 == 0
-        )
-
-    def _parsed(self, body: Any, dialect: Dialect, width: int) -> Any:
-        roles = self.roles
-        others = {*roles.data, roles.names, roles.ids, roles.labels} - {None}
-        types = dict.fromkeys(map(str, others), pa.string())
-        types |= dict.fromkeys(map(str, self.numbers), pa.float32())
-        # A cell past the last column must be empty, or the row is ragged.
-        types |= dict.fromkeys(map(str, range(self.shape.width, width)), pa.null())
-        line_bytes = (self.shape.sample[-1].start - self.first.start) // len(self.shape.sample)
-        block = min(max(1 << 20, 1024 * line_bytes), 2 * MAX_LINE_BYTES)
-        return arrow_csv.read_csv(
-            pa.BufferReader(body),
-            arrow_csv.ReadOptions(
-                column_names=list(map(str, range(width))),
-                block_size=block if body.size > 2 * block else max(block, body.size),
-            ),
-            arrow_csv.ParseOptions(
-                delimiter=dialect.delimiter,
-                quote_char=dialect.quoted and '"',
-                newlines_in_values=dialect.quoted,
-            ),
-            arrow_csv.ConvertOptions(
-                column_types=types,
-                include_columns=list(types),
-                null_values=[""],
-                check_utf8=len(others) > 1 or roles.kind != "hashes",  # hex is checked anyway
-                decimal_point=self.decimal,
-            ),
-        )
-
-    def _rows_of(self, table: Any, tidy: bool = True) -> Rows:
-        """Until the rows are tidied, a fault may be harmless, so its line is not looked for."""
-        place = self._place if tidy else str
-        if self.roles.kind == "hashes":
-            column = table[str(self.roles.data[0])]
-            codes, n_bits, lengths = arrow.hashes_of(column, self.n_bits, place, self.only_hex)
-            unended = not self.text.buffer[-1:].isspace()
-            if (
-                unended
-                and lengths is not None
-                and len(lengths) > 1
-                and lengths[-1] < lengths[:-1].min()
-            ):
-                raise ValueError("the last hash is short, with no newline: the file is cut short")
-            rows = Rows(codes, n_bits=n_bits, conventions={"hex order": "plain"})
-        else:
-            if self.roles.kind == "lists":
-                vectors = arrow.lists_of(table[str(self.roles.data[0])], place)
+        size = len(buffer) if quoted else PIECE_BLOCKS * pa.cpu_count() * self.block
+        plain = not quoted or self.text.is_strictly_quoted(start, dialect.delimiter)
+        counted, line = start, self.first.line
+        while start < len(buffer):
+            stop = buffer.find(b"\n", start + size) + 1 or len(buffer)
+            if plain and (table := self._parsed(start, stop, quoted)) is not None:
+                yield table
             else:
-                vectors = self._vectors(table)
-            if (row := arrow.first_bad_row(vectors)) is not None:
-                raise ValueError(f"{place(row)} has a value that is missing or not finite")
-            rows = Rows(vectors)
-        trim = self.shape.dialect.delimiter != " "
-        return arrow.with_other_columns(rows, self.roles, lambda j: table[str(j)], trim)
+                counted, line = start, line + buffer[counted:start].count(b"\n")
+                records = self._records(start, line, stop)
+                while batch := list(islice(records, BLOCK_ROWS)):
+                    yield self._table_of(batch)
+            start = stop
 
-    def _vectors(self, table: Any) -> Array:
-        vectors, at = np.empty((table.num_rows, len(self.numbers)), np.float32), 0
-        for batch in table.select(list(map(str, self.numbers))).to_batches():
-            arrow.write_numbers(batch, vectors[at : (at := at + len(batch))])
-        return vectors
+    def _parsed(self, start: int, stop: int, quoted: bool) -> Any:
+        """None if Arrow refuses the lines, or may have taken a blank or a comment for a row."""
+        delimiter, width = self.shape.dialect.delimiter, self.shape.width
+        line = next(self.text.lines(start))[2].rstrip("\r\n")
+        spare = [str(width)] * (delimiter == " " and line.endswith(" "))  # as word2vec writes
+        types = dict(zip(self.schema.names, self.schema.types, strict=True))
+        types |= dict.fromkeys(spare, pa.null())
+        try:
+            table = arrow_csv.read_csv(
+                pa.BufferReader(pa.py_buffer(self.text.buffer)[start:stop]),
+                arrow_csv.ReadOptions(
+                    column_names=[*map(str, range(width)), *spare], block_size=self.block
+                ),
+                arrow_csv.ParseOptions(
+                    delimiter=delimiter, quote_char=quoted and '"', newlines_in_values=quoted
+                ),
+                arrow_csv.ConvertOptions(
+                    column_types=types,
+                    include_columns=list(types),
+                    null_values=[""],
+                    decimal_point=self.decimal,
+                ),
+            ).select(self.schema.names)
+        except pa.ArrowInvalid:
+            return None
+        for at in range(len(self.numbers), table.num_columns):
+            ends = [texts.ends() for texts in columns.texts_of(table.column(at))]
+            if any((end <= ord(" ")).any() for end in ends):
+                import pyarrow.compute as pc
 
-    def _records(self) -> Iterator[Record]:
-        records = self.text.records(self.shape.dialect, self.first.start, self.first.line)
+                trimmed = pc.ascii_trim_whitespace(table.column(at))
+                table = table.set_column(at, table.field(at), trimmed)
+        if self.numbers:
+            return None if any(column.null_count for column in table.columns) else table
+        blank = any(not np.diff(texts.starts).all() for texts in columns.texts_of(table.column(0)))
+        commented = self.roles.kind == "hashes" and self.text.has_comments(start, stop)
+        return None if blank or commented else table
+
+    def _records(self, start: int, line: int, stop: int) -> Iterator[Record]:
+        records = self.text.records(self.shape.dialect, start, line)
+        records = takewhile(lambda record: record.start < stop, records)
         if self.roles.kind != "hashes":
             return records
         # A path may start with #, so a comment is a line with no hash in its place.
-        j = self.roles.data[0]
+        j = self.roles.data[0].position
         return (
             r for r in records if not is_comment(r) or cells.is_hex("".join(r.cells[j : j + 1]))
         )
 
     def _place(self, row: int) -> str:
-        return f"line {next(islice(self._records(), row, None)).line}"
+        records = self._records(self.first.start, self.first.line, len(self.text.buffer))
+        return f"line {next(islice(records, row, None)).line}"
 
-    def _tidied(self) -> Iterator[Any]:
-        """The records as plain CSV, in pieces."""
-        records = self._records()
-        while batch := list(islice(records, TIDY_ROWS)):
-            out = io.StringIO()
-            csv.writer(out, quoting=csv.QUOTE_ALL).writerows(map(self._checked, batch))
-            yield pa.py_buffer(out.getvalue().encode())
+    def _table_of(self, records: list[Record]) -> Any:
+        rows = list(map(self.shape.fitted, records))
+        arrays = [pa.array([row[f.position] for row in rows], pa.string()) for f in self.texts]
+        if self.numbers:
+            values = np.array(list(map(self._values, records, rows)))
+            with np.errstate(over="ignore"):  # what overflows is refused as infinite
+                arrays[:0] = map(pa.array, np.array(values.T, np.float32, order="C"))
+        return pa.table(arrays, schema=self.schema)
 
-    def _checked(self, record: Record) -> list[str]:
-        row = self.shape.fitted(record)
-        numbers = "\n".join([row[j] for j in self.numbers])
-        if MINUS_SIGN in numbers:
-            for j in self.numbers:
-                row[j] = row[j].replace(MINUS_SIGN, "-")
-            numbers = numbers.replace(MINUS_SIGN, "-")
-        if self.numbers and not self._are_numbers(numbers):
-            j = next(j for j in self.numbers if not self._are_numbers(row[j]))
-            heading = f" ({self.shape.header[j]!r})" if self.shape.header else ""
-            raise ValueError(
-                f"line {record.line}, column {j}{heading} "
-                + (f"has {shown(row[j])}, which is not a usable number" if row[j] else "is empty")
-                + (f". If that column names the rows, pass names={j}" if j == 0 and row[j] else "")
-            )
-        return row
+    def _values(self, record: Record, row: list[str]) -> list[float]:
+        if (values := self._floats([row[field.position] for field in self.numbers])) is not None:
+            return values
+        field = next(f for f in self.numbers if self._floats([row[f.position]]) is None)
+        cell = row[field.position]
+        hint = ". If that column names the rows, pass names=0" * (field.position == 0)
+        fault = f"has {shown(cell)}, which is not a number{hint}" if cell else "is empty"
+        raise ValueError(f"line {record.line}, {field} {fault}")
 
-    def _are_numbers(self, lines: str) -> bool:
-        if not lines.isascii() or "_" in lines or (self.decimal == "," and "." in lines):
-            return False
+    def _floats(self, texts: list[str]) -> list[float] | None:
+        joined = "\0".join(texts).replace(cells.MINUS_SIGN, "-")
+        if not joined.isascii() or "_" in joined or (self.decimal == "," and "." in joined):
+            return None
         try:
-            values = list(map(float, lines.replace(self.decimal, ".").split("\n")))
+            return list(map(float, joined.replace(self.decimal, ".").split("\0")))
         except ValueError:
-            return False
-        return math.isfinite(sum(values)) and max(map(abs, values)) <= FLOAT32_MAX
+            return None
 
     def _decimal_mark(self) -> str:
         marked = [
             (record.line, cell)
             for record in self.shape.sample
-            for j in self.numbers[:16]
-            if j < len(record.cells)
-            and re.search("[.,]", cell := record.cells[j])
+            for field in self.numbers[:16]
+            if field.position < len(record.cells)
+            and re.search("[.,]", cell := record.cells[field.position])
             and cells.is_number(cell)
         ]
         commas = sum("," in cell for _, cell in marked)
@@ -243,13 +208,3 @@ class Body:
                 f"thousands; if decimals, pass decimal={mark}"
             )
         return mark
-
-
-def _even_lines(body: Any, length: int) -> Any:
-    """A list whose lines are all one length is a column already, so it needs no parsing."""
-    characters = np.frombuffer(body, np.uint8)
-    if body.size % length or (characters[length - 1 :: length] != ord("\n")).any():
-        return None
-    starts = pa.py_buffer(np.arange(0, body.size + 1, length))
-    lines = pa.LargeStringArray.from_buffers(body.size // length, starts, body)
-    return pa.Table.from_arrays([lines], ["0"])

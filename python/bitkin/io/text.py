@@ -4,15 +4,20 @@ import codecs
 import csv
 import re
 from collections.abc import Iterator
-from itertools import islice
 from typing import NamedTuple
+
+import numpy as np
 
 from bitkin.io.rows import Buffer, mapped
 
 MAX_LINE_BYTES = 1 << 24
 _LINE = re.compile(rb"[^\r\n]*+(?:\r\n|\r|\n)|[^\r\n]++")
+_COMMENT = re.compile(rb"[\r\n][ \t]*+#")
 _BLANKS = re.compile(r"[ \t]+")
-_LAST_CELL = re.compile(rb"[^\s,;|]*+\Z")
+_NOT_UTF8 = (
+    "line {} is not UTF-8 text. Save the file as UTF-8, or name its encoding=NAME, such as cp1252 "
+    "or utf-16; if binary, name its format=NAME"
+)
 
 
 class Record(NamedTuple):
@@ -33,14 +38,21 @@ def shown(cell: str) -> str:
 class Text:
     """UTF-8 from `start` on."""
 
-    def __init__(self, path: str, encoding: str) -> None:
+    def __init__(self, path: str, encoding: str | None) -> None:
         self.buffer: Buffer = mapped(path)
         try:
-            if codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig"):
+            if encoding and codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig"):
                 self.buffer = str(self.buffer, encoding).encode()
         except LookupError as error:
             raise ValueError(str(error)) from None
         self.start = 3 * (self.buffer[:3] == codecs.BOM_UTF8)
+
+    def decoded(self) -> str:
+        try:
+            return str(memoryview(self.buffer)[self.start :], "utf-8")
+        except UnicodeDecodeError as error:
+            line = self.buffer[: self.start + error.start].count(b"\n") + 1
+            raise ValueError(_NOT_UTF8.format(line)) from None
 
     def lines(self, start: int = 0, first: int = 1) -> Iterator[tuple[int, int, str]]:
         """Each line's number, offset, and text with its ending."""
@@ -52,10 +64,7 @@ class Text:
             except UnicodeDecodeError:
                 line = "\0"
             if "\0" in line:
-                raise ValueError(
-                    f"line {number} is not UTF-8 text. Save the file as UTF-8, or name its "
-                    "encoding=NAME, such as cp1252 or utf-16; if binary, name its format=NAME"
-                )
+                raise ValueError(_NOT_UTF8.format(number))
             yield number, match.start(), line
 
     def records(self, dialect: Dialect, start: int = 0, first: int = 1) -> Iterator[Record]:
@@ -89,23 +98,21 @@ class Text:
         except csv.Error as error:
             raise ValueError(f"line {opening[0][0]} has an unmatched quote: {error}") from None
 
-    def check_last_line(self, start: int) -> None:
-        """Without a final newline, a file may have been cut inside its last value."""
-        if self.buffer[-1:].isspace():
-            return
-        last = self._last_cell(self.buffer[max(start, len(self.buffer) - 256) :])
-        matches = islice(_LINE.finditer(self.buffer, start), 200)
-        whole = [m[0].rstrip() for m in matches if m.end() < len(self.buffer) and m[0].strip()]
-        lengths = [len(self._last_cell(line)) for line in whole]
-        enough = len(lengths) >= (8 if len(set(lengths)) == 1 else 50)
-        if enough and 0 < len(last) < min(lengths):
-            raise ValueError(
-                f"the last line ends in {shown(last.decode(errors='replace'))} with no newline, "
-                "which is shorter than on the other lines: the file seems cut short. If it is "
-                "whole, end it with a newline"
-            )
+    def has_comments(self, start: int, stop: int) -> bool:
+        first = self.buffer.find(b"#", start, stop)
+        return first >= 0 and bool(_COMMENT.search(self.buffer, max(first - 16, 0), stop))
 
-    @staticmethod
-    def _last_cell(line: bytes) -> bytes:
-        match = _LAST_CELL.search(line[-256:])
-        return match[0].lstrip(b"-") if match else b""
+    def is_strictly_quoted(self, start: int, delimiter: str) -> bool:
+        """Whether every quote opens a cell, closes one or is doubled. Arrow does not check that,
+        so a stray quote would swallow the lines up to the next one."""
+        characters = np.frombuffer(self.buffer, np.uint8)[start:]
+        is_edge = np.isin(np.arange(256), list(f'{delimiter}"\r\n'.encode()))
+        n_quotes = 0
+        for first in range(0, len(characters), 1 << 20):
+            at = first + np.flatnonzero(characters[first : first + (1 << 20)] == ord('"'))
+            at[n_quotes % 2 :: 2] -= 1
+            at[1 - n_quotes % 2 :: 2] += 1
+            if not is_edge[characters.take(at, mode="clip")].all():
+                return False
+            n_quotes += len(at)
+        return n_quotes % 2 == 0

@@ -1,5 +1,6 @@
 """The raw arrays of search benchmarks: TEXMEX's .fvecs family and DiskANN's .fbin family."""
 
+import os
 from typing import Any
 
 import numpy as np
@@ -37,10 +38,30 @@ def read_vecs(path: str, options: Options) -> Rows:
 def read_bin(path: str, options: Options) -> Rows:
     """The rows follow their number and their length."""
     dtype, raw = TYPES[options.format], np.memmap(path, np.uint8, "r")
-    n_rows, dim = (int.from_bytes(raw[at : at + 4].tobytes(), "little") for at in (0, 4))
+    n_rows, dim = _shape(path)
     if dim == 0 or len(raw) != 8 + n_rows * dim * dtype.itemsize:
         raise ValueError(
             f"its header promises {n_rows:,} rows of {dim:,} values, but it has {len(raw):,} "
             f"bytes: the file is cut short, or not {options.format}"
         )
-    return Rows(raw[8:].view(dtype).reshape(n_rows, dim), metric="l2")
+    # Floats are published for several metrics. Bytes get one, so that they are not taken for codes.
+    metric = "l2" if dtype.itemsize == 1 else None
+    return Rows(raw[8:].view(dtype).reshape(n_rows, dim), metric=metric)
+
+
+def _shape(path: str) -> tuple[int, int]:
+    with open(path, "rb") as file:
+        return int.from_bytes(file.read(4), "little"), int.from_bytes(file.read(4), "little")
+
+
+def is_ground_truth(path: str) -> bool:
+    n_queries, k = _shape(path)
+    return os.path.getsize(path) == 8 + 8 * n_queries * k > 8
+
+
+def read_ground_truth(path: str, options: Options) -> Rows:
+    """big-ann's: the number of queries and k, then every neighbour's id, then every distance."""
+    if not is_ground_truth(path):
+        raise ValueError("its size does not fit its header: it is cut short, or not ground truth")
+    ids, distances = np.memmap(path, "<i4", "r", 8, (2, *_shape(path)))
+    return Rows(ids, distances=distances.view("<f4"))

@@ -5,13 +5,12 @@ from itertools import islice
 
 import numpy as np
 
-from bitkin.io.roles import Roles
 from bitkin.io.rows import Buffer, Options, Rows
 from bitkin.io.shape import MAX_COLUMNS, Shape
 from bitkin.io.text import Dialect, Text
 
 _HEADER = re.compile(rb"\s*+(\d{1,18}) ++(\d{1,18}) *+(?:\r\n|\r|\n)")
-_TEXT_ROW = re.compile(rb"\s*+[^ ]++(?:[ \t]++[-+.,\w]++)++[ \t]*+(?:[\r\n]|\Z)")
+_TEXT_ROW = re.compile(rb"\s*+[^ ]++ [-+.,\w \t]++(?:[\r\n]|\Z)")
 
 
 def read_word2vec(path: str, options: Options) -> Rows:
@@ -27,11 +26,10 @@ def read_word2vec(path: str, options: Options) -> Rows:
     if not _TEXT_ROW.match(text.buffer, header.end()) or re.search(rb"[\0-\x08]", start):
         return _read_binary(text.buffer, header.end(), n_words, dim)
 
-    from bitkin.io.tables import Body
+    from bitkin.io.tables import read_words
 
     sample = tuple(islice(text.records(Dialect(" ")), 1, 3))
-    roles = Roles("numbers", list(range(1, dim + 1)), 0, None, None)
-    rows = Body(text, Shape(Dialect(" "), dim + 1, None, sample), roles, options).read()
+    rows = read_words(text, Shape(Dialect(" "), dim + 1, None, sample), options)
     if len(rows) != n_words:
         raise _miscounted(n_words, len(rows))
     return rows

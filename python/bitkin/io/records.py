@@ -1,0 +1,126 @@
+"""JSON and JSON Lines, as tables."""
+
+import json
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+from pyarrow import json as arrow_json
+
+from bitkin.io import cells, columns, frames
+from bitkin.io.roles import SAMPLE_ROWS
+from bitkin.io.rows import Options, Rows
+from bitkin.io.text import MAX_LINE_BYTES, Text
+
+_BLANKS = re.compile(r"\s*")
+
+
+def read_json(path: str, options: Options) -> Rows:
+    text = Text(path, options.encoding)
+    if options.key is None and (rows := _read_objects(text, options)) is not None:
+        return rows
+    values = list(_values(text.decoded()))
+    if options.key is not None:
+        if len(values) != 1 or not isinstance(values[0], dict) or options.key not in values[0]:
+            raise ValueError(f"it is not one object with the key {options.key!r}")
+        values = [values[0][options.key]]
+    table = _columns_of(values[0]) if len(values) == 1 else _columns_of_rows(values)
+    return frames.rows_of_table(_table(table), options)
+
+
+def _read_objects(text: Text, options: Options) -> Rows | None:
+    """Arrow parses an object a line, if the columns in use keep the types of their first rows."""
+    first: list[Any] = []
+    with suppress(ValueError, RecursionError):
+        lines = (line for _, _, line in text.lines() if line.strip())
+        first = list(map(json.loads, islice(lines, SAMPLE_ROWS)))
+    if len(first) < SAMPLE_ROWS or not all(isinstance(value, dict) for value in first):
+        return None
+    sample = _table(_columns_of_rows(first))
+    roles = frames.roles_of(sample.to_batches()[0], options)
+    used = sample.select([field.heading for field in roles.data + roles.others])
+    try:
+        table = arrow_json.read_json(
+            pa.BufferReader(pa.py_buffer(text.buffer).slice(text.start)),
+            arrow_json.ReadOptions(block_size=MAX_LINE_BYTES),
+            arrow_json.ParseOptions(used.schema, unexpected_field_behavior="ignore"),
+        )
+    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+        return None
+    return frames.rows_of_table(table, options, roles)
+
+
+def _values(text: str) -> Iterator[Any]:
+    decoder, at = json.JSONDecoder(), 0
+    while (at := _BLANKS.match(text, at).end()) < len(text):  # type: ignore[union-attr]
+        try:
+            value, at = decoder.raw_decode(text, at)
+        except json.JSONDecodeError as error:
+            raise ValueError(f"line {error.lineno} is cut short or not JSON: {error.msg}") from None
+        except RecursionError:
+            raise ValueError("its JSON is nested too deeply") from None
+        yield value
+
+
+def _is_rows(value: Any) -> bool:
+    return isinstance(value, list) and any(isinstance(item, list | dict | str) for item in value)
+
+
+def _columns_of(document: Any) -> dict[str, list[Any]]:
+    if not isinstance(document, dict):
+        return _columns_of_rows(document if _is_rows(document) else [document])
+    headed = [v for k, v in document.items() if cells.heads_vectors(k) or cells.heads_hashes(k)]
+    if headed and isinstance(headed[0], dict):  # pandas' default, in which a column maps the index
+        if all(isinstance(column, dict) for column in document.values()):
+            return {key: list(map(column.get, headed[0])) for key, column in document.items()}
+        return _columns_of(headed[0])
+    if headed and not _is_rows(headed[0]):
+        return _columns_of_rows([document])
+    tables = {key: value for key, value in document.items() if _is_rows(value)}
+    nested = headed or [rows for rows in tables.values() if isinstance(rows[0], list | dict)]
+    if not nested:
+        if any(isinstance(value, dict) for value in document.values()):
+            if not all(isinstance(value, dict) for value in document.values()):
+                raise ValueError(f"its keys are {', '.join(document)[:200]}; choose with key=NAME")
+            found = _columns_of_rows(list(document.values()))
+            if not any(_is_rows(column) for column in found.values()):
+                raise ValueError("its objects may be rows or columns; save it as a list of rows")
+            return {"name": list(document)} | found
+        return {"name": list(document), "value": list(document.values())}
+    if len(nested) > 1 and not headed:
+        raise ValueError(f"its lists are {', '.join(tables)[:200]}; choose one with key=NAME")
+    if isinstance(nested[0][0], dict):
+        return _columns_of_rows(nested[0])
+    lists = {key: value for key, value in document.items() if isinstance(value, list)}
+    return {key: column for key, column in lists.items() if len(column) == len(nested[0])}
+
+
+def _columns_of_rows(rows: list[Any]) -> dict[str, list[Any]]:
+    objects = [isinstance(row, dict) for row in rows]
+    if not any(objects):
+        return {"value": rows}
+    if not all(objects):
+        raise ValueError(f"row {objects.index(False)} is not an object, as other rows are")
+    # A key that the first rows lack has no type, and so no role.
+    keys = dict.fromkeys(key for row in rows[:SAMPLE_ROWS] for key in row)
+    return {key: [row.get(key) for row in rows] for key in keys}
+
+
+def _table(values: dict[str, list[Any]]) -> Any:
+    return pa.table({key.strip(): _array(column) for key, column in values.items()})
+
+
+def _array(values: list[Any]) -> Any:
+    """A column of mixed types becomes its text, which fails only if it is put to use."""
+    try:
+        array = pa.array(values)
+    except (pa.ArrowException, OverflowError, UnicodeError):
+        texts = (v if isinstance(v, str | None) else json.dumps(v) for v in values)
+        encoded = [text and text.encode(errors="backslashreplace") for text in texts]
+        return pa.array(encoded, pa.large_string())
+    if columns.is_list(array.type) and array.type.value_type == pa.float64():
+        return array.cast(pa.list_(pa.float32()))
+    return array
