@@ -11,9 +11,10 @@ from typing import Any
 import h5py
 import numpy as np
 import pyarrow as pa
-from pyarrow import csv, parquet
-from scipy import sparse
-from sklearn.datasets import dump_svmlight_file
+from pyarrow import compute, csv, feather, json, parquet
+from safetensors.numpy import save_file
+from scipy import io, sparse
+from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 
 import bitkin
 from bench import datasets
@@ -38,17 +39,21 @@ def binary_formats(bench: Bench, folder: Path, X: Array) -> None:
     (folder / "x.fbin").write_bytes(np.array(X.shape, np.uint32).tobytes() + X.tobytes())
     with h5py.File(folder / "x.hdf5", "w") as file:
         file["train"] = X
+    save_file({"X": X}, folder / "x.safetensors")
+    io.savemat(folder / "x.mat", {"X": X})
     peers: dict[str, Callable[[Path], Any]] = {
         "npy": np.load,
         "npz": lambda path: np.load(path)["arr_0"],
         "fvecs": lambda path: np.fromfile(path, np.float32).reshape(-1, dim + 1)[:, 1:],
         "fbin": lambda path: np.fromfile(path, np.float32, offset=8).reshape(-1, dim),
-        "hdf5": lambda path: np.load(path.with_suffix(".npy")),
+        **dict.fromkeys(["hdf5", "safetensors"], lambda path: np.load(folder / "x.npy")),
+        "mat": lambda path: io.loadmat(path)["X"],
     }
     for suffix, peer in peers.items():
         path = folder / f"x.{suffix}"
+        library = "SciPy" if suffix == "mat" else "NumPy"
         label = f"binary: .{suffix}, {len(X):,} x {dim}"
-        bench.race(label, partial(largest, data_of, path), {"NumPy": partial(largest, peer, path)})
+        bench.race(label, partial(largest, data_of, path), {library: partial(largest, peer, path)})
 
 
 def text_formats(bench: Bench, folder: Path, X: Array, codes: Array) -> None:
@@ -99,13 +104,43 @@ def text_formats(bench: Bench, folder: Path, X: Array, codes: Array) -> None:
     pairs = matrix.tocoo()
     write("pairs.csv", {"index": pairs.col, "value": pairs.data}, ":", "")
     race(f"svmlight, {matrix.nnz:,} values", "x.svm", ":", twin="pairs.csv")
+    path = folder / "x.svm"
+    peers = {"scikit-learn": partial(load_svmlight_file, str(path))}
+    bench.race("text: svmlight, beside its own parser", partial(data_of, path), peers)
 
-    vectors = pa.FixedSizeListArray.from_arrays(X.ravel(), X.shape[1])
-    parquet.write_table(pa.table({"name": table["name"], "vector": vectors}), folder / "x.parquet")
-    peers = {"pyarrow": partial(parquet.read_table, folder / "x.parquet")}
-    bench.race(
-        f"text: Parquet, {len(X):,} x {X.shape[1]}", partial(data_of, folder / "x.parquet"), peers
+
+def columns_of_vectors(bench: Bench, folder: Path, X: Array) -> None:
+    def lists_in_csv(path: Path) -> Any:
+        cells = csv.read_csv(path, parse_options=csv.ParseOptions(newlines_in_values=True))[
+            "vector"
+        ]
+        values = compute.split_pattern(compute.ascii_trim(cells, "[]"), ", ")
+        return compute.list_flatten(values).cast(pa.float32())
+
+    def timed(read: Callable[[Path], Any], path: Path) -> Any:
+        pa.set_cpu_count(bench.threads)
+        return read(path)
+
+    names = [f"item\n{n}" for n in range(len(X))]
+    table = pa.table(
+        {"name": names, "vector": pa.FixedSizeListArray.from_arrays(X.ravel(), X.shape[1])}
     )
+    texts = [f"[{', '.join(row)}]" for row in X.astype(str).tolist()]
+    parquet.write_table(table, folder / "x.parquet")
+    parquet.write_to_dataset(table, folder / "parts", max_rows_per_file=5000, row_group_size=5000)
+    feather.write_feather(table, folder / "x.feather")
+    csv.write_csv(pa.table({"name": names, "vector": texts}), folder / "lists.csv")
+    lines = (f'{{"name": "item {n}", "vector": {text}}}\n' for n, text in enumerate(texts))
+    (folder / "x.jsonl").write_text("".join(lines))
+    for label, name, peer in (
+        ("Parquet", "x.parquet", parquet.read_table),
+        ("Parquet parts", "parts", parquet.read_table),
+        ("Feather", "x.feather", feather.read_table),
+        ("JSON Lines", "x.jsonl", json.read_json),
+        ("CSV of lists", "lists.csv", lists_in_csv),
+    ):
+        ours, theirs = (partial(timed, read, folder / name) for read in (data_of, peer))
+        bench.race(f"columns: {label}, {len(X):,} x {X.shape[1]}", ours, {"pyarrow": theirs})
 
 
 def process(*words: object) -> Call:
@@ -139,3 +174,5 @@ def run(bench: Bench) -> None:
             binary_formats(bench, Path(folder), sift.base)
         if bench.wants("text"):
             text_formats(bench, Path(folder), wordnet.base[:50_000], orb.base)
+        if bench.wants("columns"):
+            columns_of_vectors(bench, Path(folder), wordnet.base[:50_000])

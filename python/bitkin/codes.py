@@ -119,7 +119,7 @@ def _bits_of(item: Any, row: int) -> Array:
     if not hasattr(item, "ToBitString"):
         return np.ravel(item.hash)
     check_count("a fingerprint's length", len(item), most=_core.MAX_BITS)
-    return np.frombuffer(item.ToBitString().encode(), np.uint8) == ord("1")
+    return np.frombuffer(item.ToBitString().encode(), np.uint8) - ord("0")
 
 
 def _from_items(items: Sequence[Any], encoding: str | None, n_bits: int | None) -> Array:

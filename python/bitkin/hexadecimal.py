@@ -28,11 +28,6 @@ class Texts(NamedTuple):
     def n_rows(self) -> int:
         return len(self.starts) - 1
 
-    def ends(self) -> Array:
-        """The first and last characters. For an empty string they are a neighbour's."""
-        at = np.concatenate([self.starts[:-1], self.starts[1:] - 1])
-        return self.characters.take(at, mode="clip") if len(self.characters) else self.characters
-
     def text(self, row: int) -> str:
         whole = self.characters[self.starts[row] : self.starts[row + 1]]
         return whole[:200].tobytes().decode(errors="replace")

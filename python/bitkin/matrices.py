@@ -69,7 +69,7 @@ def as_array(X: MatrixLike) -> Array:
     """X as NumPy holds it, with a column of vectors as its rows and bfloat16 as float32."""
     if hasattr(X, "detach") and str(X.dtype) == "torch.bfloat16":
         X = X.detach().float()
-    array = np.asanyarray(X)
+    array: Array = np.asanyarray(X)
     if array.dtype == object and array.shape[1:] in ((), (1,)):
         column = array.reshape(-1)
         if any(isinstance(item, np.ndarray | list | tuple) for item in column):

@@ -214,7 +214,7 @@ def test_benchmark_sets_and_unknown_metrics(run):
         ("n.txt", "title\nname\n\nb, c", ""),
         ("n.csv", "name\nb, c\n", ""),
         ("n.tsv", "who\tgroup\nname\t1\nb, c\t2\n", ""),
-        ("n.csv", ',title\n0,name\n1,"b, c"\n', ""),
+        ("n.csv", ',title\n0,name\n  \n1,"b, c"\n', ""),
         ("n.csv", "title;who\nx;name\ny;b, c\n", "--names who"),
     ],
 )

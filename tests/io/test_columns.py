@@ -74,6 +74,7 @@ def test_a_vector_in_a_cell(read, heading, spelling):
         {"bbox": [[1, 2, 3, 4]] * 6, "content_hash": HEX, "vector": LISTS},
         {"embedding_model": ["ada"] * 6, "embedding_error": [None] * 6, "embedding": LISTS},
         {"label": [[1, 2]] * 6, "input_ids": [[5, 6]] * 6, "v": LISTS},
+        {"lat": SCORE, "lon": SCORE, "v": [*map(str, LISTS[:3]), *(str(list(x)) for x in X[3:])]},
         {"length": PAGE, "share": SCORE, **series("emb_")},
         {"length": PAGE, "share": SCORE, **series("d")},
         {"score1": SCORE, "score2": SCORE, "hash": HEX, **series("embedding.")},
@@ -213,6 +214,7 @@ RECORDS = [{"text": text, "embedding": x} for text, x in zip(TEXT, LISTS, strict
     [
         (LISTS, None),
         (RECORDS, TEXT),
+        ([{"a": 0.5, "b": 1.5, "_source": record} for record in RECORDS], None),
         ({"object": "list", "data": RECORDS, "usage": {"tokens": 9}}, TEXT),
         ({"documents": TEXT, "embeddings": LISTS, "included": ["embeddings"], "uris": None}, TEXT),
         (dict(zip(TEXT, LISTS, strict=True)), TEXT),
@@ -227,7 +229,7 @@ def test_json_documents(tmp_path, document, names, indent):
 
 
 def test_json_of_one_row_or_of_several_lists(tmp_path):
-    for document in LISTS[0], RECORDS[0]:
+    for document in LISTS[0], RECORDS[0], {"id": 1, "values": LISTS[0], "meta": {"a": 1}}:
         (path := tmp_path / "x.json").write_text(json.dumps(document))
         assert bitkin.read(path).data.tolist() == LISTS[:1]
     path.write_text(json.dumps({"train": RECORDS, "test": RECORDS[:2]}))

@@ -63,7 +63,9 @@ def test_a_file_cut_short_is_an_error(tmp_path, name):
             bitkin.read(path)
 
 
-@pytest.mark.parametrize("name", ["x.npy", "x.fvecs", "x.bvecs", "x.fbin", "x.hdf5"])
+@pytest.mark.parametrize(
+    "name", ["x.npy", "x.fvecs", "x.bvecs", "x.fbin", "x.hdf5", "x.safetensors"]
+)
 def test_binary_arrays_are_mapped(tmp_path, name):
     WRITERS[name](tmp_path / name, example_rows())
     assert isinstance(bitkin.read(tmp_path / name).data, np.memmap)
@@ -323,6 +325,12 @@ def test_no_pattern_repeats_a_group_possessively():
     """Python before 3.11.5 matches those wrongly."""
     for path in Path(bitkin.__file__).parent.rglob("*.py"):
         assert not re.search(r"(?<!\\)\)(?:[*+?]|\{[\d,]+\})\+|\(\?>", path.read_text()), path
+
+
+def test_binary_words_in_another_encoding(tmp_path):
+    (tmp_path / "x.bin").write_bytes(b"1 2\n\xe9t\xe9 " + np.float32([-0.5, 1]).tobytes())
+    rows = bitkin.read(tmp_path / "x.bin", encoding="latin-1")
+    assert (rows.names, rows.data.tolist()) == (["été"], [[-0.5, 1]])
 
 
 def test_fps_bits_keep_their_numbers(tmp_path):

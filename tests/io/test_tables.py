@@ -99,6 +99,17 @@ def test_hex_that_is_all_digits_is_not_a_number(read, form, n_rows):
     assert [code.tobytes().hex() for code in read(text).data] == hashes
 
 
+@pytest.mark.parametrize("comment", ["# note", "# as long as one"])
+def test_comments_among_hashes(read, comment):
+    text = "\n".join([*HASHES[:2], comment, *HASHES[2:]])
+    np.testing.assert_array_equal(read(text).data, CODES)
+
+
+def test_a_lone_column(read):
+    assert read("12345678\n").data.tolist() == [[0x12, 0x34, 0x56, 0x78]]
+    assert read("embedding\n0.5 1 2\n3 4 5.5\n").data.tolist() == [[0.5, 1, 2], [3, 4, 5.5]]
+
+
 def test_hashes_that_a_database_wrote_as_integers(read):
     for dtype in (">i8", ">u8"):
         text = "".join(f"{value}\n" for value in CODES.view(dtype).ravel())
@@ -216,6 +227,7 @@ LIST = "".join(f"{n * 0x9E3779B97F4A7C15 % 2**64:016x}\n" for n in range(1, 301)
         (ROWS + "w,1.5,2.5,3.5\n", "line 301 has 4 cell"),
         ("w,1.5\n" + ROWS, "line 1 has 2 cell"),
         ("w,1.5,N/A\n" + ROWS, "line 1.*N/A"),
+        ("1.5-,2.5,3.5-\n" + "0.5-,1.5-,2.5\n" * 9, "line 1"),
         ("w,,\n" + ROWS, "line 1, column 1 is empty"),
         ("w,N/A,N/A\n" + ROWS, "line 1, column 1 has 'N/A'"),
         ("name,a,b\nw,1.5,\n" + ROWS, "line 2.* is empty"),
@@ -259,7 +271,7 @@ def test_a_file_cut_inside_a_line_is_an_error(read, rng, text):
 def test_only_the_piece_with_an_odd_line_is_read_line_by_line(read, monkeypatch):
     monkeypatch.setattr(tables, "BLOCK_ROWS", 8)
     monkeypatch.setattr(tables, "BLOCK_BYTES", 64)
-    monkeypatch.setattr(tables.pa, "cpu_count", lambda: 2)
+    monkeypatch.setattr(tables, "PIECE_BLOCKS", 4)
     slow, table_of = [], tables.Body._table_of
     monkeypatch.setattr(
         tables.Body, "_table_of", lambda body, some: slow.extend(some) or table_of(body, some)

@@ -113,7 +113,7 @@ def _csv(batch: Batch, first: bool) -> str:
     columns = [map(guarded.get, c) if isinstance(c, list) else _values(c) for c in batch.values()]
     quote_text = any(map(_OTHER_DELIMITERS.search, filter(None, names)))
     out = io.StringIO()
-    quoting = csv.QUOTE_NONNUMERIC if quote_text else csv.QUOTE_MINIMAL
+    quoting: Any = csv.QUOTE_NONNUMERIC if quote_text else csv.QUOTE_MINIMAL
     csv.writer(out, lineterminator="\n", quoting=quoting).writerows(zip(*columns, strict=True))
     return (",".join(batch) + "\n") * first + out.getvalue()
 

@@ -1,5 +1,6 @@
 """Files of arrays: NumPy's, HDF5, safetensors and MATLAB's."""
 
+import json
 import math
 import os
 import tokenize
@@ -26,6 +27,8 @@ HDF5_METRICS = {
     "dot": "ip",
     "jaccard": "tanimoto",
 }
+DAMAGE: tuple[type[Exception], ...] = (zipfile.BadZipFile, tokenize.TokenError, SyntaxError)
+DAMAGE += (OSError, KeyError, TypeError, OverflowError, RuntimeError)
 Shapes: TypeAlias = dict[str, tuple[int, ...]]  # () for whatever is not numbers
 Load: TypeAlias = Callable[[str], Any]
 
@@ -34,17 +37,7 @@ Load: TypeAlias = Callable[[str], Any]
 def _damage_as_value_error(*more: type[Exception]) -> Iterator[None]:
     try:
         yield
-    except (
-        zipfile.BadZipFile,
-        tokenize.TokenError,
-        SyntaxError,
-        OSError,
-        KeyError,
-        TypeError,
-        OverflowError,
-        RuntimeError,
-        *more,
-    ) as error:
+    except DAMAGE + more as error:
         raise ValueError(f"the file is damaged or cut short: {error}") from None
 
 
@@ -130,7 +123,7 @@ def _text(value: Any) -> str:
 
 def read_npz(path: str, options: Options) -> Rows:
     def shape_of(member: str) -> tuple[int, ...]:
-        with arrays.zip.open(member) as file:
+        with archive.open(member) as file:
             shape, _, dtype = _npy_header(file)
         return tuple(shape) if dtype.kind in "fiub" else ()
 
@@ -141,7 +134,8 @@ def read_npz(path: str, options: Options) -> Rows:
             raise ValueError(f"its array {key!r} is pickled or damaged: {error}") from None
 
     with _damage_as_value_error(), open(path, "rb") as file, NpzFile(file) as arrays:
-        members = arrays.zip.namelist()
+        archive: Any = arrays.zip
+        members = archive.namelist()
         if "manifest.json" in members:
             raise ValueError("it is a saved index, which bitkin.load opens")
         shapes = {member[:-4]: shape_of(member) for member in members if member.endswith(".npy")}
@@ -220,7 +214,15 @@ def read_safetensors(path: str, options: Options) -> Rows:
     require("ml_dtypes", "io", "reading safetensors")  # it gives NumPy bfloat16
 
     def load(key: str) -> Array:
-        return as_array(file.get_tensor(key))
+        if not shapes[key] or 0 in shapes[key]:
+            return as_array(file.get_tensor(key))
+        with open(path, "rb") as raw:  # the library has checked the offsets, but would copy
+            header = json.loads(raw.read(int.from_bytes(raw.read(8), "little")))
+            start, dtype = (
+                raw.tell() + header[key]["data_offsets"][0],
+                file.get_slice(key)[:1].dtype,
+            )
+            return as_array(np.memmap(raw, dtype, "r", start, shapes[key]))
 
     damage = _damage_as_value_error(safetensors.SafetensorError, AttributeError)
     with damage, safetensors.safe_open(path, "np") as file:
@@ -236,8 +238,12 @@ def read_mat(path: str, options: Options) -> Rows:
         if kinds[key] in ("char", "cell"):
             texts = io.loadmat(file, variable_names=[key], squeeze_me=True)[key]
             return np.strings.rstrip(np.atleast_1d(texts).astype(str))
-        array = io.loadmat(file, variable_names=[key], mat_dtype=True)[key]
-        return _checked_csr(array) if is_sparse(array) else array
+        array = io.loadmat(file, variable_names=[key])[key]
+        if is_sparse(array):
+            return _checked_csr(array)
+        # MATLAB saves whole numbers in the smallest type that holds them.
+        narrowed = kinds[key] in ("double", "single") and array.dtype.kind in "iu"
+        return array.astype(kinds[key]) if narrowed else array
 
     with _damage_as_value_error(io.matlab.MatReadError, IndexError), open(path, "rb") as file:
         if io.matlab.matfile_version(file)[0] == 2:

@@ -5,7 +5,6 @@ Buffers are read directly where it matters, because Arrow's own conversions impo
 
 import functools
 import math
-import re
 from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -30,6 +29,7 @@ class Source(NamedTuple):
     n_rows: int
     batches: Callable[[list[Field]], Iterable[Any]]
     place: Place = "row {}".format
+    tidied: Callable[[Any], Any] = lambda column: column  # for names, ids and labels
 
     def column(self, field: Field) -> Any:
         return pa.chunked_array([plain(batch.column(0)) for batch in self.batches([field])])
@@ -40,6 +40,8 @@ def rows_of(source: Source, roles: Roles, options: Options, only_hex: bool = Fal
         raise ValueError("it has no rows")
     if options.dtype and roles.kind != "hashes":
         raise ValueError(f"dtype= is for a column of bytes, unlike {roles.data[0]}")
+    if options.decimal and roles.kind == "hashes":
+        raise ValueError(f"decimal= is for numbers, unlike {roles.data[0]}")
 
     def place(row: int) -> str:
         return source.place(row) + (f", {roles.data[0]}" if len(roles.data) == 1 else "")
@@ -61,12 +63,12 @@ def rows_of(source: Source, roles: Roles, options: Options, only_hex: bool = Fal
     others = {field: source.column(field) for field in roles.others}
     if roles.names:
         names = _as_text(others[roles.names], roles.names)
-        rows.read_names = lambda: _strings(names)
+        rows.read_names = lambda: _strings(source.tidied(names))
     if roles.ids:
-        ids = _integers(others[roles.ids])
+        ids = _integers(source.tidied(others[roles.ids]))
         rows.ids = ids if ids is not None and np.diff(np.sort(ids)).all() else None
     if roles.labels:
-        rows.labels = _integers(labels := others[roles.labels])
+        rows.labels = _integers(labels := source.tidied(others[roles.labels]))
         if rows.labels is None:
             rows.labels = np.array(_strings(_as_text(labels, roles.labels)))
     return rows
@@ -105,7 +107,10 @@ def is_list(type: Any) -> bool:
 
 
 def plain(array: Any) -> Any:
-    """Without the dictionary, view or extension type that holds its values."""
+    """Without the dictionary, view or extension type, or the struct, that holds its values."""
+    if pa.types.is_struct(array.type):
+        found = [j for j, field in enumerate(array.type) if cells.heads_vectors(field.name)]
+        return plain(array.flatten()[found[0]]) if len(found) == 1 else array
     if isinstance(array, pa.ExtensionArray):
         return plain(array.storage)
     if pa.types.is_dictionary(array.type):
@@ -115,6 +120,12 @@ def plain(array: Any) -> Any:
     if pa.types.is_binary_view(array.type):
         return pa.array(array.to_pylist(), pa.large_binary())
     return array
+
+
+def trimmed(texts: Any) -> Any:
+    import pyarrow.compute as pc
+
+    return pc.ascii_trim_whitespace(texts)
 
 
 def texts_of(column: Any) -> list[hexadecimal.Texts]:
@@ -205,13 +216,14 @@ def _lists(array: Any, place: Place, first_row: int, dim: int | None, decimal: s
     """A column with a whole vector in each cell, as a list or as its text."""
     import pyarrow.compute as pc
 
-    def refuse(wrong: Array, fault: Callable[[int], str]) -> None:
+    def refuse(wrong: Any, fault: Callable[[int], str]) -> None:
         if wrong.any():
             raise ValueError(f"{place(first_row + (row := int(wrong.argmax())))} {fault(row)}")
 
     if is_text(array.type):
         array = _split(array, decimal)
-    refuse(np.full(1, not is_list(array.type)), lambda _: f"holds {array.type}, not a vector")
+    if not is_list(array.type):
+        raise ValueError(f"{place(first_row)} holds {array.type}, not a vector")
     while True:
         lengths = pc.list_value_length(array).fill_null(0).to_numpy()
         refuse(lengths == 0, lambda _: "has no whole vector")
@@ -222,7 +234,7 @@ def _lists(array: Any, place: Place, first_row: int, dim: int | None, decimal: s
     width = dim or math.ceil(np.median(lengths))
     refuse(lengths != width, lambda row: f"has {lengths[row]} values where others have {width}")
     if array.null_count or not is_numeric(array.type):
-        array = pc.ascii_trim_whitespace(array) if is_text(array.type) else array
+        array = trimmed(array) if is_text(array.type) else array
         array = _floats(array, lambda at: place(first_row + at // width))
     vectors: Array = array.to_numpy(zero_copy_only=False).reshape(len(lengths), width)
     if array.null_count:
@@ -241,18 +253,17 @@ def _split(texts: Any, decimal: str | None) -> Any:
     def marked(test: Any, marks: str) -> Any:
         return functools.reduce(pc.or_, [test(texts, mark) for mark in marks])
 
-    texts = pc.ascii_trim_whitespace(texts)
-    example = next(filter(None, (text.as_py() for text in texts)), "")
+    texts = trimmed(texts)
     cut = pc.and_not(marked(pc.starts_with, "[({"), marked(pc.ends_with, "])}"))
-    if re.search(cells.CALL, example, re.IGNORECASE):
+    if pc.match_substring(texts, "(").true_count:
         cut = pc.invert(marked(pc.ends_with, "])}"))
         texts = pc.replace_substring_regex(texts, rf"(?i){cells.CALL}|\)|,\s*\w+=[^,)]*", "")
-        example = re.sub(r",\s*\w+=.*", "", example)
     texts = pc.ascii_trim(texts, "[](){},;| \t\r\n")
     if cut.true_count:
         texts = pc.if_else(cut, None, texts)
     if pc.string_is_ascii(texts).false_count:
         texts = pc.replace_substring(texts, cells.MINUS_SIGN, "-")
+    example = next(filter(None, (text.as_py() for text in texts)), "")
     separator = next((mark for mark in "|;," if mark in example and mark != decimal), None)
     if separator != "," and decimal != "." and "," in example:
         texts = pc.replace_substring(texts, ",", ".")

@@ -20,7 +20,8 @@ def read_names(path: str, n_rows: int, column: Column | None, encoding: str | No
             parsed = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
         except csv.Error as error:
             raise ValueError(f"it is not a table: {error}") from None
-        if len(set(map(len, filter(None, parsed)))) == 1:  # otherwise the marks are part of names
+        # If the rows differ in width, the marks are part of the names.
+        if len({len(row) for row in parsed if "".join(row).strip()}) == 1:
             table = [row or [""] for row in parsed]
     table = [[cell.strip() for cell in row] for row in table]
     while table and not any(table[-1]):

@@ -70,32 +70,33 @@ def _is_rows(value: Any) -> bool:
 
 
 def _columns_of(document: Any) -> dict[str, list[Any]]:
+    """A list holds rows. An object holds a row, a list of rows, columns, or rows by name."""
     if not isinstance(document, dict):
-        return _columns_of_rows(document if _is_rows(document) else [document])
+        return _columns_of_rows(document if _is_rows(document) or document == [] else [document])
+    kinds = set(map(type, document.values()))
     headed = [v for k, v in document.items() if cells.heads_vectors(k) or cells.heads_hashes(k)]
-    if headed and isinstance(headed[0], dict):  # pandas' default, in which a column maps the index
-        if all(isinstance(column, dict) for column in document.values()):
-            return {key: list(map(column.get, headed[0])) for key, column in document.items()}
+    if headed and kinds == {dict}:  # as pandas writes, each column maps the index to its cells
+        return {key: list(map(column.get, headed[0])) for key, column in document.items()}
+    if headed and isinstance(headed[0], dict):
         return _columns_of(headed[0])
-    if headed and not _is_rows(headed[0]):
-        return _columns_of_rows([document])
-    tables = {key: value for key, value in document.items() if _is_rows(value)}
-    nested = headed or [rows for rows in tables.values() if isinstance(rows[0], list | dict)]
-    if not nested:
-        if any(isinstance(value, dict) for value in document.values()):
-            if not all(isinstance(value, dict) for value in document.values()):
-                raise ValueError(f"its keys are {', '.join(document)[:200]}; choose with key=NAME")
-            found = _columns_of_rows(list(document.values()))
-            if not any(_is_rows(column) for column in found.values()):
-                raise ValueError("its objects may be rows or columns; save it as a list of rows")
-            return {"name": list(document)} | found
-        return {"name": list(document), "value": list(document.values())}
-    if len(nested) > 1 and not headed:
+    tables = {
+        key: value
+        for key, value in document.items()
+        if _is_rows(value) and isinstance(value[0], list | dict)
+    }
+    if len(tables) > 1 and not headed:
         raise ValueError(f"its lists are {', '.join(tables)[:200]}; choose one with key=NAME")
-    if isinstance(nested[0][0], dict):
-        return _columns_of_rows(nested[0])
-    lists = {key: value for key, value in document.items() if isinstance(value, list)}
-    return {key: column for key, column in lists.items() if len(column) == len(nested[0])}
+    rows: Any = next(iter(headed or tables.values()), None)
+    if _is_rows(rows) and isinstance(rows[0], dict):
+        return _columns_of_rows(rows)
+    if _is_rows(rows):
+        return {k: v for k, v in document.items() if isinstance(v, list) and len(v) == len(rows)}
+    if headed or len(kinds) > 1:
+        return _columns_of_rows([document])
+    found = _columns_of_rows(list(document.values()))
+    if kinds == {dict} and not any(map(_is_rows, found.values())):
+        raise ValueError("its objects may be rows or columns; save it as a list of rows")
+    return {"name": list(document)} | found
 
 
 def _columns_of_rows(rows: list[Any]) -> dict[str, list[Any]]:

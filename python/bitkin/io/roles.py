@@ -66,8 +66,8 @@ def type_of(column: Sequence[str]) -> Type:
         not all(map(cells.is_number, filled)) or cells.most(lambda cell: len(cell) >= 16, filled)
     ):
         return "long hex"
-    # A number with a stray delimiter or bracket must not pass for a name.
-    numbers = [number for cell in filled if cells.is_number(number := cell.strip(",;|)]}"))]
+    # A number with a stray delimiter, bracket or sign must not pass for a name.
+    numbers = [number for cell in filled if cells.is_number(number := cell.strip(",;|()]}-"))]
     if 2 * len(numbers) >= len(filled):
         return "whole" if all(map(cells.is_whole, numbers)) else "fraction"
     return "hex" if all(map(cells.is_hex, filled)) else "text"

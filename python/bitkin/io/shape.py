@@ -139,8 +139,9 @@ def _dialect(text: Text) -> Dialect:
 
 
 def _names_data(header: Record, row: Record) -> bool:
-    is_header = len(header.cells) == len(row.cells) > 1 and all(header.cells[1:])
-    return is_header and any(map(cells.mentions_vectors, header.cells))
+    is_split = len(row.cells) > 1 or cells.is_list(row.cells[0])
+    is_header = len(header.cells) == len(row.cells) and all(header.cells[1:])
+    return is_split and is_header and any(map(cells.mentions_vectors, header.cells))
 
 
 def _head(text: Text, dialect: Dialect) -> list[Record]:
@@ -212,6 +213,8 @@ def _as_header(record: Record, shape: Shape, tests: dict[int, Test]) -> list[str
         row = ["", *row]  # R gives its row names no heading
     loose = spaced or is_comment(record) or shape.width == 1  # then a long line is just a title
     if len(row) <= max(tests) or (loose and len(row) != shape.width):
+        return None
+    if any(cells.is_fraction(cell.strip("()-")) for cell in row):
         return None
     headings = [row[j] for j in tests]
     if any(cells.is_datum_or_list(cell) or cells.is_near_hash(cell) for cell in headings):

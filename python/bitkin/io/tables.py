@@ -21,7 +21,7 @@ from bitkin.io.text import MAX_LINE_BYTES, Record, Text, shown
 from bitkin.matrices import Array
 
 BLOCK_BYTES, BLOCK_ROWS = 1 << 20, 1 << 10
-PIECE_BLOCKS = 2  # for each thread
+PIECE_BLOCKS = 8
 
 
 def read_table(path: str, options: Options) -> Rows:
@@ -37,6 +37,8 @@ def read_table(path: str, options: Options) -> Rows:
         type = type_of(column)
         if type == "missing" and not heading and not any(column):
             type = "other"  # what a spare delimiter leaves
+        elif type == "whole" and shape.width == 1 and all(map(cells.is_long_hex, column)):
+            type = "long hex"
         fields.append(Field(j, heading, type))
     roles = choose_roles(fields, options)
     rows = Body(text, shape, roles, options).read(only_hex=options.format == "hex")
@@ -53,6 +55,16 @@ def read_words(text: Text, shape: Shape, options: Options) -> Rows:
     rows = Body(text, shape, Roles("numbers", data, Field(0, "", "text")), options).read()
     rows.metric = "cosine"
     return rows
+
+
+def _are_even(column: Any) -> bool:
+    """Whether all cells are as long as the first without its padding, and none is a comment."""
+    length = len(column[0].as_buffer().to_pybytes().strip())
+    return length > 0 and all(
+        (np.diff(starts) == length).all()
+        and ord("#") not in characters[starts[0] : starts[-1] : length]
+        for characters, starts in columns.texts_of(column)
+    )
 
 
 class Body:
@@ -77,7 +89,7 @@ class Body:
         def batches(fields: list[Field]) -> Any:
             return table.select([str(field.position) for field in fields]).to_batches()
 
-        source = columns.Source(table.num_rows, batches, self._place)
+        source = columns.Source(table.num_rows, batches, self._place, columns.trimmed)
         rows = columns.rows_of(source, self.roles, self.options, only_hex)
         if self.numbers:
             self._refuse_totals(rows.data)
@@ -94,7 +106,7 @@ class Body:
         """Tables of successive rows. A quoted cell may span lines, so quotes make it one piece."""
         buffer, dialect, start = self.text.buffer, self.shape.dialect, self.first.start
         quoted = dialect.quoted and buffer.find(b'"', start) >= 0
-        size = len(buffer) if quoted else PIECE_BLOCKS * pa.cpu_count() * self.block
+        size = len(buffer) if quoted else PIECE_BLOCKS * self.block
         plain = not quoted or self.text.is_strictly_quoted(start, dialect.delimiter)
         counted, line = start, self.first.line
         while start < len(buffer):
@@ -128,23 +140,22 @@ class Body:
                     column_types=types,
                     include_columns=list(types),
                     null_values=[""],
+                    check_utf8=self.roles.kind != "hashes"
+                    or len(types) > 1,  # hex is checked later
                     decimal_point=self.decimal,
                 ),
             ).select(self.schema.names)
         except pa.ArrowInvalid:
             return None
-        for at in range(len(self.numbers), table.num_columns):
-            ends = [texts.ends() for texts in columns.texts_of(table.column(at))]
-            if any((end <= ord(" ")).any() for end in ends):
-                import pyarrow.compute as pc
-
-                trimmed = pc.ascii_trim_whitespace(table.column(at))
-                table = table.set_column(at, table.field(at), trimmed)
         if self.numbers:
             return None if any(column.null_count for column in table.columns) else table
-        blank = any(not np.diff(texts.starts).all() for texts in columns.texts_of(table.column(0)))
+        data = table.column(0)
+        if not len(data) or _are_even(data):
+            return table
+        data = columns.trimmed(data)
+        blank = not all(np.diff(texts.starts).all() for texts in columns.texts_of(data))
         commented = self.roles.kind == "hashes" and self.text.has_comments(start, stop)
-        return None if blank or commented else table
+        return None if blank or commented else table.set_column(0, table.field(0), data)
 
     def _records(self, start: int, line: int, stop: int) -> Iterator[Record]:
         records = self.text.records(self.shape.dialect, start, line)

@@ -5,7 +5,7 @@ from itertools import islice
 
 import numpy as np
 
-from bitkin.io.rows import Buffer, Options, Rows
+from bitkin.io.rows import Buffer, Options, Rows, mapped
 from bitkin.io.shape import MAX_COLUMNS, Shape
 from bitkin.io.text import Dialect, Text
 
@@ -24,7 +24,7 @@ def read_word2vec(path: str, options: Options) -> Rows:
     n_words, dim = int(header[1]), int(header[2])
     start = text.buffer[header.end() : header.end() + 4096]
     if not _TEXT_ROW.match(text.buffer, header.end()) or re.search(rb"[\0-\x08]", start):
-        return _read_binary(text.buffer, header.end(), n_words, dim)
+        return _read_binary(mapped(path), header.end(), n_words, dim, options)
 
     from bitkin.io.tables import read_words
 
@@ -40,7 +40,9 @@ def _miscounted(n_words: int, n_found: int) -> ValueError:
     return ValueError(f"line 1 promises {n_words:,} words, but there are {n_found:,}{cause}")
 
 
-def _read_binary(buffer: Buffer, at: int, n_words: int, dim: int) -> Rows:
+def _read_binary(buffer: Buffer, at: int, n_words: int, dim: int, options: Options) -> Rows:
+    if options.decimal:
+        raise ValueError("decimal= does not apply to a binary file")
     words, starts, size = [], [], 4 * dim
     last_space = len(buffer) - size
     while last_space > at and (space := buffer.find(b" ", at, last_space)) >= 0:
@@ -55,6 +57,8 @@ def _read_binary(buffer: Buffer, at: int, n_words: int, dim: int) -> Rows:
     # The original tool cuts long words at a byte count, even inside a character.
     return Rows(
         windows[starts].view("<f4"),
-        lambda: [word.lstrip(b"\n").decode(errors="replace") for word in words],
+        lambda: [
+            word.lstrip(b"\n").decode(options.encoding or "utf-8", "replace") for word in words
+        ],
         metric="cosine",
     )
