@@ -182,6 +182,8 @@ def test_bytes_may_be_numbers_or_codes(read, heading):
         read(columns)
     assert read(columns, dtype="float32").data.tolist() == LISTS
     assert read(columns, n_bits=384).data.tobytes() == X.tobytes()
+    with pytest.raises(ValueError, match="row 1, column 'hash' has 1 bytes"):
+        read({"hash": [b"ab", b"c", b"def"]})
 
 
 @pytest.mark.parametrize("write", ["write_ipc", "write_ipc_stream", "write_parquet", "write_json"])

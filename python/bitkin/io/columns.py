@@ -47,10 +47,9 @@ def rows_of(source: Source, roles: Roles, options: Options, only_hex: bool = Fal
         return source.place(row) + (f", {roles.data[0]}" if len(roles.data) == 1 else "")
 
     if roles.kind == "hashes":
-        codes, n_bits = _hashes(source.column(roles.data[0]), options.n_bits, place, only_hex)
-        rows = Rows(codes, n_bits=n_bits, conventions={"hex order": "plain"})
+        rows = _hashes(source.column(roles.data[0]), options.n_bits, place, only_hex)
         if options.dtype:
-            rows = Rows(codes.view(options.dtype))
+            rows = Rows(rows.data.view(options.dtype))
     else:
         rows = Rows(_vectors(source, roles, place, options.decimal))
     if (row := _first_bad_row(rows.data)) is not None:
@@ -60,15 +59,15 @@ def rows_of(source: Source, roles: Roles, options: Options, only_hex: bool = Fal
     elif roles.kind == "numbers" and roles.may_hold_ids:
         _refuse_ids(rows.data, roles.data)
 
-    others = {field: source.column(field) for field in roles.others}
-    if roles.names:
-        names = _as_text(others[roles.names], roles.names)
-        rows.read_names = lambda: _strings(source.tidied(names))
+    others, tidied = {field: source.column(field) for field in roles.others}, source.tidied
+    if named_by := roles.names:
+        _as_text((names := others[named_by])[:1], named_by)  # a wrong type is refused now
+        rows.read_names = lambda: _strings(tidied(_as_text(names, named_by)))
     if roles.ids:
-        ids = _integers(source.tidied(others[roles.ids]))
+        ids = _integers(tidied(others[roles.ids]))
         rows.ids = ids if ids is not None and np.diff(np.sort(ids)).all() else None
     if roles.labels:
-        rows.labels = _integers(labels := source.tidied(others[roles.labels]))
+        rows.labels = _integers(labels := tidied(others[roles.labels]))
         if rows.labels is None:
             rows.labels = np.array(_strings(_as_text(labels, roles.labels)))
     return rows
@@ -279,29 +278,33 @@ def _first_bad_row(vectors: Array) -> int | None:
     return None if finite.all() else int(finite.argmin())
 
 
-def _hashes(column: Any, n_bits: int | None, place: Place, only_hex: bool) -> tuple[Array, int]:
-    """Codes, and their bits."""
+def _hashes(column: Any, n_bits: int | None, place: Place, only_hex: bool) -> Rows:
     if column.null_count:
         raise ValueError(f"{place(column.to_pylist().index(None))} has no hash")
-    items: Any
+    if is_text(column.type) and (only_hex or not _are_decimal(column, n_bits)):
+        if not only_hex and (bits := hexadecimal.decode_bits(texts_of(column), n_bits)):
+            return Rows(bits[0], n_bits=bits[1])
+        codes, n_bits = hexadecimal.decode(texts_of(column), n_bits, place)
+        return Rows(codes, n_bits=n_bits, conventions={"hex order": "plain"})
     if is_text(column.type):
-        texts = texts_of(column)
-        if only_hex or not _are_decimal(column, n_bits):
-            bits = None if only_hex else hexadecimal.decode_bits(texts, n_bits)
-            return bits or hexadecimal.decode(texts, n_bits, place)
-        items = _strings(column)
-        for row, string in enumerate(items):
+        strings = _strings(column)
+        for row, string in enumerate(strings):
             if not cells.is_integer(string) or not -(2**63) <= int(string[:22]) < 2**64:
                 raise ValueError(f"{place(row)} has {shown(string)}, which is not a 64-bit hash")
-        codes = as_codes(list(map(int, items)))
+        codes = as_codes(np.array([int(string) % 2**64 for string in strings], np.uint64))
     elif pa.types.is_integer(column.type) and (n_bits or 64) <= 64:
         codes = as_codes(column.to_numpy().astype(np.uint64), n_bits=n_bits)
     elif is_bytes(column.type):
-        codes = as_codes(column.to_pylist(), n_bits=n_bits)
+        parts = texts_of(column.cast(pa.large_binary()))
+        lengths = np.concatenate([np.diff(starts) for _, starts in parts])
+        if (row := int((lengths != lengths[0]).argmax())) or not lengths[0]:
+            raise ValueError(f"{place(row)} has {lengths[row]} bytes, unlike the other rows")
+        joined = np.concatenate([values[starts[0] : starts[-1]] for values, starts in parts])
+        codes = as_codes(joined.reshape(len(lengths), -1), "bytes", n_bits=n_bits)
     else:
         bits_wanted = f" of {n_bits} bits" * bool(n_bits)
         raise ValueError(f"{place(0)} holds {column.type}, not hashes{bits_wanted}")
-    return codes, n_bits or 8 * codes.shape[1]
+    return Rows(codes, n_bits=n_bits or 8 * codes.shape[1])
 
 
 def _are_decimal(column: Any, n_bits: int | None) -> bool:

@@ -35,18 +35,15 @@ def read_parquet(path: str, options: Options) -> Rows:
     def batches(fields: list[Field]) -> Iterator[Any]:
         names = [field.heading for field in fields]
         for part in parts:
-            schema = schemas[part]
-            for name in names:
-                if name not in schema.names or schema.field(name).type != first.field(name).type:
-                    raise ValueError(f"{part.name} and {parts[0].name} differ in column {name!r}")
+            if name := next((n for n in names if types[part].get(n) != types[parts[0]][n]), None):
+                raise ValueError(f"{part.name} and {parts[0].name} differ in column {name!r}")
             yield from (batch.select(names) for batch in batches_of(part, names, BATCH_ROWS))
 
     with _damage_as_value_error("Parquet"):
         counts = {part: parquet.read_metadata(part).num_rows for part in _parts(path)}
         if not (parts := [part for part, count in counts.items() if count]):
             raise ValueError("it has no rows")
-        schemas = {part: parquet.read_schema(part) for part in parts}
-        first = schemas[parts[0]]
+        types = {part: {f.name: f.type for f in parquet.read_schema(part)} for part in parts}
         roles = roles_of(next(batches_of(parts[0], None, SAMPLE_ROWS)), options)
         return columns.rows_of(columns.Source(sum(counts.values()), batches), roles, options)
 

@@ -70,7 +70,7 @@ def type_of(column: Sequence[str]) -> Type:
     numbers = [number for cell in filled if cells.is_number(number := cell.strip(",;|()]}-"))]
     if 2 * len(numbers) >= len(filled):
         return "whole" if all(map(cells.is_whole, numbers)) else "fraction"
-    return "hex" if all(map(cells.is_hex, filled)) else "text"
+    return "hex" if all(len(cell) > 1 and cells.is_hex(cell) for cell in filled) else "text"
 
 
 def choose_roles(fields: list[Field], options: Options) -> Roles:
@@ -122,9 +122,8 @@ def _find_all(fields: list[Field], columns: Column | Sequence[Column]) -> list[F
     for column in [columns] if isinstance(columns, str | int) else columns:
         if isinstance(column, str) and ":" in column and all(f.heading != column for f in fields):
             first, _, last = column.partition(":")
-            found += fields[
-                find(fields, first or 0).position : find(fields, last or -1).position + 1
-            ]
+            start, end = find(fields, first or 0), find(fields, last or -1)
+            found += fields[start.position : end.position + 1]
         else:
             found.append(find(fields, column))
     if not found or len(set(found)) < len(found):

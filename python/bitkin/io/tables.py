@@ -20,7 +20,7 @@ from bitkin.io.shape import Shape, find_shape, is_comment
 from bitkin.io.text import MAX_LINE_BYTES, Record, Text, shown
 from bitkin.matrices import Array
 
-BLOCK_BYTES, BLOCK_ROWS = 1 << 20, 1 << 10
+BLOCK_BYTES, BLOCK_ROWS = 1 << 21, 1 << 10
 PIECE_BLOCKS = 8
 
 
@@ -30,10 +30,8 @@ def read_table(path: str, options: Options) -> Rows:
     if options.format == "glove":
         return read_words(text, shape, options)
     sample = zip(*shape.fitting(shape.sample) or [shape.fitted(shape.sample[0])], strict=True)
-    fields = []
-    for j, (heading, column) in enumerate(
-        zip(shape.header or [""] * shape.width, sample, strict=True)
-    ):
+    headings, fields = shape.header or [""] * shape.width, []
+    for j, (heading, column) in enumerate(zip(headings, sample, strict=True)):
         type = type_of(column)
         if type == "missing" and not heading and not any(column):
             type = "other"  # what a spare delimiter leaves
@@ -76,10 +74,8 @@ class Body:
         self.texts = roles.others if self.numbers else roles.data + roles.others
         self.decimal = options.decimal or self._decimal_mark()
         self.first = shape.sample[0]
-        types = [(str(field.position), pa.float32()) for field in self.numbers]
-        self.schema = pa.schema(
-            types + [(str(field.position), pa.string()) for field in self.texts]
-        )
+        types = {str(field.position): pa.float32() for field in self.numbers}
+        self.types = types | {str(field.position): pa.string() for field in self.texts}
         line_bytes = (shape.sample[-1].start - self.first.start) // len(shape.sample)
         self.block = min(max(BLOCK_BYTES, BLOCK_ROWS * line_bytes), 2 * MAX_LINE_BYTES)
 
@@ -125,8 +121,8 @@ class Body:
         delimiter, width = self.shape.dialect.delimiter, self.shape.width
         line = next(self.text.lines(start))[2].rstrip("\r\n")
         spare = [str(width)] * (delimiter == " " and line.endswith(" "))  # as word2vec writes
-        types = dict(zip(self.schema.names, self.schema.types, strict=True))
-        types |= dict.fromkeys(spare, pa.null())
+        types = self.types | dict.fromkeys(spare, pa.null())
+        only_hashes = self.roles.kind == "hashes" and len(types) == 1  # decoding checks them
         try:
             table = arrow_csv.read_csv(
                 pa.BufferReader(pa.py_buffer(self.text.buffer)[start:stop]),
@@ -140,11 +136,10 @@ class Body:
                     column_types=types,
                     include_columns=list(types),
                     null_values=[""],
-                    check_utf8=self.roles.kind != "hashes"
-                    or len(types) > 1,  # hex is checked later
+                    check_utf8=not only_hashes,
                     decimal_point=self.decimal,
                 ),
-            ).select(self.schema.names)
+            ).select(list(self.types))
         except pa.ArrowInvalid:
             return None
         if self.numbers:
@@ -179,7 +174,7 @@ class Body:
             values = np.array(list(map(self._values, records, rows)))
             with np.errstate(over="ignore"):  # what overflows is refused as infinite
                 arrays[:0] = map(pa.array, np.array(values.T, np.float32, order="C"))
-        return pa.table(arrays, schema=self.schema)
+        return pa.table(arrays, list(self.types))
 
     def _values(self, record: Record, row: list[str]) -> list[float]:
         if (values := self._floats([row[field.position] for field in self.numbers])) is not None:
