@@ -96,6 +96,8 @@ def text_formats(bench: Bench, folder: Path, X: Array, codes: Array) -> None:
     race(f"hex list, {size}", "hex.txt", ",")
     write("hashes.csv", {"path": names, "hash": digits}, ",", "path,hash\n")
     race(f"CSV of paths and hashes, {size}", "hashes.csv", ",", 1)
+    csv.write_csv(pa.table({"path": names, "hash": digits}), folder / "quoted.csv")
+    race(f"the same in quotes, {size}", "quoted.csv", ",", 1)
     write("x.fps", {"hash": digits, "id": names}, "\t", "#FPS1\n")
     race(f"FPS, {size}", "x.fps", "\t", 1)
 
@@ -128,12 +130,15 @@ def columns_of_vectors(bench: Bench, folder: Path, X: Array) -> None:
     texts = [f"[{', '.join(row)}]" for row in X.astype(str).tolist()]
     parquet.write_table(table, folder / "x.parquet")
     parquet.write_to_dataset(table, folder / "parts", max_rows_per_file=5000, row_group_size=5000)
+    wide = pa.table({f"x{j}": column for j, column in enumerate(X.T)})
+    parquet.write_table(wide, folder / "wide.parquet")
     feather.write_feather(table, folder / "x.feather")
     csv.write_csv(pa.table({"name": names, "vector": texts}), folder / "lists.csv")
     lines = (f'{{"name": "item {n}", "vector": {text}}}\n' for n, text in enumerate(texts))
     (folder / "x.jsonl").write_text("".join(lines))
     for label, name, peer in (
         ("Parquet", "x.parquet", parquet.read_table),
+        ("Parquet, a column a coordinate", "wide.parquet", parquet.read_table),
         ("Parquet parts", "parts", parquet.read_table),
         ("Feather", "x.feather", feather.read_table),
         ("JSON Lines", "x.jsonl", json.read_json),

@@ -14,7 +14,7 @@ from bitkin.io import columns
 from bitkin.io.roles import SAMPLE_ROWS, Field, Roles, Type, choose_roles, type_of
 from bitkin.io.rows import Options, Rows
 
-BATCH_ROWS = 1 << 12
+BATCH_ROWS = 20_000  # not a power of two, whose stride makes columns slow to turn into rows
 
 
 @contextmanager
