@@ -44,7 +44,7 @@ def _read_objects(text: Text, options: Options) -> Rows | None:
     used = sample.select([field.heading for field in roles.data + roles.others])
     try:
         table = arrow_json.read_json(
-            pa.BufferReader(pa.py_buffer(text.buffer).slice(text.start)),
+            pa.BufferReader(text.for_arrow()[text.start :]),
             arrow_json.ReadOptions(block_size=MAX_LINE_BYTES),
             arrow_json.ParseOptions(used.schema, unexpected_field_behavior="ignore"),
         )

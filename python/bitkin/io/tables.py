@@ -73,7 +73,7 @@ class Body:
         self.numbers = roles.data if roles.kind == "numbers" else []
         self.texts = roles.others if self.numbers else roles.data + roles.others
         self.decimal = options.decimal or self._decimal_mark()
-        self.first = shape.sample[0]
+        self.first, self.contents = shape.sample[0], text.for_arrow()
         types = {str(field.position): pa.float32() for field in self.numbers}
         self.types = types | {str(field.position): pa.string() for field in self.texts}
         line_bytes = (shape.sample[-1].start - self.first.start) // len(shape.sample)
@@ -125,7 +125,7 @@ class Body:
         only_hashes = self.roles.kind == "hashes" and len(types) == 1  # decoding checks them
         try:
             table = arrow_csv.read_csv(
-                pa.BufferReader(pa.py_buffer(self.text.buffer)[start:stop]),
+                pa.BufferReader(self.contents[start:stop]),
                 arrow_csv.ReadOptions(
                     column_names=[*map(str, range(width)), *spare], block_size=self.block
                 ),

@@ -4,7 +4,7 @@ import codecs
 import csv
 import re
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -39,6 +39,7 @@ class Text:
     """UTF-8 from `start` on."""
 
     def __init__(self, path: str, encoding: str | None) -> None:
+        self.path = path
         self.buffer: Buffer = mapped(path)
         try:
             if encoding and codecs.lookup(encoding).name not in ("utf-8", "utf-8-sig"):
@@ -46,6 +47,17 @@ class Text:
         except LookupError as error:
             raise ValueError(str(error)) from None
         self.start = 3 * (self.buffer[:3] == codecs.BOM_UTF8)
+
+    def for_arrow(self) -> Any:
+        """The same bytes, in memory that Arrow owns. Its threads let go of their input late, and
+        one that needs Python for that while Python exits aborts the process."""
+        import pyarrow as pa
+
+        if isinstance(self.buffer, bytes):
+            (copy := pa.BufferOutputStream()).write(self.buffer)
+            return copy.getvalue()
+        with pa.memory_map(self.path) as file:
+            return file.read_buffer()
 
     def decoded(self) -> str:
         try:
