@@ -34,11 +34,11 @@ from bitkin.matrices import (
     Csr,
     Matrix,
     MatrixLike,
+    as_batch,
     as_matrix,
     bad_value_error,
     check_features,
     check_values,
-    is_sparse,
     row_blocks,
     take_rows,
     to_float32,
@@ -109,7 +109,10 @@ class ApproximateIndex(Index[Model]):
 
     def _accept(self, state: Indexed, X: MatrixLike) -> tuple[Indexed, Matrix]:
         table, model = state
-        rows = self._conform(state, X, "X")
+        batch, lone = as_batch(X, table.layout.dim)
+        if batch.shape[0] == 0 == table.layout.dim:
+            return state, batch
+        rows = self._conform(state, X if lone else batch, "X")
         if not model.router.fitted:
             if model.store is None:
                 raise ValueError("store=None keeps no rows to learn from; call fit before add")
@@ -402,11 +405,7 @@ class ApproximateIndex(Index[Model]):
         return Options(recall=check_recall(recall))
 
     def _queries(self, state: Indexed, Q: MatrixLike) -> tuple[Matrix, bool]:
-        if isinstance(Q, list | tuple) and not isinstance(Q, Csr):
-            lone = len(Q) > 0 and np.ndim(Q[0]) == 0
-            Q = [Q] if lone else Q
-        elif lone := getattr(Q, "ndim", 2) == 1:
-            Q = Q.reshape(1, -1) if is_sparse(Q) else np.asanyarray(Q)[None]
+        Q, lone = as_batch(Q, state[0].layout.dim, "Q")
         return self._conform(state, Q, "Q"), lone
 
     def _find(
