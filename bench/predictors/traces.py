@@ -11,7 +11,7 @@ from bench.predictors import problems
 from bench.predictors.problems import Problem, Rng
 from bitkin import _core
 from bitkin.index.model import learning_rows, recoded
-from bitkin.index.query_sample import QueryGroup, held_out_sample, recalls
+from bitkin.index.query_sample import QueryGroup, query_sample, recalls
 from bitkin.index.router import Router, Scope
 from bitkin.index.stopping import Stage, Work, fixed_rule
 from bitkin.matrices import Array, dense_sample, take_rows
@@ -72,8 +72,8 @@ def query_groups(
     yield kind, group(unlike, scope)
     kind, allowed = problems.allowed_ids(rng, problem)
     yield kind, group(given[-n:], scope._replace(snapshot=scope.snapshot.restrict(allowed)))
-    own = np.sort(rng.choice(len(problem.rows), 2 * n, replace=False))
-    strata = held_out_sample(router, scope, own, problem.rows[own], depth)
+    own = np.sort(rng.choice(len(problem.rows), n, replace=False))
+    strata = query_sample(router, scope, own, problem.rows[own], None, depth)[:2]
     for kind, stratum in zip(("stored", "displaced"), strata, strict=True):
         yield kind, stratum[0].known_to(depth, 1)
 

@@ -44,7 +44,7 @@ CellCoder make_coder(const Schema& schema, py::handle axes, py::handle mean, py:
   const auto pairs = view<uint32_t>(bits, {kAny, 2}, "bits");
   require(size_t(matrix.rows()) == schema.dim && values.cols() == matrix.cols(),
           "the centres do not match the axes");
-  require(values.allFinite(), "a centre is not finite");
+  require(values.allFinite() && matrix.allFinite(), "a centre or an axis is not finite");
   require(pairs.size() > 0 && pairs.shape(0) % 32 == 0 && pairs.shape(0) <= 8192,
           "the bits must be a multiple of 32");
   std::vector<CellCoder::Bit> list;

@@ -109,6 +109,7 @@ class StopRule:
         max_units: int,
         tolerance: float = 0,
         give_up: float = 0,
+        growth: float = 0,
     ) -> None: ...
 
 _Stages: TypeAlias = tuple[StopRule | None, StopRule | None, Array]

@@ -46,7 +46,8 @@ void ShortlistRescorer::check(size_t query, Shortlist& shortlist,
   // A shortlist that is not full holds every row that the search met.
   const size_t size = shortlist.candidates.size();
   const size_t n_units = size < stage_.rule.max_units ? size : snapshot_.n_eligible();
-  const Evidence evidence{shortlist.best_,
+  const Evidence evidence{{shortlist.best_.values(), shortlist.best_.size()},
+                          shortlist.best_.tags(),
                           0,
                           {shortlist.candidates.values(), size},
                           shortlist.n_rescored_,

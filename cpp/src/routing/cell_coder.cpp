@@ -36,11 +36,14 @@ CellCoder::CellCoder(Metric metric, const Eigen::Ref<const RowMajorMatrix>& axes
                      const Eigen::RowVectorXf& mean, Centres centres,
                      const Eigen::RowVectorXf& spreads, float outside, std::vector<Bit> bits)
     : metric_(metric),
-      axes_(axes),
       mean_(mean),
       centres_(std::move(centres)),
       bits_(std::move(bits)),
       bit_weights_(bits_.size()) {
+  if (centres_.coarse())
+    short_axes_.emplace(axes);
+  else
+    axes_.emplace(axes);
   std::vector<uint32_t> depths(spreads.size());
   for (const Bit& bit : bits_)
     if (bit.place != kUnused) depths[bit.axis] = std::max(depths[bit.axis], bit.place + 1);
@@ -68,9 +71,9 @@ CellCoder::CellCoder(Metric metric, const Eigen::Ref<const RowMajorMatrix>& axes
         bits_[i].place == kUnused ? 0 : steps_[bits_[i].axis] * float(1 << bits_[i].place) / 2;
 }
 
-void CellCoder::project(const Matrix& rows, bool subtract_mean, float* centred,
-                        float* points) const {
-  const size_t n = rows.n_rows, width = axes_.columns();
+void CellCoder::project(const Matrix& rows, bool subtract_mean, float* centred, float* points,
+                        ShortPanels::Scratch& scratch) const {
+  const size_t n = rows.n_rows, width = centres_.n_axes();
   const float* source = rows.values;
   if (metric_ == Metric::kCosine) {
     for (size_t i = 0; i < n; ++i)
@@ -82,13 +85,17 @@ void CellCoder::project(const Matrix& rows, bool subtract_mean, float* centred,
     kernels().subtract(source, n, dim(), mean_.data(), centred);
     source = centred;
   }
-  axes_.dots({n, dim(), source}, points);
-  for (size_t i = 1; i < n && width != axes_.stride(); ++i)
-    std::memmove(points + i * width, points + i * axes_.stride(), width * sizeof(float));
+  if (axes_)
+    axes_->dots({n, dim(), source}, points);
+  else
+    short_axes_->dots({n, dim(), source}, points, scratch);
+  const size_t stride = axes_ ? axes_->stride() : short_axes_->stride();
+  for (size_t i = 1; i < n && width != stride; ++i)
+    std::memmove(points + i * width, points + i * stride, width * sizeof(float));
 }
 
 void CellCoder::quantize(const float* point, size_t cell, Offset& offset) const {
-  const size_t width = axes_.columns();
+  const size_t width = centres_.n_axes();
   auto& [values, decoded, numbers, whole_square, coded_square, factor] = offset;
   values = Row(point, width) - centres_.values().row(cell);
   whole_square = dot(values.data(), values.data(), width);
@@ -112,7 +119,7 @@ void CellCoder::quantize(const float* point, size_t cell, Offset& offset) const 
 }
 
 float CellCoder::uncoded_square(const float* row, const float* point, const Offset& offset) const {
-  const size_t width = axes_.columns();
+  const size_t width = centres_.n_axes();
   const float outside = width < dim() ? dot(row, row, dim()) - dot(point, point, width) : 0;
   return std::max(0.0f, offset.whole_square - offset.coded_square) + std::max(0.0f, outside);
 }
@@ -122,16 +129,17 @@ float CellCoder::excess(float uncoded_square) const {
 }
 
 void CellCoder::encode(const Matrix& rows, uint8_t* codes, Job& job) const {
-  const size_t width = axes_.columns();
+  const size_t width = centres_.n_axes();
   job.for_blocks(rows.n_rows, 1000 + 0.02 * double(dim() * width), [&](size_t begin, size_t end) {
     const size_t most = std::min(kRowsAtOnce, end - begin);
-    Eigen::VectorXf centred(most * dim()), points(most * axes_.stride());
+    Eigen::VectorXf centred(most * dim()), points(most * point_stride());
     Offset offset(width);
+    ShortPanels::Scratch scratch;
     Job alone(1);
     for (size_t first = begin; first < end; first += kRowsAtOnce) {
       const size_t n = std::min(kRowsAtOnce, end - first);
       uint32_t cells[kRowsAtOnce];
-      project(rows.slice(first, first + n), true, centred.data(), points.data());
+      project(rows.slice(first, first + n), true, centred.data(), points.data(), scratch);
       centres_.nearest({n, width, points.data()}, cells, alone);
       for (size_t i = 0; i < n; ++i) {
         const float *point = &points[i * width], *row = &centred[i * dim()];
@@ -163,22 +171,22 @@ void CellCoder::encode(const Matrix& rows, uint8_t* codes, Job& job) const {
 CellCoder::Queries::Queries(const CellCoder& coder, size_t most)
     : coder_(coder),
       centred_(most * coder.dim()),
-      points_(most * coder.axes_.stride()),
+      points_(most * coder.point_stride()),
       scores_(most * coder.centres_.stride()),
       terms_(coder.n_bits()),
-      offset_(coder.axes_.columns()) {}
+      offset_(coder.centres_.n_axes()) {}
 
 void CellCoder::Queries::load(const Matrix& rows) {
   check_values(rows);
   rows_ = rows;
   const bool by_product = coder_.metric_ == Metric::kInnerProduct;
-  coder_.project(rows, !by_product, centred_.data(), points_.data());
-  coder_.centres_.score({rows.n_rows, coder_.axes_.columns(), points_.data()}, by_product,
+  coder_.project(rows, !by_product, centred_.data(), points_.data(), short_scratch_);
+  coder_.centres_.score({rows.n_rows, coder_.centres_.n_axes(), points_.data()}, by_product,
                         scores_.data(), constants_, scratch_);
 }
 
 auto CellCoder::Queries::traits_by_product(size_t i) -> Traits {
-  const size_t width = coder_.axes_.columns();
+  const size_t width = coder_.centres_.n_axes();
   Eigen::RowVectorXf& values = offset_.values;
   values = Row(point(i), width).cwiseProduct(coder_.coded_);
   const float whole = dot(rows_.row(i), rows_.row(i), rows_.dim);
@@ -217,7 +225,7 @@ void CellCoder::Queries::fill(size_t i, const Traits& traits, uint8_t* tables, C
   query.excess_bonus = traits.excess_bonus;
   if (coder_.metric_ == Metric::kInnerProduct)
     query.start -= kRowOptimism * kRoundingError *
-                   Row(values, coder_.axes_.columns()).cwiseProduct(coder_.steps_).norm();
+                   Row(values, coder_.centres_.n_axes()).cwiseProduct(coder_.steps_).norm();
 }
 
 }  // namespace bitkin

@@ -24,17 +24,11 @@ struct Visit {
   CellVisit visit;
 };
 
-// A run of Workspace::cells.
-struct CellRun {
-  size_t begin = 0, size = 0;
-};
-
 // One query's way through the cells.
 struct Route {
   CellCoder::Queries::Traits traits = {};
-  float best_score = 0;
-  CellRun nearby = {};   // cells that it may come to, in no order
-  CellRun ordered = {};  // the nearest of those, with their scores less the best
+  // Its nearest cells and their scores are a run of Workspace::cells, sorted as far as it needs.
+  size_t begin = 0, n_nearby = 0, n_sorted = 0;
   size_t n_probed = 0, next_check = 0, n_slots = 0;
 };
 
@@ -49,7 +43,7 @@ struct Workspace {
   std::vector<Route> routes;
   std::vector<Visit> visits;
   Buffer<CellVisit> sorted_visits;
-  TaggedValues cells, least;
+  TaggedValues cells;
   std::vector<Shortlist> shortlists;
 };
 
@@ -108,8 +102,8 @@ class CellFinder::Search {
     order_cells(active);
     // The nearest cell comes first, and sets a limit that keeps the others' hits few.
     scan(active, 1);
+    for (CellQuery& query : space_.queries) keep_best(query, n_kept_, n_kept_ + n_kept_ / 4);
     while (!active.empty()) {
-      for (uint32_t q : active) keep_best(space_.queries[q], n_kept_, n_kept_ + n_kept_ / 8);
       scan(active, n_cells_);
       std::erase_if(active, [&](uint32_t q) { return is_done(q); });
       order_cells(active);
@@ -127,8 +121,8 @@ class CellFinder::Search {
     uint32_t waiting[CellCoder::Queries::kMost];
     size_t n_waiting = 0;
     for (uint32_t q : queries) {
-      if (space_.routes[q].nearby.size >= n_to_order(space_.routes[q]))
-        order_nearby(q);
+      if (space_.routes[q].n_nearby >= n_to_order(space_.routes[q]))
+        sort_nearby(space_.routes[q]);
       else
         waiting[n_waiting++] = q;
       if (n_waiting == std::size(waiting) || (n_waiting > 0 && q == queries.back()))
@@ -157,55 +151,57 @@ class CellFinder::Search {
             route.traits.excess_bonus * bounds_.tail(n_cells_);
       }
       keep_nearby(points_.scores(i), route);
-      order_nearby(q);
+      sort_nearby(route);
       if (route.n_probed > 0) continue;
-      if (!by_product_ && route.ordered.size > 0)
+      if (!by_product_ && route.n_sorted > 0)
         route.traits = points_.traits_by_distance(i, cell_at(route, 0));
       points_.fill(i, route.traits, &space_.tables[q * code_bytes_ * 32], space_.queries[q]);
       has_excess_ |= route.traits.excess_bonus != 0;
     }
   }
 
-  void keep_nearby(const float* scores, Route& route) {
+  // The worst of n minima has at least n scores within it, and mostly about n ln n.
+  float nearby_limit(const float* scores, size_t wanted) const {
     alignas(64) float minima[kCellGroup];
     kernels().lane_minima(scores, finder_.coder_.centres().stride(), minima);
-    const Eigen::Map<Eigen::Vector<float, kCellGroup>> lanes(minima);
-    route.best_score = lanes.minCoeff();
-    // The worst of 64 minima has at least 64 scores within it, and mostly about 300.
-    float limit = lanes.maxCoeff();
-    const size_t wanted = 3 * n_to_order(route);
-    if (wanted > kCellGroup && kernels().count_at_most(scores, n_cells_, limit) < wanted) {
-      limit = Eigen::Map<const Eigen::VectorXf>(scores, n_cells_).maxCoeff();
-      if (2 * wanted < n_cells_)
-        limit = limit_keeping(scores, n_cells_, wanted, 2 * wanted, route.best_score, limit);
-    }
-    TaggedValues& cells = space_.cells;
-    const size_t begin = cells.size();
-    cells.resize(begin + n_cells_);
-    route.nearby = {begin, kernels().keep_at_most(scores, nullptr, n_cells_, limit,
-                                                  cells.values() + begin, cells.tags() + begin)};
-    cells.resize(begin + route.nearby.size);
+    size_t n = kCellGroup;
+    for (; n / 2 >= std::max<size_t>(16, wanted + wanted / 2); n /= 2)
+      for (size_t i = 0; i < n / 2; ++i) minima[i] = std::min(minima[i], minima[i + n / 2]);
+    const float limit = Eigen::Map<Eigen::VectorXf>(minima, n).maxCoeff();
+    if (wanted <= n || kernels().count_at_most(scores, n_cells_, limit) >= 2 * wanted) return limit;
+    return 6 * wanted < n_cells_ ? limit_keeping(scores, n_cells_, 3 * wanted, 6 * wanted)
+                                 : kInfinity;
   }
 
-  void order_nearby(uint32_t q) {
-    Route& route = space_.routes[q];
-    TaggedValues &cells = space_.cells, &least = space_.least;
-    least.assign_least(cells.values() + route.nearby.begin, cells.tags() + route.nearby.begin,
-                       route.nearby.size, n_to_order(route));
-    route.ordered = {cells.size(), least.size()};
-    cells.resize(cells.size() + least.size());
-    for (size_t i = 0; i < least.size(); ++i)
-      cells.values()[route.ordered.begin + i] = least.values()[i] - route.best_score;
-    std::copy_n(least.tags(), least.size(), cells.tags() + route.ordered.begin);
+  void keep_nearby(const float* scores, Route& route) {
+    TaggedValues& cells = space_.cells;
+    route.begin = cells.size();
+    cells.resize(route.begin + n_cells_);
+    uint32_t* nearby = cells.tags() + route.begin;
+    route.n_nearby =
+        kernels().find_at_most(scores, n_cells_, nearby_limit(scores, n_to_order(route)), nearby);
+    route.n_sorted = 0;
+    std::transform(nearby, nearby + route.n_nearby, cells.values() + route.begin,
+                   [&](uint32_t cell) { return scores[cell]; });
+    cells.resize(route.begin + route.n_nearby);
+  }
+
+  void sort_nearby(Route& route) {
+    const size_t first = route.begin + route.n_sorted, wanted = n_to_order(route);
+    if (wanted > route.n_sorted)
+      route.n_sorted += sort_least(space_.cells.values() + first, space_.cells.tags() + first,
+                                   route.n_nearby - route.n_sorted, wanted - route.n_sorted);
   }
 
   uint32_t cell_at(const Route& route, size_t rank) const {
-    return space_.cells.tags()[route.ordered.begin + rank];
+    return space_.cells.tags()[route.begin + rank];
   }
 
   bool is_done(uint32_t q) {
     Route& route = space_.routes[q];
-    const CellQuery& query = space_.queries[q];
+    CellQuery& query = space_.queries[q];
+    sort_least(query.estimates, query.tags, query.size, n_kept_);
+    if (query.size >= n_kept_) query.limit = query.estimates[(query.size = uint32_t(n_kept_)) - 1];
     const Stage& stage = finder_.probing_;
     const size_t number = task_.first_query + q;
     stage.record(number, Stage::kRows, route.n_slots);
@@ -213,15 +209,15 @@ class CellFinder::Search {
       stage.record(number, Stage::kUnfinished, 1);  // its tags have run out, or its scores overflow
       return true;
     }
-    space_.least.assign_least(query.estimates, query.tags, query.size, stage.rule.n_hits);
-    route.next_check =
-        stage.next_check(number, {space_.least,
-                                  tag_shift_,
-                                  {space_.cells.values() + route.ordered.begin, route.ordered.size},
-                                  route.n_probed,
-                                  n_cells_,
-                                  route.best_score + route.traits.score_offset,
-                                  false});
+    route.next_check = stage.next_check(
+        number, {.distances = {query.estimates, std::min<size_t>(query.size, stage.rule.n_hits)},
+                 .tags = query.tags,
+                 .tag_shift = tag_shift_,
+                 .scores = {space_.cells.values() + route.begin, route.n_sorted},
+                 .n_examined = route.n_probed,
+                 .n_units = n_cells_,
+                 .offset = route.traits.score_offset,
+                 .exact = false});
     return route.next_check <= route.n_probed;
   }
 
@@ -231,16 +227,20 @@ class CellFinder::Search {
     visits.clear();
     for (uint32_t q : queries) {
       Route& route = space_.routes[q];
-      const size_t last = std::min({end, route.next_check, route.ordered.size, max_probes_});
+      const size_t last = std::min({end, route.next_check, route.n_sorted, max_probes_});
+      if (last <= route.n_probed) continue;
+      visits.resize(visits.size() + last - route.n_probed);
+      Visit* out = visits.data() + visits.size() - (last - route.n_probed);
       for (size_t rank = route.n_probed; rank < last; ++rank) {
         const uint32_t cell = cell_at(route, rank);
-        float score = space_.cells.values()[route.ordered.begin + rank];
+        float score = space_.cells.values()[route.begin + rank];
         if (by_product_)
           score += route.traits.factor_bonus * bounds_[cell] +
                    route.traits.excess_bonus * bounds_[n_cells_ + cell];
-        visits.push_back({cell, {q, score, uint32_t(rank << tag_shift_)}});
+        *out++ = {cell, {q, score, uint32_t(rank << tag_shift_)}};
+        for (const Part& part : parts_) route.n_slots += part.segment->cells.size(cell);
       }
-      route.n_probed = std::max(route.n_probed, last);
+      route.n_probed = last;
     }
 
     // Runs of visits to one cell. A few queries share too little to be worth sorting.
@@ -257,19 +257,20 @@ class CellFinder::Search {
       std::vector<uint32_t> next(n_cells_);
       for (const Visit& visit : visits) ++next[visit.cell];
       uint32_t n_sorted = 0;
+      size_t n_runs = 0;
+      cells_.resize(n_cells_);
+      ends_.resize(n_cells_);
       for (uint32_t cell = 0; cell < n_cells_; ++cell) {
-        if (next[cell] == 0) continue;
-        cells_.push_back(cell);
-        ends_.push_back(n_sorted += next[cell]);
-        next[cell] = n_sorted - next[cell];
+        const uint32_t count = std::exchange(next[cell], n_sorted);
+        cells_[n_runs] = cell;
+        ends_[n_runs] = n_sorted += count;
+        n_runs += count > 0;
       }
+      cells_.resize(n_runs);
       for (const Visit& visit : visits) sorted[next[visit.cell]++] = visit.visit;
     }
     n_earlier_.assign(cells_.size(), 0);
     for (const Part& part : parts_) scan_part(part, sorted, sorted + visits.size());
-    for (size_t i = 0, begin = 0; i < cells_.size(); begin = ends_[i++])
-      for (size_t v = begin; v < ends_[i]; ++v)
-        space_.routes[sorted[v].query].n_slots += n_earlier_[i];
   }
 
   void scan_part(const Part& part, const CellVisit* visits, const CellVisit* visits_end) {
@@ -350,7 +351,9 @@ class CellFinder::Search {
       if (const CellSlots& slots = parts_[0].segment->cells; has_twins)
         for (size_t slot = 0, cell = cell_at(route, 0); slot < slots.size(cell); slot += 16)
           __builtin_prefetch(slots.factors + slots.starts[cell] + slot);
-      candidates.assign_least(query.estimates, query.tags, query.size, n_shortlisted_);
+      candidates.resize(std::min<size_t>(query.size, n_shortlisted_));
+      std::copy_n(query.estimates, candidates.size(), candidates.values());
+      std::copy_n(query.tags, candidates.size(), candidates.tags());
       for (size_t j = 0; j < candidates.size(); ++j)
         __builtin_prefetch(locate(route, candidates.tags()[j]).first);
     }
@@ -404,7 +407,7 @@ double CellFinder::nanoseconds() const {
 }
 
 size_t CellFinder::block() const {
-  return std::clamp<size_t>((size_t{1} << 18) / rescoring_.rule.max_units, 1, 1024);
+  return std::clamp<size_t>((size_t{1} << 18) / rescoring_.rule.max_units, 1, 2048);
 }
 
 void CellFinder::find(Task& task) const {

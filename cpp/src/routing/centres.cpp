@@ -61,9 +61,9 @@ void Centres::score(const Matrix& points, bool by_product, float* scores, float*
       out[axis] = uint8_t(int32_t(point[axis] * inverse + (kPointZero + 0.5f)));
     if (!by_product) constants[i] = kernels().rows[0].dot.one({point, 1, 0}, n, point);
   }
-  kernels().route_cells({scratch.points.data(), scratch.scales.data(), points.n_rows, width,
-                         quads_.data(), starts_.data(), scales_.data(),
-                         (by_product ? zeros_ : squares_).data(), stride(), scores});
+  kernels().byte_dots({scratch.points.data(), scratch.scales.data(), points.n_rows, width,
+                       quads_.data(), starts_.data(), scales_.data(),
+                       (by_product ? zeros_ : squares_).data(), stride(), scores});
 }
 
 void Centres::nearest(const Matrix& points, uint32_t* cells, Job& job) const {

@@ -1,7 +1,6 @@
 #include "bitkin/search/evidence.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 
 namespace bitkin {
@@ -10,105 +9,96 @@ namespace {
 using Four = float __attribute__((vector_size(16)));
 using WholeFour = int32_t __attribute__((vector_size(16)));
 
-constexpr double kTiny = 1e-150;  // keeps ties from dividing zero by zero
+constexpr float kTiny = 1e-30f;  // keeps ties from dividing zero by zero
 
 // Exact at powers of two and linear between them, which is all that a learned predictor needs.
-float rough_log2(double value) {
-  const auto bounded = float(value > 1e-9 ? std::min(value, 1e9) : 1e-9);
-  return float(std::bit_cast<int32_t>(bounded)) * 0x1p-23f - 127;
+Four rough_log2(Four values) {
+  values = values > 1e-9f ? values : 1e-9f;
+  values = values < 1e9f ? values : 1e9f;
+  return __builtin_convertvector(WholeFour(values), Four) * 0x1p-23f - 127;
 }
 
-float log_ratio(double part, double whole) { return rough_log2(part / (whole + kTiny) + 0.01); }
+Four log_ratio(Four parts, Four wholes) { return rough_log2(parts / (wholes + kTiny) + 0.01f); }
 
-// part / whole while that is small, and never beyond 1 either way.
-float soft_ratio(double part, double whole) {
-  const double ratio = part / (std::abs(part) + whole + kTiny);
-  return std::abs(ratio) <= 1 ? float(ratio) : 0;
+// parts / wholes while that is small, and never beyond 1 either way.
+Four soft_ratio(Four parts, Four wholes) {
+  const Four ratios = parts / (Four(WholeFour(parts) & 0x7fffffff) + wholes + kTiny);
+  return (ratios >= -1) & (ratios <= 1) ? ratios : 0;
 }
 
-// Totals over the first hits. A residual is a hit's distance less its unit's score.
-struct Sums {
-  // The hits from beyond 3/4, 1/2, 1/4 and 1/8 of the examined units.
-  WholeFour n_late = {};
-  double n = 0, score = 0, distance = 0, distance_square = 0, residual = 0, residual_square = 0,
-         step_square = 0;
-};
-
-double deviation(double sum, double square, double n) {
-  return std::sqrt(std::max(0.0, square / n - (sum / n) * (sum / n)));
+float deviation(float mean, float mean_square) {
+  return std::sqrt(std::max(0.0f, mean_square - mean * mean));
 }
 
 }  // namespace
 
 void describe(const Evidence& evidence, size_t k, float distance_unit, float* features) {
-  const float *distances = evidence.hits.values(), *scores = evidence.scores.data();
-  const size_t n = evidence.n_examined, n_hits = evidence.hits.size(), middle = (k + n_hits) / 2;
-  const double kth = distances[k - 1], first_score = scores[0], last_score = scores[n - 1];
+  const float *distances = evidence.distances.data(), *scores = evidence.scores.data();
+  const size_t n = evidence.n_examined, n_hits = evidence.distances.size();
+  const float kth = distances[k - 1], first_score = scores[0], last_score = scores[n - 1];
+  const float range = distances[n_hits - 1] - distances[0];
+  const float score_range = std::abs(last_score - first_score), both_ranges = range + score_range;
+
+  // Sums over the hits, of: the score, the distance, the residual (distance less score), and the
+  // step from the hit before. Each is divided by its range first, so that no square overflows.
+  const Four scales = 1 / (Four{score_range, range, both_ranges, range} + kTiny);
   const WholeFour late_ranks = {int32_t(n - (n + 3) / 4), int32_t(n / 2), int32_t((n + 3) / 4),
                                 int32_t((n + 7) / 8)};
-
-  Sums sums, of_prefix[3];
-  size_t i = 0, first_late = n_hits - 1;
-  const size_t prefixes[3] = {k, middle, n_hits};
-  for (size_t prefix = 0; prefix < 3; ++prefix) {
-    for (; i < prefixes[prefix]; ++i) {
-      const uint32_t rank = evidence.hits.tags()[i] >> evidence.tag_shift;
-      const double distance = distances[i] - kth, score = scores[rank] - first_score;
-      const double step = distances[i] - double(distances[i - (i > 0)]);
-      sums.n_late -= int32_t(rank) >= late_ranks;
-      first_late = std::min(first_late, rank >= n / 2 ? i : n_hits);
-      sums.score += score;
-      sums.distance += distance;
-      sums.distance_square += distance * distance;
-      sums.residual += distance - score;
-      sums.residual_square += (distance - score) * (distance - score);
-      sums.step_square += step * step;
+  Four sums = {}, squares = {}, top_means = {}, late_shares[3];
+  WholeFour n_late = {};  // the hits from beyond 3/4, 1/2, 1/4 and 1/8 of the examined units
+  float previous = distances[0];
+  const size_t prefixes[3] = {k, (k + n_hits) / 2, n_hits};
+  for (size_t prefix = 0, i = 0; prefix < 3; ++prefix) {
+    for (; i < prefixes[prefix]; previous = distances[i++]) {
+      const uint32_t rank = evidence.tags[i] >> evidence.tag_shift;
+      const float distance = distances[i] - kth, score = scores[rank] - first_score;
+      const Four terms = Four{score, distance, distance - score, distances[i] - previous} * scales;
+      sums += terms;
+      squares += terms * terms;
+      n_late -= int32_t(rank) >= late_ranks;
     }
-    sums.n = double(i);
-    of_prefix[prefix] = sums;
+    if (prefix == 0) top_means = sums / float(k);
+    late_shares[prefix] = (__builtin_convertvector(n_late, Four) + 0.25f) / float(i);
   }
-  const Sums& top = of_prefix[0];
-  const auto add = [&](float value) { *features++ = value; };
+  size_t first_late = n_late[1] > 0 ? 0 : n_hits - 1;
+  while (first_late < n_hits - 1 && evidence.tags[first_late] >> evidence.tag_shift < n / 2)
+    ++first_late;
+  const Four means = sums / float(n_hits), mean_squares = squares / float(n_hits);
+  const float spread = deviation(means[1], mean_squares[1]),
+              error = deviation(means[2], mean_squares[2]);
+  const float ahead = scores[std::min(evidence.scores.size() - 1, n + n / 2)];
+  const float next = distances[std::min(n_hits - 1, k + k / 4 + 1)];
+  const float whole_kth = kth + evidence.offset;
 
-  add(rough_log2(double(k)));
-  add(rough_log2(double(n)));
-  add(rough_log2(double(n) / double(evidence.n_units)));
-  add(rough_log2(sums.n / double(k)));
-
-  // Where the hits came from.
-  for (const Sums& some : of_prefix) {
-    const Four shares = (__builtin_convertvector(some.n_late, Four) + 0.25f) / float(some.n);
-    for (size_t level = 0; level < 4; ++level) add(rough_log2(shares[level]));
-  }
-
-  // The scores alone.
-  const double score_range = std::abs(last_score - first_score);
-  const size_t ahead = std::min(evidence.scores.size() - 1, n + n / 2);
-  add(soft_ratio(top.score / top.n, score_range));
-  add(soft_ratio(sums.score / sums.n, score_range));
-  add(log_ratio(scores[ahead] - last_score, score_range));
-  add(log_ratio(last_score - scores[n / 2], score_range));
-
-  // The distances alone.
-  const double range = distances[n_hits - 1] - double(distances[0]);
-  const double spread = deviation(sums.distance, sums.distance_square, sums.n);
-  add(log_ratio(kth - distances[0], range));
-  add(log_ratio(distances[std::min(n_hits - 1, k + k / 4 + 1)] - kth, range));
-  add(soft_ratio(distances[first_late] - kth, range / 2));
-  add(soft_ratio(sums.distance / sums.n, 2 * spread));
-  add(rough_log2(sums.n * sums.step_square / (range * range + kTiny) + 1));  // high for copies
+  const Four sizes = rough_log2(
+      Four{float(k), float(n), float(n) / float(evidence.n_units), float(n_hits) / float(k)});
+  const Four gaps = log_ratio(
+      Four{ahead - last_score, last_score - scores[n / 2], kth - distances[0], next - kth},
+      Four{score_range, score_range, range, range});
+  const Four levels = log_ratio(Four{float(n_hits) * squares[3] + 0.99f, range, error, whole_kth},
+                                Four{1, std::abs(whole_kth) + range, 1, distance_unit});
+  const Four places =
+      soft_ratio(Four{top_means[0], means[0], distances[first_late] - kth, means[1]},
+                 Four{1, 1, range / 2, 2 * spread});
+  const Four margins =
+      4 * soft_ratio(Four{score_range - range, (last_score - first_score) * scales[2] + means[2],
+                          top_means[2] - means[2], last_score - kth},
+                     Four{both_ranges, 4 * error, 4 * error, 2 * both_ranges});
   const bool has_zero = !std::isnan(evidence.offset);
-  add(has_zero ? log_ratio(range, std::abs(kth + evidence.offset) + range) : 0);
 
-  // Scores against distances, which means something only where they have one unit.
-  const double error = deviation(sums.residual, sums.residual_square, sums.n);
-  add(4 * soft_ratio(score_range - range, score_range + range));
-  add(log_ratio(error, score_range + range));
-  add(4 * soft_ratio(last_score - first_score + sums.residual / sums.n, 4 * error));
-  add(4 * soft_ratio(top.residual / top.n - sums.residual / sums.n, 4 * error));
-  add(4 * soft_ratio(last_score - kth, 2 * (score_range + range)));
-
-  add(has_zero && distance_unit > 0 ? log_ratio(kth + evidence.offset, distance_unit) : 0);
+  const Four all[kEvidenceFeatures / 4] = {
+      sizes,
+      // Where the best k hits came from, and the best half and all of them.
+      rough_log2(late_shares[0]),
+      rough_log2(late_shares[1]),
+      rough_log2(late_shares[2]),
+      // The scores alone, then the distances alone. Uneven steps between distances mark copies.
+      {places[0], places[1], gaps[0], gaps[1]},
+      {gaps[2], gaps[3], places[2], places[3]},
+      // From the third of these on, scores against distances, where the two have one unit.
+      {levels[0], has_zero ? levels[1] : 0, margins[0], levels[2]},
+      {margins[1], margins[2], margins[3], has_zero && distance_unit > 0 ? levels[3] : 0}};
+  __builtin_memcpy(features, all, sizeof all);
 }
 
 }  // namespace bitkin

@@ -6,11 +6,11 @@
 namespace bitkin {
 namespace {
 
-// A check costs as much as a few units, and a round makes a batch read the codes again.
-constexpr float kMinGrowth = 1.3f, kMaxGrowth = 3;
+// A check costs as much as a few units, and a round makes a batch read the codes again. So a step
+// is made as if this much were still to be gained, and of this many units, at the least.
+constexpr float kMinLogOdds = 0.6f;
 constexpr size_t kMinStep = 3;
-// The units grow by this share for each unit of log-odds that is still to be gained.
-constexpr float kGrowthPerLogOdds = 0.6f;
+constexpr float kMaxGrowth = 3;
 
 }  // namespace
 
@@ -23,14 +23,14 @@ float MissPredictor::log_odds(const Evidence& evidence, size_t k, float* feature
 
 size_t Stage::next_check(size_t query, const Evidence& evidence) const {
   const size_t n = evidence.n_examined;
-  const bool has_k = evidence.hits.size() >= rule.k;
+  const bool has_k = evidence.distances.size() >= rule.k;
   record(query, kUnits, n);
   if (!rule.predictor) return n;
   if (n >= evidence.n_units) {
     record(query, kUnfinished, !has_k);
     return n;
   }
-  if (has_k && evidence.exact && evidence.hits.values()[rule.k - 1] + evidence.offset == 0)
+  if (has_k && evidence.exact && evidence.distances[rule.k - 1] + evidence.offset == 0)
     return n;  // no true distance is below zero
 
   float features[kEvidenceFeatures];
@@ -42,8 +42,8 @@ size_t Stage::next_check(size_t query, const Evidence& evidence) const {
     record(query, kUnfinished, !(log_odds <= rule.give_up));
     return n;
   }
-  const float wanted = 1 + kGrowthPerLogOdds * (log_odds - rule.tolerance);
-  const float growth = wanted < kMaxGrowth ? std::max(wanted, kMinGrowth) : kMaxGrowth;
+  const float wanted = 1 + rule.growth * std::max(log_odds - rule.tolerance, kMinLogOdds);
+  const float growth = wanted < kMaxGrowth ? wanted : kMaxGrowth;
   return std::min(
       {std::max(n + kMinStep, size_t(growth * float(n))), rule.max_units, evidence.n_units});
 }

@@ -30,6 +30,10 @@ BITKIN_INLINE Ints add_quad_dots(Ints sums, Bytes small, Bytes signed_bytes) {
   return sums + Ints(_mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
 }
 
+BITKIN_INLINE Ints add_pair_dots(Ints sums, Bytes a, Bytes b) {
+  return sums + Ints(_mm256_madd_epi16(__m256i(a), __m256i(b)));
+}
+
 BITKIN_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 BITKIN_INLINE uint32_t negative_lanes(Ints values) { return _mm256_movemask_ps(__m256(values)); }
 BITKIN_INLINE float sum_lanes(Floats values) {
@@ -44,7 +48,26 @@ BITKIN_INLINE Floats widen(const uint8_t* bytes) {
   return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(bytes))));
 }
 
-#include "kernels/lanes.inl"
+BITKIN_INLINE uint32_t lanes_at_most(Floats values, float limit) {
+  return negative_lanes(values <= limit);
+}
+
+// For each choice of lanes, their numbers side by side, a byte each.
+struct LaneOrders {
+  uint64_t of[256] = {};
+
+  constexpr LaneOrders() {
+    for (size_t chosen = 0; chosen < 256; ++chosen)
+      for (size_t lane = 8; lane-- > 0;)
+        if (chosen >> lane & 1) of[chosen] = of[chosen] << 8 | lane;
+  }
+};
+constexpr LaneOrders kLaneOrders;
+
+BITKIN_INLINE void store_lanes(void* to, Bits values, uint32_t chosen) {
+  const __m256i order = _mm256_cvtepu8_epi32(_mm_cvtsi64_si128(int64_t(kLaneOrders.of[chosen])));
+  store(to, _mm256_permutevar8x32_epi32(__m256i(values), order));
+}
 
 #include "kernels/all.inl"
 

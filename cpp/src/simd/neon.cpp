@@ -30,6 +30,11 @@ BITKIN_INLINE Ints add_quad_dots(Ints sums, Bytes small, Bytes signed_bytes) {
   return Ints(vpadalq_s16(int32x4_t(sums), pairs));
 }
 
+BITKIN_INLINE Ints add_pair_dots(Ints sums, Bytes a, Bytes b) {
+  const auto x = int16x8_t(a), y = int16x8_t(b);
+  return sums + Ints(vpaddq_s32(vmull_s16(vget_low_s16(x), vget_low_s16(y)), vmull_high_s16(x, y)));
+}
+
 BITKIN_INLINE Floats fma(Floats a, Floats b, Floats c) {
   return Floats(vfmaq_f32(float32x4_t(c), float32x4_t(a), float32x4_t(b)));
 }

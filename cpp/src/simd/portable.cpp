@@ -29,6 +29,11 @@ BITKIN_INLINE Ints add_quad_dots(Ints sums, Bytes small, Bytes signed_bytes) {
   return sums + (Ints(Bits(pairs) << 16) >> 16) + (Ints(pairs) >> 16);
 }
 
+BITKIN_INLINE Ints add_pair_dots(Ints sums, Bytes a, Bytes b) {
+  return sums + (Ints(Bits(a) << 16) >> 16) * (Ints(Bits(b) << 16) >> 16) +
+         (Ints(a) >> 16) * (Ints(b) >> 16);
+}
+
 BITKIN_INLINE Floats fma(Floats a, Floats b, Floats c) { return a * b + c; }
 BITKIN_INLINE uint32_t negative_lanes(Ints values) {
   const Ints bits = (values < 0) & Ints{1, 2, 4, 8};

@@ -270,7 +270,7 @@ class ApproximateIndex(Index[Model]):
             )
             report = timed_search(table, model, rows, k)[1]
             if not report.settings.get("exact"):
-                report = report._replace(recall=assured.get(min(k, max(assured)), recall))
+                report = report._replace(recall=assured.get(min(k, table.n_rows // 4), recall))
             self._state = table, model
         return report
 

@@ -10,131 +10,148 @@ from typing import NamedTuple
 import numpy as np
 
 from bitkin.index.plan import MIN_PROBES, Plan, Setting, miss_odds
-from bitkin.index.query_sample import Stratum, recalls
+from bitkin.index.query_sample import QueryGroup, QuerySample, recalls
 from bitkin.index.searching import Searcher
 from bitkin.index.stopping import Work
 from bitkin.matrices import Array
 
+import os
 STANDARD_ERRORS = 1.5  # the margin that keeps recall on target for queries not yet seen
-# Stored rows can be easier than real queries, so they may loosen the tolerance only this far past
-# the target's own odds. The user's queries may loosen it as far as they like.
-HELD_OUT_LIMIT, GIVEN_LIMIT = 1.6, 1000
+# Real queries can be harder than stored rows, so those may loosen the tolerance only to this many
+# times the target's own odds. The user's queries may loosen it as far as they like.
+HELD_OUT_LIMIT, GIVEN_LIMIT = float(os.environ.get("HL",2)), 1000
+# Stored rows that take under this share of the displaced rows' work owe their ease to relatives in
+# the index, such as overlapping chunks. Only above it may they loosen what those called for.
+FOOLED_WORK = float(os.environ.get("FW",0.25))
 MAX_TRIALS = 7
-CLOSE_ENOUGH = 0.85  # of the misses that the target allows
-PILOT_QUERIES = 100
+CLOSE_ENOUGH = 0.9  # of the misses that the target allows
+PILOT_QUERIES = 200
 # Quantiles of the pilot's work: where to make the first checks, and how many candidates to keep.
-FIRST_CHECK, SHORTLIST = 0.2, 0.85
+FIRST_CHECK, SHORTLIST = float(os.environ.get("FC",0.4)), 0.85
 # A trial is cut to about this many neighbours and this much modelled time, but not below so many
-# queries. Recall varies less between queries at a large k.
-TRIAL_NEIGHBOURS, TRIAL_NANOSECONDS, MIN_QUERIES = 30_000, 2e8, (300, 60)
+# queries at a small k and at a large one, where recall varies less between queries.
+TRIAL_NEIGHBOURS, TRIAL_NANOSECONDS, MIN_QUERIES = 40_000, 1e8, (300, 80)
 
 
 class Trial(NamedTuple):
-    assured_recall: float  # of the worst stratum: its mean, less the margin for sampling error
+    setting: Setting
+    assured_recall: float  # the mean, less the margin for sampling error
     work: Work
     nanoseconds: Array
 
 
-def run_trial(
-    searcher: Searcher, strata: list[Stratum], k: int, setting: Setting, n_queries: float
-) -> Trial:
-    """On about `n_queries` of the queries."""
-    step = max(1, round(sum(len(g.distances) for groups in strata for g in groups) / n_queries))
-    worst, records, nanoseconds = 1.0, [Work.blank(0).records], [np.empty(0)]
-    for stratum in strata:
-        shares = []
-        for group in (group.known_to(k, step) for group in stratum):
+class Calibrator(NamedTuple):
+    searcher: Searcher
+    k: int
+    recall: float
+
+    def trial(self, groups: list[QueryGroup], setting: Setting, n_queries: float) -> Trial:
+        """On about `n_queries` of the queries."""
+        k, step = self.k, max(1, round(sum(len(g.distances) for g in groups) / n_queries))
+        shares, records, nanoseconds = [np.empty(0)], [Work.blank(0).records], [np.empty(0)]
+        for group in (group.known_to(k, step) for group in groups):
             if len(group.distances):
                 effort = setting.effort(k, len(group.scope.snapshot))
-                found, work = searcher._replace(scope=group.scope).search(group.queries, k, effort)
-                shares.append(recalls(found[0], group.distances))
+                searcher = self.searcher._replace(scope=group.scope)
+                (distances, _), work = searcher.search(group.queries, k, effort)
+                shares.append(recalls(distances, group.distances))
                 records.append(work.records)
                 nanoseconds.append(searcher.nanoseconds(work, effort))
-        if shares:
-            worst = min(worst, _assured(np.concatenate(shares)))
-    return Trial(worst, Work(np.concatenate(records)), np.concatenate(nanoseconds))
+        work = Work(np.concatenate(records))
+        return Trial(setting, _assured(np.concatenate(shares)), work, np.concatenate(nanoseconds))
+
+    def n_queries(self, setting: Setting) -> float:
+        affordable = TRIAL_NANOSECONDS / setting.nanoseconds(self.k, self.searcher.costs)
+        return max(min(TRIAL_NEIGHBOURS / self.k, affordable), MIN_QUERIES[self.k > 30])
+
+    def loosest(self, groups: list[QueryGroup], setting: Setting, max_tolerance: float) -> Trial | None:
+        """Misses are about proportional to the tolerance, which gives each next trial."""
+        n_queries, best, failing = self.n_queries(setting), None, math.inf
+        tolerance = min(setting.tolerance, max_tolerance)
+        for n_failed in range(MAX_TRIALS):
+            trial = self.trial(groups, setting.with_tolerance(tolerance), n_queries)
+            used = (1 - trial.assured_recall) / (1 - self.recall)
+            best, failing = (trial, failing) if used <= 1 else (best, tolerance)
+            # While every trial fails, each aims further below the target.
+            aim = 0.97 if best else 0.95 * 0.8**n_failed
+            tolerance = min(max_tolerance, tolerance * min(4, max(0.25, aim / (used + 1e-9))))
+            if best and not best.setting.tolerance < tolerance < failing:
+                tolerance = math.sqrt(best.setting.tolerance * min(failing, max_tolerance))
+            if best and (CLOSE_ENOUGH <= used <= 1 or tolerance < 1.07 * best.setting.tolerance):
+                break
+        return best
+
+    def measured(self, sample: QuerySample, start: Setting) -> tuple[Setting, float | None]:
+        """The setting, and unless exact search is the quicker way, the recall that it assures."""
+        costs, odds = self.searcher.costs, miss_odds(self.recall)
+        pilot = self.trial(sample.typical, start, min(PILOT_QUERIES, self.n_queries(start)))
+        setting = self._with_work(self._with_first_checks(pilot))
+        if setting.nanoseconds(self.k, costs) > costs.exact:
+            return setting, None
+        displaced = self.loosest(sample.displaced, setting.with_tolerance(odds), HELD_OUT_LIMIT * odds)
+        strict = displaced.setting.tolerance if displaced else odds / 100
+        limit = GIVEN_LIMIT * odds
+        if not sample.is_given:
+            own = self.trial(sample.typical, setting.with_tolerance(strict), self.n_queries(setting) / 3)
+            ease = _units(own.work) / _units((displaced or own).work)
+            limit = min(HELD_OUT_LIMIT * odds, strict * max(1, ease / FOOLED_WORK))
+        if (best := self.loosest(sample.typical, setting.with_tolerance(min(limit, 2 * odds)), limit)) is None:
+            return self._too_costly(setting), None
+        setting = self._with_work(best)
+        return setting._replace(filtered_tolerance=min(strict, setting.tolerance)), best.assured_recall
+
+    def _with_first_checks(self, trial: Trial) -> Trial:
+        routed = Work(trial.work.records[trial.work.exact == 0])
+        if len(routed.records) == 0:
+            return trial
+        low, high = np.quantile(routed.candidates / self.k, [FIRST_CHECK, SHORTLIST]).tolist()
+        setting = trial.setting._replace(
+            min_probes=max(1.0, float(np.quantile(routed.probes, FIRST_CHECK))),
+            min_candidates=max(1.0, low),
+            shortlist=max(1.0, 1.2 * high),
+        )
+        return trial._replace(setting=setting)
+
+    def _with_work(self, trial: Trial) -> Setting:
+        work, routed = trial.work, trial.work.exact == 0
+        if 2 * routed.sum() <= len(routed):
+            return self._too_costly(trial.setting)
+        probes, rows, candidates = (
+            max(1.0, float(np.median(counts[routed])))
+            for counts in (work.probes, work.rows, work.candidates / self.k)
+        )
+        return trial.setting._replace(probes=probes, rows=rows, candidates=candidates)
+
+    def _too_costly(self, setting: Setting) -> Setting:
+        """With so much work that searches prefer to be exact."""
+        costs = self.searcher.costs
+        return setting._replace(rows=4.0 * costs.max_rows, candidates=4 * costs.exact / costs.candidate)
 
 
 def _assured(shares: Array) -> float:
+    if len(shares) == 0:
+        return 0
     return float(shares.mean() - STANDARD_ERRORS * shares.std() / math.sqrt(len(shares)))
 
 
+def _units(work: Work) -> float:
+    """What a query's first stage took."""
+    return float(np.median(work.probes) or np.median(work.candidates) or 1)
+
+
 def calibrate(
-    searcher: Searcher, strata: list[Stratum], ks: list[int], recall: float, limit: float
+    searcher: Searcher, sample: QuerySample, ks: list[int], recall: float
 ) -> tuple[Plan, dict[int, float]]:
-    """The plan, and the recall assured at each of its k. `limit` caps the loosening."""
+    """The plan, and the recall assured at each of its k that is not searched exactly."""
     settings: dict[int, Setting] = {}
     assured: dict[int, float] = {}
-    pilot = Setting(miss_odds(recall) * min(limit, HELD_OUT_LIMIT), MIN_PROBES, 1, 200)
+    tolerance = 1.5 * miss_odds(recall)
+    start = Setting(tolerance, tolerance, MIN_PROBES, 1, 60)
     for k in ks:
-        trial = run_trial(searcher, strata, k, pilot, min(PILOT_QUERIES, _n_queries(k, 1)))
-        if len(trial.nanoseconds) == 0:
-            break
-        setting = _with_work(_with_first_checks(pilot, k, trial.work), k, trial, searcher)
-        if np.median(trial.nanoseconds) < searcher.costs.exact:
-            setting, assured[k] = _loosest(searcher, strata, k, setting, recall, limit)
-        settings[k] = setting
-        if setting.nanoseconds(k, searcher.costs) > searcher.costs.exact:
+        settings[k], reached = Calibrator(searcher, k, recall).measured(sample, start)
+        if reached is None:
             break  # a larger k would be searched exactly too
-        pilot = Setting(setting.tolerance, MIN_PROBES, 1, max(4, setting.shortlist / 2))
+        assured[k] = reached
+        tolerance, shortlist = settings[k].tolerance, max(3, settings[k].shortlist / 2)
+        start = Setting(tolerance, tolerance, MIN_PROBES, 1, shortlist)
     return Plan(recall, tuple(settings), tuple(settings.values())), assured
-
-
-def _n_queries(k: int, nanoseconds: float) -> float:
-    affordable = min(TRIAL_NEIGHBOURS / k, TRIAL_NANOSECONDS / nanoseconds)
-    return max(affordable, MIN_QUERIES[k > 30])
-
-
-def _loosest(
-    searcher: Searcher, strata: list[Stratum], k: int, setting: Setting, recall: float, limit: float
-) -> tuple[Setting, float]:
-    """Misses are about proportional to the tolerance, which gives each next trial."""
-    n_queries = _n_queries(k, setting.nanoseconds(k, searcher.costs))
-    max_tolerance, failing = limit * miss_odds(recall), math.inf
-    best = None
-    for n_trials in range(1, MAX_TRIALS + 1):
-        trial = run_trial(searcher, strata, k, setting, n_queries)
-        used = (1 - trial.assured_recall) / (1 - recall)
-        if used <= 1:
-            best = _with_work(setting, k, trial, searcher), trial.assured_recall
-            if used >= CLOSE_ENOUGH or setting.tolerance >= 0.99 * max_tolerance:
-                break
-        else:
-            failing = setting.tolerance
-        # While every trial fails, each aims further below the target.
-        aim = 0.95 if best else 0.95 * 0.8 ** (n_trials - 1)
-        tolerance = min(max_tolerance, setting.tolerance * np.clip(aim / (used + 1e-9), 0.25, 4))
-        if best and not best[0].tolerance < tolerance < failing:
-            tolerance = math.sqrt(best[0].tolerance * min(failing, max_tolerance))
-        if best and tolerance < 1.05 * best[0].tolerance:
-            break
-        setting = setting.loosened(float(tolerance) / setting.tolerance)
-    return best or (_too_costly(setting, searcher), 1.0)
-
-
-def _with_first_checks(setting: Setting, k: int, work: Work) -> Setting:
-    routed = Work(work.records[work.exact == 0])
-    if len(routed.records) == 0:
-        return setting
-    low, high = np.quantile(routed.candidates, [FIRST_CHECK, SHORTLIST]).tolist()
-    return setting._replace(
-        min_probes=max(1.0, float(np.quantile(routed.probes, FIRST_CHECK))),
-        min_candidates=max(1.0, low / k),
-        shortlist=max(1.0, 1.2 * high / k),
-    )
-
-
-def _with_work(setting: Setting, k: int, trial: Trial, searcher: Searcher) -> Setting:
-    if trial.work.exact.mean() > 0.5:
-        return _too_costly(setting, searcher)
-    probes, rows, candidates = (
-        max(1.0, float(np.median(counts[trial.work.exact == 0])))
-        for counts in (trial.work.probes, trial.work.rows, trial.work.candidates / k)
-    )
-    return setting._replace(probes=probes, rows=rows, candidates=candidates)
-
-
-def _too_costly(setting: Setting, searcher: Searcher) -> Setting:
-    """A setting whose work is such that searches prefer to be exact."""
-    costs = searcher.costs
-    return setting._replace(rows=4.0 * costs.max_rows, candidates=4 * costs.exact / costs.candidate)

@@ -8,9 +8,9 @@ import numpy as np
 from bitkin import _core
 from bitkin.arguments import check_choice, check_count, check_number
 from bitkin.index import postings
-from bitkin.index.calibration import GIVEN_LIMIT, HELD_OUT_LIMIT, calibrate
+from bitkin.index.calibration import calibrate
 from bitkin.index.plan import Plan, planned_effort
-from bitkin.index.query_sample import Stratum, given_sample, held_out_sample
+from bitkin.index.query_sample import query_sample
 from bitkin.index.results import Found
 from bitkin.index.router import Costs, Router, Scope, Sizes
 from bitkin.index.searching import Searcher
@@ -165,7 +165,7 @@ def reviewed(table: Table, model: Model) -> Indexed:
 def _relative_cost(table: Table, model: Model, ids: Array) -> float:
     """Of searching for these rows among the others, against the calibrated queries'. Medians."""
     k, scope = model.tuned_k, Scope(table, table.snapshot().exclude(ids))
-    if (effort := model.effort(table, k, model.recall, len(scope.snapshot))) is None:
+    if (effort := model.effort(table, k, model.recall, table.n_rows)) is None:
         return 1
     searcher = model.searcher(scope)
     _, work = searcher.search(read_rows(table.take(ids), table.layout), k, effort)
@@ -233,9 +233,11 @@ def calibrated(table: Table, model: Model) -> tuple[Table, Model, dict[int, floa
     searcher = model.searcher(Scope.whole(table))
     if searcher.costs.fixed >= searcher.costs.exact:
         return table, model, {}
-    ks = sorted({min(k, n_rows // 4) for k in router.calibration_sizes(model.tuned_k)[1]})
-    limit = HELD_OUT_LIMIT if model.tuned_queries is None else GIVEN_LIMIT
-    plan, assured = calibrate(searcher, _strata(table, model, ks[-1]), ks, model.recall, limit)
+    n_queries, wanted = router.calibration_sizes(model.tuned_k)
+    ks = sorted({min(k, n_rows // 4) for k in wanted})
+    own = sample(table, n_queries, seed=1)
+    queries = query_sample(router, searcher.scope, *own, model.tuned_queries, ks[-1])
+    plan, assured = calibrate(searcher, queries, ks, model.recall)
     postings.forget(table)  # searches may never need them
     return table, model._replace(plan=plan), assured
 
@@ -245,11 +247,3 @@ def sample(table: Table, most: int, seed: int = 0) -> tuple[Array, Matrix]:
     if len(ids) > most:
         ids = np.sort(np.random.default_rng([seed, len(ids)]).choice(ids, most, replace=False))
     return ids, read_rows(table.take(ids), table.layout)
-
-
-def _strata(table: Table, model: Model, max_k: int) -> list[Stratum]:
-    router, scope = model.router, Scope.whole(table)
-    if model.tuned_queries is not None:
-        return given_sample(router, scope, model.tuned_queries, max_k)
-    ids, rows = sample(table, router.calibration_sizes(model.tuned_k)[0], seed=1)
-    return held_out_sample(router, scope, ids, rows, max_k)

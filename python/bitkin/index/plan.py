@@ -24,6 +24,8 @@ class Setting(NamedTuple):
     """For one k. Candidates are counted for each neighbour, so that they carry over to other k."""
 
     tolerance: float
+    # A filter can hide a query's nearest rows, which its evidence does not show.
+    filtered_tolerance: float
     min_probes: float
     min_candidates: float
     shortlist: float
@@ -32,10 +34,10 @@ class Setting(NamedTuple):
     rows: float = 1
     candidates: float = 1
 
-    def loosened(self, factor: float) -> "Setting":
-        """With `factor` times the tolerance."""
+    def with_tolerance(self, tolerance: float) -> "Setting":
+        factor = tolerance / self.tolerance
         work = factor**-TOLERANCE_POWER
-        return Setting(self.tolerance * factor, *(value * work for value in self[1:]))
+        return Setting(tolerance, self.filtered_tolerance * factor, *(n * work for n in self[2:]))
 
     def effort(self, k: int, n_eligible: int) -> Effort:
         min_candidates = max(k + 2, round(k * self.min_candidates))
@@ -73,7 +75,7 @@ class Plan:
             share = math.log(k / self.ks[at - 1]) / math.log(self.ks[at] / self.ks[at - 1])
             pairs = zip(self.settings[at - 1], self.settings[at], strict=True)
             setting = Setting(*(low * (high / low) ** share for low, high in pairs))
-        return setting.loosened(miss_odds(recall) / miss_odds(self.recall))
+        return setting.with_tolerance(setting.tolerance * miss_odds(recall) / miss_odds(self.recall))
 
     def state(self) -> dict[str, Any]:
         return {
@@ -102,6 +104,8 @@ def planned_effort(
     if recall == 1 or not plan.ks or k >= n_eligible:
         return None
     setting = plan.setting(k, recall)
+    if n_eligible < n_rows:
+        setting = setting.with_tolerance(setting.filtered_tolerance)
     if setting.nanoseconds(k, costs, n_rows / n_eligible) > costs.exact:
         return None
     return setting.effort(k, n_eligible)

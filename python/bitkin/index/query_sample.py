@@ -9,10 +9,11 @@ from bitkin.index.router import Router, Scope
 from bitkin.matrices import Array, Matrix, take_rows
 
 SPARE_DEPTH = 200  # true neighbours to find beyond the largest k, since some will be hidden
-MIN_HIDDEN = 24  # rows around a displaced query; overlapping chunks span fewer
-COPY_GAP = 0.15  # a step between neighbours of this share of their range ends a group of copies
+DISPLACEMENT = 24  # the nearest rows hidden from a displaced query; overlapping chunks span fewer
+# A row's copies lie within this share of its furthest known neighbour's distance, and end in a step
+# of at least this share.
+COPY_DISTANCE, COPY_GAP = 0.45, 0.15
 MAX_HIDDEN_SHARE = 0.1  # of the rows at one time
-DISPLACED_SHARE = 0.4  # of the held-out queries
 
 
 class QueryGroup(NamedTuple):
@@ -28,8 +29,11 @@ class QueryGroup(NamedTuple):
         return QueryGroup(self.scope, take_rows(self.queries, known), self.distances[known, :k])
 
 
-# Recall must hold for each stratum by itself.
-Stratum = list[QueryGroup]
+class QuerySample(NamedTuple):
+    typical: list[QueryGroup]  # the user's queries, or stored rows without their copies
+    # Stored rows without their nearest neighbours either, as a filter or a lone query has it.
+    displaced: list[QueryGroup]
+    is_given: bool
 
 
 def recalls(found_distances: Array, true_distances: Array) -> Array:
@@ -38,42 +42,36 @@ def recalls(found_distances: Array, true_distances: Array) -> Array:
     return np.asarray((found_distances <= kth + 1e-6 * np.abs(kth)).mean(axis=1))
 
 
-def given_sample(router: Router, scope: Scope, queries: Matrix, max_k: int) -> list[Stratum]:
-    return [[QueryGroup(scope, queries, router.exact(scope, queries, max_k)[0])]]
-
-
-def held_out_sample(
-    router: Router, scope: Scope, own_ids: Array, rows: Matrix, max_k: int
-) -> list[Stratum]:
-    """Two strata of stored rows as queries.
-
-    The first hides only the rows themselves. A fresh query is like that unless rows come in copies,
-    near copies or overlapping chunks, which make a stored row far too easy. So the second, the
-    displaced queries, also hides every such relative.
-    """
+def query_sample(
+    router: Router, scope: Scope, own_ids: Array, rows: Matrix, given: Matrix | None, max_k: int
+) -> QuerySample:
+    """From these stored rows, and the user's queries if there are any."""
     distances, ids = router.exact(scope, rows, max_k + max_k // 8 + SPARE_DEPTH)
-    n_hidden = np.zeros(len(ids), np.int64)
-    displaced = np.arange(len(ids)) * DISPLACED_SHARE % 1 >= 1 - DISPLACED_SHARE - 1e-6
-    n_hidden[displaced] = _relatives(distances[displaced])
+    n_copies = _copies(distances, ids == own_ids[:, None], scope.table.layout.metric)
     budget = max(1, int(MAX_HIDDEN_SHARE * len(scope.snapshot)))
 
-    def groups(chosen: Array) -> Iterator[QueryGroup]:
-        numbers = np.cumsum(n_hidden[chosen] + 1) // budget
-        for some in np.split(chosen, np.flatnonzero(np.diff(numbers)) + 1):
+    def groups(n_hidden: Array) -> Iterator[QueryGroup]:
+        numbers = np.cumsum(n_hidden + 1) // budget
+        for some in np.split(np.arange(len(ids)), np.flatnonzero(np.diff(numbers)) + 1):
             near = ids[some][np.arange(ids.shape[1]) < n_hidden[some, None]]
             hidden = np.concatenate([own_ids[some], near])
             visible = np.where(np.isin(ids[some], hidden), np.nan, distances[some])
             rest = scope._replace(snapshot=scope.snapshot.exclude(hidden))
             yield QueryGroup(rest, take_rows(rows, some), np.sort(visible, axis=1))
 
-    strata = np.flatnonzero(~displaced), np.flatnonzero(displaced)
-    return [list(groups(chosen)) for chosen in strata if len(chosen)]
+    displaced = list(groups(np.maximum(n_copies, min(DISPLACEMENT, ids.shape[1] // 8))))
+    if given is None:
+        return QuerySample(list(groups(n_copies)), displaced, False)
+    typical = QueryGroup(scope, given, router.exact(scope, given, max_k)[0])
+    return QuerySample([typical], displaced, True)
 
 
-def _relatives(distances: Array) -> Array:
-    """How many of each row's nearest to hide: all before the last wide gap, and a minimum."""
-    depth = distances.shape[1]
-    steps = np.diff(distances[:, : depth * 3 // 4 + 1], axis=1)
-    wide = steps > COPY_GAP * (distances[:, -1:] - distances[:, :1])
-    before_gap = (wide * np.arange(1, wide.shape[1] + 1)).max(axis=1, initial=0)
-    return np.asarray(np.maximum(before_gap, min(MIN_HIDDEN, depth // 8)))
+def _copies(distances: Array, is_own: Array, metric: str) -> Array:
+    """How many of each row's nearest are itself, its copies and its near copies."""
+    gaps = np.abs(distances - np.where(is_own, distances, 0).sum(axis=1, keepdims=True))
+    gaps = np.sqrt(gaps) if metric in ("cosine", "ip") else gaps  # these grow as a square
+    near, furthest = gaps[:, : gaps.shape[1] * 3 // 4 + 1], gaps[:, -1:]
+    ends_copies = (near[:, :-1] < COPY_DISTANCE * furthest) & (np.diff(near) > COPY_GAP * furthest)
+    counts = (ends_copies * np.arange(1, near.shape[1])).max(axis=1, initial=0)
+    # Under "ip" other rows may come before a row itself, and are no copies of it.
+    return np.where(is_own.any(axis=1) & (near[:, 0] < COPY_DISTANCE * furthest[:, 0]), counts, 0)

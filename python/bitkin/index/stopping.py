@@ -18,17 +18,22 @@ from bitkin.storage.table import MAX_ROWS
 
 # Fitted by `python -m bench.predictors`; docs/recall.md has the method.
 WEIGHTS_FILE = Path(__file__).with_name("predictors.npy")
-# Each kind of stage, and how many hits beyond 2k are its evidence. Costly stages can afford more.
+
+
+class Kind(NamedTuple):
+    spare_hits: int  # its evidence is the best 2k hits and these; costly stages can afford more
+    growth: float  # of its units between checks; less where misses fall more steeply with them
+
+
 STAGE_KINDS = {
-    "cells": 20,
-    "cell_shortlist": 20,
-    "hash_shortlist": 100,
-    "buckets": 100,
-    "buckets_by_code": 100,
-    "stable_buckets": 100,
+    "cells": Kind(20, 0.7),
+    "cell_shortlist": Kind(20, 0.3),
+    "hash_shortlist": Kind(100, 0.4),
+    "buckets": Kind(100, 0.4),
+    "buckets_by_code": Kind(100, 0.4),
+    "stable_buckets": Kind(100, 0.4),
 }
-N_TRAITS = 3
-PROBING_SHARE = 0.7  # of the tolerance, where there is a shortlist too
+PROBING_SHARE = 0.78  # of the tolerance, where there is a shortlist too
 GIVE_UP = 1.5  # times the tolerance: a query still above this at a limit must search further
 
 Rules: TypeAlias = tuple[_core.StopRule | None, _core.StopRule | None]
@@ -40,7 +45,7 @@ class Stage(NamedTuple):
     distance_unit: float = 0  # that the k-th distance is compared with, if the index has one
 
     def n_hits(self, k: int) -> int:
-        return 2 * k + STAGE_KINDS[self.kind]
+        return 2 * k + STAGE_KINDS[self.kind].spare_hits
 
 
 class Stages(NamedTuple):
@@ -131,6 +136,7 @@ def stop_rules(stages: Stages, effort: Effort, max_probes: int) -> Rules:
             max_units,
             math.log(effort.tolerance * (share if all(stages) else 1)),
             math.log(effort.tolerance * GIVE_UP),
+            STAGE_KINDS[stage.kind].growth,
         )
 
     return (

@@ -3,6 +3,7 @@
 // Rescoring candidates in order of their codes' distance, until the stage's rule says stop.
 
 #include "bitkin/search/pipeline.h"
+#include "bitkin/search/selection.h"
 
 namespace bitkin {
 

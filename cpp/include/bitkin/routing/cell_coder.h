@@ -2,6 +2,9 @@
 
 // Rows as a cell and a binary code of their offset from its centre.
 
+#include <optional>
+
+#include "bitkin/encode/short_panels.h"
 #include "bitkin/routing/centres.h"
 #include "bitkin/storage/snapshot.h"
 
@@ -35,7 +38,7 @@ class CellCoder {
             float outside, std::vector<Bit> bits);
 
   Metric metric() const { return metric_; }
-  size_t dim() const { return axes_.dim(); }
+  size_t dim() const { return size_t(mean_.size()); }
   size_t n_bits() const { return bits_.size(); }
   size_t row_bytes() const { return sizeof(CellHeader) + n_bits() / 8; }
   const Centres& centres() const { return centres_; }
@@ -76,19 +79,22 @@ class CellCoder {
     void fill(size_t i, const Traits& traits, uint8_t* tables, CellQuery& query);
 
    private:
-    const float* point(size_t i) const { return &points_[i * coder_.axes_.columns()]; }
+    const float* point(size_t i) const { return &points_[i * coder_.centres_.n_axes()]; }
 
     const CellCoder& coder_;
     Matrix rows_;
     Eigen::VectorXf centred_, points_, scores_, terms_;
     Offset offset_;
     Centres::Scratch scratch_;
+    ShortPanels::Scratch short_scratch_;
     float constants_[kMost];
   };
 
  private:
   // Leaves `points` with n_axes values a row, and `centred` with the rows before projection.
-  void project(const Matrix& rows, bool subtract_mean, float* centred, float* points) const;
+  void project(const Matrix& rows, bool subtract_mean, float* centred, float* points,
+               ShortPanels::Scratch& scratch) const;
+  size_t point_stride() const { return round_up(centres_.n_axes(), kCellGroup); }
 
   void quantize(const float* point, size_t cell, Offset& offset) const;
   // The squared length of the part of a centred row that no bit describes.
@@ -96,7 +102,9 @@ class CellCoder {
   float excess(float uncoded_square) const;
 
   Metric metric_;
-  Panels axes_;
+  // One of these. Rows that 8-bit centres can tell apart lose nothing to 16-bit axes.
+  std::optional<Panels> axes_;
+  std::optional<ShortPanels> short_axes_;
   Eigen::RowVectorXf mean_;
   Centres centres_;
   Eigen::RowVectorXf inverse_spreads_, steps_, half_counts_, per_step_, coded_, code_spreads_;

@@ -14,6 +14,7 @@ class Centres {
   Centres(const Eigen::Ref<const RowMajorMatrix>& centres, bool coarse);
 
   size_t size() const { return size_t(values_.rows()); }
+  bool coarse() const { return exact_.empty(); }
   size_t n_axes() const { return size_t(values_.cols()); }
   size_t stride() const { return size_t(squares_.size()); }
   const RowMajorMatrix& values() const { return values_; }  // as rounded

@@ -6,22 +6,22 @@
 // buckets by their probe cost, or candidates by their code's distance. If the best hits come from
 // the last units as often as from the first, there are more to come.
 
+#include <cstdint>
 #include <span>
-
-#include "bitkin/search/selection.h"
 
 namespace bitkin {
 
 struct Evidence {
   // The best hits, sorted. A hit's tag, shifted right by `tag_shift`, is the rank of its unit.
-  const TaggedValues& hits;
+  std::span<const float> distances;
+  const uint32_t* tags;
   unsigned tag_shift;
   // Of the units examined, and then of any that are known to come next.
   std::span<const float> scores;
   size_t n_examined, n_units;
-  // Added to a hit's value, this gives its distance. NaN if distances have no zero, as under "ip".
+  // Added to those, this gives whole distances. NaN if distances have no zero, as under "ip".
   float offset;
-  bool exact;  // the values are true distances, not estimates
+  bool exact;  // the distances are true ones, not estimates
 };
 
 constexpr size_t kEvidenceFeatures = 32;

@@ -36,6 +36,7 @@ struct StopRule {
   size_t min_units, max_units;
   float tolerance;  // the stage ends at these log-odds of a miss
   float give_up;    // above these at `max_units`, the query is unfinished
+  float growth;     // the units grow by this share for each unit of log-odds still to be gained
 };
 
 // One stage's rule, and the record of what each query did under it.

@@ -85,21 +85,22 @@ struct SketchRange {
   uint32_t sketch, limit;  // rows pass if their sketch is within `limit` bits of `sketch`
 };
 
-// ---- Cells: 8-bit products choose them, and tables estimate distances to their rows ----
+// ---- Cells: integer products choose them, and tables estimate distances to their rows ----
 
 constexpr size_t kCellGroup = 64;
 constexpr size_t kCellTableGroup = 4;  // code bytes whose entries must sum to at most 255
 
-// out[q][c] = biases[c] + scales[c] * query_scales[q] * (starts[c] + queries[q] . centre c)
-struct CellRouting {
-  const uint8_t* queries;  // values below 128
-  const float* query_scales;
-  size_t n_queries, n_axes;  // a multiple of 4 axes
-  const int8_t* centres;     // for each kCellGroup cells and each 4 axes, each cell's 4 values
+// out[r][c] = biases[c] + scales[c] * row_scales[r] * (starts[c] + row r . column c)
+// The values are int16, or else bytes: unsigned and below 128 in the rows, signed in the columns.
+struct IntegerProduct {
+  const void* rows;
+  const float* row_scales;
+  size_t n_rows, row_bytes;  // a multiple of 4 bytes
+  const void* columns;       // for each kCellGroup columns and each 4 bytes, each column's 4
   const int32_t* starts;
   const float* scales;
   const float* biases;
-  size_t n_cells;  // a multiple of kCellGroup
+  size_t n_columns;  // a multiple of kCellGroup
   float* out;
 };
 
@@ -135,6 +136,8 @@ struct CellScan {
   CellQuery* queries;                // whose tables are adjacent
   void (*shrink)(CellQuery& query);  // called when a query has more hits than `room`
 };
+
+constexpr size_t kMaxFewValues = 64;
 
 // ---- Float rows ----
 
@@ -204,17 +207,24 @@ struct Kernels {
   // Writes up to kSketchRoom passing rows, and returns how many ranges it finished. The one that
   // it stopped in is cut to what is left.
   size_t (*filter_sketches)(SketchRange* ranges, size_t n_ranges, uint32_t* out, size_t& n_out);
-  void (*route_cells)(CellRouting routing);
+  void (*byte_dots)(IntegerProduct product);
+  void (*short_dots)(IntegerProduct product);
   // For each 4 terms, 16 entries: the sum of the terms at the entry's set bits, less the least sum.
   void (*fill_tables)(const float* terms, size_t n_bits, uint8_t* tables);
   void (*scan_cell)(CellScan scan, const CellVisit* visits, size_t n_visits);
   // out[i] = the least of values i, i + kCellGroup and so on; n is a multiple of that.
   void (*lane_minima)(const float* values, size_t n, float* out);
-  // These three read and write whole vectors. Without tags, a value's tag is its position.
-  void (*count_smaller)(const float* values, size_t n, uint32_t* counts);  // than each value
+  // From here to `partition`, they read and write whole vectors.
   size_t (*count_at_most)(const float* values, size_t n, float limit);
   size_t (*keep_at_most)(const float* values, const uint32_t* tags, size_t n, float limit,
                          float* kept_values, uint32_t* kept_tags);
+  size_t (*find_at_most)(const float* values, size_t n, float limit, uint32_t* positions);
+  // The largest of 16 values that has at most `nth` smaller ones.
+  float (*nth_of_sixteen)(const float* values, size_t nth);
+  // Of up to kMaxFewValues. If any are equal, it returns false and changes nothing.
+  bool (*sort_few)(float* values, uint32_t* tags, size_t n);
+  // Moves those at or below the pivot to the front, and counts them. `scratch` holds 2n + 32.
+  size_t (*partition)(float* values, uint32_t* tags, size_t n, float pivot, uint32_t* scratch);
   void (*panel_dots)(const PanelProduct& product);
   void (*panel_squared_distances)(const PanelProduct& product);
   void (*panel_l1_distances)(const PanelProduct& product);

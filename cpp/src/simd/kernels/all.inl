@@ -1,5 +1,8 @@
 // Every kernel, for the instruction set whose operations precede this file.
 
+#include "selection.inl"
+
+// The others may use its helpers.
 #include "cells.inl"
 #include "codes.inl"
 #include "floats.inl"
@@ -17,13 +20,17 @@ constexpr Kernels kKernels{
     .count_ones = count_ones,
     .hamming_rows = hamming_rows,
     .filter_sketches = filter_sketches,
-    .route_cells = route_cells,
+    .byte_dots = integer_product<ByteDots>,
+    .short_dots = integer_product<ShortDots>,
     .fill_tables = fill_tables,
     .scan_cell = scan_cell,
     .lane_minima = lane_minima,
-    .count_smaller = count_smaller,
     .count_at_most = count_at_most,
     .keep_at_most = keep_at_most,
+    .find_at_most = find_at_most,
+    .nth_of_sixteen = nth_of_sixteen,
+    .sort_few = sort_few,
+    .partition = partition,
     .panel_dots = panel_product<Dot>,
     .panel_squared_distances = panel_product<SquaredDistance>,
     .panel_l1_distances = panel_product<L1Distance>,

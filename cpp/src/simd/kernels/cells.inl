@@ -1,45 +1,54 @@
-// Routing to cells with 8-bit products, and estimating distances to the rows inside them.
+// Projecting and routing with integer products, and estimating distances to the rows of cells.
 
-// R queries against 64 cells.
-template <size_t R>
-BITKIN_INLINE void route_tile(const CellRouting& routing, size_t query, size_t first_cell) {
+struct ByteDots {
+  static BITKIN_INLINE Ints add(Ints sums, Bytes a, Bytes b) { return add_quad_dots(sums, a, b); }
+};
+
+struct ShortDots {
+  static BITKIN_INLINE Ints add(Ints sums, Bytes a, Bytes b) { return add_pair_dots(sums, a, b); }
+};
+
+// R rows against 64 columns.
+template <class Op, size_t R>
+BITKIN_INLINE void integer_tile(const IntegerProduct& product, size_t row, size_t first_column) {
   constexpr size_t C = kRegisters / 8;
-  const size_t n_quads = routing.n_axes / 4;
-  for (size_t cell = first_cell; cell < first_cell + kCellGroup; cell += C * kLanes) {
-    const int8_t* centres = routing.centres + first_cell * routing.n_axes + (cell - first_cell) * 4;
+  const size_t n_quads = product.row_bytes / 4;
+  const auto* rows = static_cast<const uint8_t*>(product.rows) + row * product.row_bytes;
+  for (size_t column = first_column; column < first_column + kCellGroup; column += C * kLanes) {
+    const auto* quads = static_cast<const uint8_t*>(product.columns) +
+                        first_column * product.row_bytes + (column - first_column) * 4;
     Ints sums[R][C];
     BITKIN_UNROLL
     for (size_t i = 0; i < R * C; ++i)
-      sums[i / C][i % C] = load<Ints>(routing.starts + cell + i % C * kLanes);
-    for (size_t quad = 0; quad < n_quads; ++quad, centres += 4 * kCellGroup) {
+      sums[i / C][i % C] = load<Ints>(product.starts + column + i % C * kLanes);
+    for (size_t quad = 0; quad < n_quads; ++quad, quads += 4 * kCellGroup) {
       Bytes columns[C];
       BITKIN_UNROLL
-      for (size_t c = 0; c < C; ++c) columns[c] = load<Bytes>(centres + c * kWidth);
+      for (size_t c = 0; c < C; ++c) columns[c] = load<Bytes>(quads + c * kWidth);
       BITKIN_UNROLL
       for (size_t r = 0; r < R; ++r) {
-        const Bits values =
-            Bits{} + load<uint32_t>(routing.queries + (query + r) * routing.n_axes + 4 * quad);
+        const Bits values = Bits{} + load<uint32_t>(rows + r * product.row_bytes + 4 * quad);
         BITKIN_UNROLL
-        for (size_t c = 0; c < C; ++c)
-          sums[r][c] = add_quad_dots(sums[r][c], Bytes(values), columns[c]);
+        for (size_t c = 0; c < C; ++c) sums[r][c] = Op::add(sums[r][c], Bytes(values), columns[c]);
       }
     }
     BITKIN_UNROLL
     for (size_t i = 0; i < R * C; ++i) {
-      const size_t r = query + i / C, at = cell + i % C * kLanes;
+      const size_t r = row + i / C, at = column + i % C * kLanes;
       const Floats dots =
-          __builtin_convertvector(sums[i / C][i % C], Floats) * routing.query_scales[r];
-      store(routing.out + r * routing.n_cells + at,
-            fma(dots, load<Floats>(routing.scales + at), load<Floats>(routing.biases + at)));
+          __builtin_convertvector(sums[i / C][i % C], Floats) * product.row_scales[r];
+      store(product.out + r * product.n_columns + at,
+            fma(dots, load<Floats>(product.scales + at), load<Floats>(product.biases + at)));
     }
   }
 }
 
-void route_cells(const CellRouting routing) {
-  for (size_t cell = 0; cell < routing.n_cells; cell += kCellGroup) {
-    size_t query = 0;
-    for (; query + 6 <= routing.n_queries; query += 6) route_tile<6>(routing, query, cell);
-    for (; query < routing.n_queries; ++query) route_tile<1>(routing, query, cell);
+template <class Op>
+void integer_product(const IntegerProduct product) {
+  for (size_t column = 0; column < product.n_columns; column += kCellGroup) {
+    size_t row = 0;
+    for (; row + 6 <= product.n_rows; row += 6) integer_tile<Op, 6>(product, row, column);
+    for (; row < product.n_rows; ++row) integer_tile<Op, 1>(product, row, column);
   }
 }
 
@@ -58,16 +67,6 @@ void fill_tables(const float* terms, size_t n_bits, uint8_t* tables) {
         (set[0] * terms[0] + set[1] * terms[1]) + (set[2] * terms[2] + set[3] * terms[3]) + least;
     store(tables, __builtin_convertvector(__builtin_convertvector(sums, WholeSixteen), Entries));
   }
-}
-
-// The lanes that are among the first n.
-BITKIN_INLINE uint32_t first_lanes(size_t n) { return (1u << (n < kLanes ? n : kLanes)) - 1; }
-
-BITKIN_INLINE Bits count_from(size_t first) {
-  Bits numbers;
-  BITKIN_UNROLL
-  for (size_t i = 0; i < kLanes; ++i) numbers[i] = uint32_t(i);
-  return numbers + uint32_t(first);
 }
 
 // Fetches the next cell a little at each step of this one, so that memory is never waited for.
@@ -204,53 +203,4 @@ void scan_cell(const CellScan scan, const CellVisit* visits, size_t n_visits) {
   for (; n_visits >= Q; n_visits -= Q, visits += Q) scan_cell_queries<Q>(scan, visits, next);
   if (Q > 2 && n_visits == 2) scan_cell_queries<2>(scan, visits, next);
   if (n_visits == 1) scan_cell_queries<1>(scan, visits, next);
-}
-
-void lane_minima(const float* values, size_t n, float* out) {
-  constexpr size_t kVectors = kCellGroup / kLanes;
-  Floats least[kVectors];
-  BITKIN_UNROLL
-  for (size_t v = 0; v < kVectors; ++v) least[v] = load<Floats>(values + v * kLanes);
-  for (size_t first = kCellGroup; first < n; first += kCellGroup) {
-    BITKIN_UNROLL
-    for (size_t v = 0; v < kVectors; ++v)
-      least[v] = minimum(least[v], load<Floats>(values + first + v * kLanes));
-  }
-  BITKIN_UNROLL
-  for (size_t v = 0; v < kVectors; ++v) store(out + v * kLanes, least[v]);
-}
-
-void count_smaller(const float* values, size_t n, uint32_t* counts) {
-  for (size_t i = 0; i < n; i += kLanes) {
-    const Floats some = load<Floats>(values + i);
-    Ints even = {}, odd = {};
-    size_t j = 0;
-    for (; j + 1 < n; j += 2) {
-      even = some > values[j] ? even + 1 : even;
-      odd = some > values[j + 1] ? odd + 1 : odd;
-    }
-    if (j < n) even = some > values[j] ? even + 1 : even;
-    store(counts + i, even + odd);
-  }
-}
-
-size_t count_at_most(const float* values, size_t n, float limit) {
-  size_t count = 0, i = 0;
-  for (; i + kLanes < n; i += kLanes)
-    count += __builtin_popcount(lanes_at_most(load<Floats>(values + i), limit));
-  return count +
-         __builtin_popcount(lanes_at_most(load<Floats>(values + i), limit) & first_lanes(n - i));
-}
-
-size_t keep_at_most(const float* values, const uint32_t* tags, size_t n, float limit,
-                    float* kept_values, uint32_t* kept_tags) {
-  size_t count = 0;
-  for (size_t i = 0; i < n; i += kLanes) {
-    const Floats some = load<Floats>(values + i);
-    const uint32_t kept = lanes_at_most(some, limit) & first_lanes(n - i);
-    store_lanes(kept_tags + count, tags ? load<Bits>(tags + i) : count_from(i), kept);
-    store_lanes(kept_values + count, Bits(some), kept);
-    count += __builtin_popcount(kept);
-  }
-  return count;
 }

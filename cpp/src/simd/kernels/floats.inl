@@ -79,8 +79,8 @@ BITKIN_INLINE Floats widen(const float* raw) { return load<Floats>(raw); }
 
 template <class Raw>
 BITKIN_INLINE Floats decode_lanes(StoredRow row, size_t first) {
-  const Floats scaled = widen(static_cast<const Raw*>(row.raw) + first) * row.scale;
-  return sizeof(Raw) == 1 ? scaled + row.offset : scaled;
+  const Floats raw = widen(static_cast<const Raw*>(row.raw) + first);
+  return sizeof(Raw) == 1 ? fma(raw, splat(row.scale), splat(row.offset)) : raw * row.scale;
 }
 
 // The last values of a row, followed by zeros.
@@ -111,20 +111,20 @@ void decode_row(StoredRow row, size_t dim, float* out) {
 
 template <class Op, class Raw>
 BITKIN_INLINE float reduce_row(StoredRow row, size_t dim, const float* query) {
-  Floats first{}, second{};
+  Floats sums[4] = {};  // so that no addition waits for the one before
   size_t d = 0;
-  for (; d + 2 * kLanes <= dim; d += 2 * kLanes) {
-    first = Op::add(first, decode_lanes<Raw>(row, d), widen(query + d));
-    second = Op::add(second, decode_lanes<Raw>(row, d + kLanes), widen(query + d + kLanes));
+  for (; d + 4 * kLanes <= dim; d += 4 * kLanes) {
+    BITKIN_UNROLL
+    for (size_t i = 0; i < 4; ++i)
+      sums[i] =
+          Op::add(sums[i], decode_lanes<Raw>(row, d + i * kLanes), widen(query + d + i * kLanes));
   }
-  if (d + kLanes <= dim) {
-    first = Op::add(first, decode_lanes<Raw>(row, d), widen(query + d));
-    d += kLanes;
-  }
+  for (; d + kLanes <= dim; d += kLanes)
+    sums[0] = Op::add(sums[0], decode_lanes<Raw>(row, d), widen(query + d));
   if (d < dim)
-    second =
-        Op::add(second, decode_tail<Raw>(row, d, dim), decode_tail<float>({query, 1, 0}, d, dim));
-  return sum_lanes(first + second);
+    sums[1] =
+        Op::add(sums[1], decode_tail<Raw>(row, d, dim), decode_tail<float>({query, 1, 0}, d, dim));
+  return sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
 }
 
 template <class Op, class Raw>

@@ -1,9 +1,11 @@
-// For instruction sets without mask registers.
+// For instruction sets of four lanes.
 
-// Writes the chosen lanes side by side.
+// Writes the chosen lanes side by side, and may write a whole vector.
 BITKIN_INLINE void store_lanes(void* to, Bits values, uint32_t chosen) {
-  for (char* out = static_cast<char*>(to); chosen; chosen &= chosen - 1, out += 4)
-    store(out, uint32_t(values[__builtin_ctz(chosen)]));
+  char* out = static_cast<char*>(to);
+  BITKIN_UNROLL
+  for (size_t lane = 0; lane < kLanes; out += 4 * (chosen >> lane++ & 1))
+    store(out, uint32_t(values[lane]));
 }
 
 BITKIN_INLINE uint32_t lanes_at_most(Floats values, float limit) {

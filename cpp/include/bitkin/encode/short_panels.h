@@ -1,0 +1,30 @@
+#pragma once
+
+#include "bitkin/encode/panels.h"
+
+namespace bitkin {
+
+// A matrix in 16 bits a value, for products that take half the time and memory of float32's. Each
+// is off by about 1e-5 of the two vectors' lengths multiplied.
+class ShortPanels {
+ public:
+  explicit ShortPanels(const Eigen::Ref<const RowMajorMatrix>& matrix);
+
+  size_t stride() const { return size_t(scales_.size()); }
+
+  struct Scratch {
+    std::vector<int16_t> rows;
+    std::vector<float> scales;
+  };
+
+  // out = dense rows * matrix, with stride() values a row.
+  void dots(const Matrix& rows, float* out, Scratch& scratch) const;
+
+ private:
+  size_t width_;  // the matrix's rows, padded to a pair
+  Eigen::Matrix<int16_t, Eigen::Dynamic, 1> pairs_;
+  Eigen::VectorXi starts_;
+  Eigen::VectorXf scales_, biases_;
+};
+
+}  // namespace bitkin
