@@ -47,7 +47,8 @@ CellCoder::CellCoder(Metric metric, const Eigen::Ref<const RowMajorMatrix>& axes
   std::vector<uint32_t> depths(spreads.size());
   for (const Bit& bit : bits_)
     if (bit.place != kUnused) depths[bit.axis] = std::max(depths[bit.axis], bit.place + 1);
-  inverse_spreads_ = steps_ = half_counts_ = per_step_ = Eigen::RowVectorXf::Zero(spreads.size());
+  inverse_spreads_ = steps_ = half_counts_ = per_step_ =
+      Eigen::RowVectorXf::Zero(round_up(spreads.size(), kPanelUnit));
   for (size_t axis = 0; axis < depths.size(); ++axis) {
     if (depths[axis] == 0) continue;
     inverse_spreads_[axis] = 1 / spreads[axis];
@@ -55,7 +56,7 @@ CellCoder::CellCoder(Metric metric, const Eigen::Ref<const RowMajorMatrix>& axes
     per_step_[axis] = 1 / kSteps[depths[axis]];
     half_counts_[axis] = float(1 << depths[axis]) / 2;
   }
-  coded_ = per_step_.cwiseSign();
+  coded_ = per_step_.head(spreads.size()).cwiseSign();
   n_coded_ = std::max(1.0f, coded_.sum());
   const float coded_square = spreads.cwiseProduct(coded_).squaredNorm();
   const float usual = metric == Metric::kInnerProduct ? kUsualUncodedByProduct : kUsualUncoded;
@@ -95,27 +96,14 @@ void CellCoder::project(const Matrix& rows, bool subtract_mean, float* centred, 
 }
 
 void CellCoder::quantize(const float* point, size_t cell, Offset& offset) const {
-  const size_t width = centres_.n_axes();
-  auto& [values, decoded, numbers, whole_square, coded_square, factor] = offset;
-  values = Row(point, width) - centres_.values().row(cell);
-  whole_square = dot(values.data(), values.data(), width);
-  values = values.cwiseProduct(coded_);
-  coded_square = dot(values.data(), values.data(), width);
-
-  // Steps scale with each offset's own size.
-  decoded = values.cwiseProduct(inverse_spreads_);
-  const float size = std::sqrt(dot(decoded.data(), decoded.data(), width) / n_coded_);
-  const auto halves = half_counts_.array();
-  const auto levels =
-      decoded.array() * per_step_.array() * (1 / std::clamp(size, 1e-30f, 1e30f)) + halves;
-  decoded = levels.min(2 * halves - 1).max(0.0f);
-  for (size_t axis = 0; axis < width; ++axis) numbers[axis] = int(decoded[axis]);
-  for (size_t axis = 0; axis < width; ++axis) decoded[axis] = float(numbers[axis]);
-  decoded = (decoded.array() + 0.5f - halves) * steps_.array();
-
+  const OffsetSums sums = kernels().code_offset(
+      {point, centres_.values().row(cell).data(), centres_.n_axes(), inverse_spreads_.data(),
+       per_step_.data(), half_counts_.data(), steps_.data(), n_coded_, offset.numbers.data(),
+       offset.decoded.data()});
+  offset.whole_square = sums.whole_square;
+  offset.coded_square = sums.coded_square;
   // This factor makes the estimate exact along the offset itself, where neighbours lie.
-  const float along = dot(values.data(), decoded.data(), width);
-  factor = along > 0 ? 2 * coded_square / along : 0;
+  offset.factor = sums.along_decoded > 0 ? 2 * sums.coded_square / sums.along_decoded : 0;
 }
 
 float CellCoder::uncoded_square(const float* row, const float* point, const Offset& offset) const {
@@ -187,7 +175,7 @@ void CellCoder::Queries::load(const Matrix& rows) {
 
 auto CellCoder::Queries::traits_by_product(size_t i) -> Traits {
   const size_t width = coder_.centres_.n_axes();
-  Eigen::RowVectorXf& values = offset_.values;
+  auto values = offset_.decoded.head(width);
   values = Row(point(i), width).cwiseProduct(coder_.coded_);
   const float whole = dot(rows_.row(i), rows_.row(i), rows_.dim);
   const float uncoded = std::max(0.0f, whole - dot(values.data(), values.data(), width));
@@ -225,7 +213,9 @@ void CellCoder::Queries::fill(size_t i, const Traits& traits, uint8_t* tables, C
   query.excess_bonus = traits.excess_bonus;
   if (coder_.metric_ == Metric::kInnerProduct)
     query.start -= kRowOptimism * kRoundingError *
-                   Row(values, coder_.centres_.n_axes()).cwiseProduct(coder_.steps_).norm();
+                   Row(values, coder_.centres_.n_axes())
+                       .cwiseProduct(coder_.steps_.head(coder_.centres_.n_axes()))
+                       .norm();
 }
 
 }  // namespace bitkin

@@ -11,18 +11,13 @@
 namespace bitkin {
 namespace {
 
-constexpr size_t kOverflow = 64;  // hits that one step of the scan can add
-constexpr size_t kRescoredAtOnce = 32;
+constexpr size_t kOverflow = 64;                           // hits that one step of the scan can add
+constexpr size_t kMinRegrouped = 8, kRescoredAtOnce = 32;  // queries
 // A row and a query that equals it may be rounded differently on their way to a code.
 constexpr float kTwinTolerance = 2e-5f;
 
 template <class T>
 using Buffer = Eigen::Matrix<T, Eigen::Dynamic, 1>;  // aligned, and not cleared
-
-struct Visit {
-  uint32_t cell;
-  CellVisit visit;
-};
 
 // One query's way through the cells.
 struct Route {
@@ -41,8 +36,7 @@ struct Workspace {
   Buffer<uint32_t> tags;
   std::vector<CellQuery> queries;
   std::vector<Route> routes;
-  std::vector<Visit> visits;
-  Buffer<CellVisit> sorted_visits;
+  Buffer<CellVisit> visits;
   TaggedValues cells;
   std::vector<Shortlist> shortlists;
 };
@@ -221,56 +215,66 @@ class CellFinder::Search {
     return route.next_check <= route.n_probed;
   }
 
+  size_t round_end(const Route& route, size_t end) const {
+    return std::max(route.n_probed, std::min({end, route.next_check, route.n_sorted, max_probes_}));
+  }
+
+  // Makes runs of visits to one cell, and returns where each cell's run begins. A few queries share
+  // too little for that, so each of their visits is a run, and this is empty.
+  std::vector<uint32_t> plan_runs(std::span<const uint32_t> queries, size_t end) {
+    std::vector<uint32_t> firsts(queries.size() < kMinRegrouped ? 0 : n_cells_);
+    cells_.clear();
+    for (uint32_t q : queries) {
+      const Route& route = space_.routes[q];
+      const uint32_t* cells = space_.cells.tags() + route.begin;
+      const std::span probed(cells + route.n_probed, cells + round_end(route, end));
+      if (firsts.empty())
+        cells_.insert(cells_.end(), probed.begin(), probed.end());
+      else
+        for (uint32_t cell : probed) ++firsts[cell];
+    }
+    ends_.resize(firsts.empty() ? cells_.size() : n_cells_);
+    if (firsts.empty()) {
+      std::iota(ends_.begin(), ends_.end(), 1);
+      return firsts;
+    }
+    cells_.resize(n_cells_);
+    size_t n_runs = 0;
+    for (uint32_t cell = 0, n_visits = 0; cell < n_cells_; ++cell) {
+      const uint32_t count = std::exchange(firsts[cell], n_visits);
+      cells_[n_runs] = cell;
+      ends_[n_runs] = n_visits += count;
+      n_runs += count > 0;
+    }
+    cells_.resize(n_runs);
+    return firsts;
+  }
+
   // Probes each query's cells up to its next check, or up to `end` of them.
   void scan(std::span<const uint32_t> queries, size_t end) {
-    std::vector<Visit>& visits = space_.visits;
-    visits.clear();
+    std::vector<uint32_t> next = plan_runs(queries, end);
+    const size_t n_visits = cells_.empty() ? 0 : ends_[cells_.size() - 1];
+    CellVisit *visits = at_least(space_.visits, n_visits), *unsorted = visits;
     for (uint32_t q : queries) {
       Route& route = space_.routes[q];
-      const size_t last = std::min({end, route.next_check, route.n_sorted, max_probes_});
-      if (last <= route.n_probed) continue;
-      visits.resize(visits.size() + last - route.n_probed);
-      Visit* out = visits.data() + visits.size() - (last - route.n_probed);
-      for (size_t rank = route.n_probed; rank < last; ++rank) {
-        const uint32_t cell = cell_at(route, rank);
-        float score = space_.cells.values()[route.begin + rank];
-        if (by_product_)
-          score += route.traits.factor_bonus * bounds_[cell] +
-                   route.traits.excess_bonus * bounds_[n_cells_ + cell];
-        *out++ = {cell, {q, score, uint32_t(rank << tag_shift_)}};
-        for (const Part& part : parts_) route.n_slots += part.segment->cells.size(cell);
+      const uint32_t* cells = space_.cells.tags() + route.begin;
+      const float* scores = space_.cells.values() + route.begin;
+      const size_t first = route.n_probed, last = route.n_probed = round_end(route, end);
+      for (size_t rank = first; rank < last; ++rank) {
+        const uint32_t cell = cells[rank];
+        const float bonus = by_product_ ? route.traits.factor_bonus * bounds_[cell] +
+                                              route.traits.excess_bonus * bounds_[n_cells_ + cell]
+                                        : 0;
+        *(next.empty() ? unsorted++ : visits + next[cell]++) = {q, scores[rank] + bonus,
+                                                                uint32_t(rank << tag_shift_)};
       }
-      route.n_probed = last;
-    }
-
-    // Runs of visits to one cell. A few queries share too little to be worth sorting.
-    CellVisit* sorted = at_least(space_.sorted_visits, visits.size());
-    cells_.clear();
-    ends_.clear();
-    if (queries.size() < 8) {
-      for (size_t i = 0; i < visits.size(); ++i) {
-        cells_.push_back(visits[i].cell);
-        ends_.push_back(uint32_t(i + 1));
-        sorted[i] = visits[i].visit;
-      }
-    } else {
-      std::vector<uint32_t> next(n_cells_);
-      for (const Visit& visit : visits) ++next[visit.cell];
-      uint32_t n_sorted = 0;
-      size_t n_runs = 0;
-      cells_.resize(n_cells_);
-      ends_.resize(n_cells_);
-      for (uint32_t cell = 0; cell < n_cells_; ++cell) {
-        const uint32_t count = std::exchange(next[cell], n_sorted);
-        cells_[n_runs] = cell;
-        ends_[n_runs] = n_sorted += count;
-        n_runs += count > 0;
-      }
-      cells_.resize(n_runs);
-      for (const Visit& visit : visits) sorted[next[visit.cell]++] = visit.visit;
+      for (const Part& part : parts_)
+        route.n_slots +=
+            std::transform_reduce(cells + first, cells + last, size_t{0}, std::plus(),
+                                  [&](uint32_t cell) { return part.segment->cells.size(cell); });
     }
     n_earlier_.assign(cells_.size(), 0);
-    for (const Part& part : parts_) scan_part(part, sorted, sorted + visits.size());
+    for (const Part& part : parts_) scan_part(part, visits, visits + n_visits);
   }
 
   void scan_part(const Part& part, const CellVisit* visits, const CellVisit* visits_end) {
@@ -303,14 +307,24 @@ class CellFinder::Search {
     }
   }
 
-  // Where a hit's row number is kept, and its part.
-  std::pair<const uint32_t*, const Part*> locate(const Route& route, uint32_t tag) const {
-    const uint32_t cell = cell_at(route, tag >> tag_shift_);
-    size_t place = tag & ((1u << tag_shift_) - 1);
-    const Part* part = parts_.data();
-    for (; place >= part->segment->cells.size(cell); ++part)
-      place -= part->segment->cells.size(cell);
-    return {part->segment->cells.rows + part->segment->cells.starts[cell] + place, part};
+  // Turns tags into snapshot positions.
+  void locate(const Route& route, std::span<uint32_t> tags) const {
+    const uint32_t* cells = space_.cells.tags() + route.begin;
+    const unsigned shift = tag_shift_;
+    const CellSlots largest = parts_[0].segment->cells;
+    for (uint32_t& tag : tags) {
+      const uint32_t cell = cells[tag >> shift];
+      size_t place = tag & ((1u << shift) - 1);
+      if (place < largest.size(cell)) {
+        tag = largest.rows[largest.starts[cell] + place];
+        continue;
+      }
+      const Part* part = parts_.data();
+      for (; place >= part->segment->cells.size(cell); ++part)
+        place -= part->segment->cells.size(cell);
+      tag = uint32_t(part->first +
+                     part->segment->cells.rows[part->segment->cells.starts[cell] + place]);
+    }
   }
 
   // Estimates are noisy, but a stored row as the query must find itself. It is in the query's
@@ -354,18 +368,13 @@ class CellFinder::Search {
       candidates.resize(std::min<size_t>(query.size, n_shortlisted_));
       std::copy_n(query.estimates, candidates.size(), candidates.values());
       std::copy_n(query.tags, candidates.size(), candidates.tags());
-      for (size_t j = 0; j < candidates.size(); ++j)
-        __builtin_prefetch(locate(route, candidates.tags()[j]).first);
     }
     for (size_t i = 0; i < shortlists.size(); ++i) {
       const Route& route = space_.routes[begin + i];
       TaggedValues& candidates = shortlists[i].candidates;
       shortlists[i].n_twins = 0;
       if (!by_product_ && candidates.size() > 0) add_twins(route, shortlists[i]);
-      for (uint32_t& tag : std::span(candidates.tags(), candidates.size())) {
-        const auto [row, part] = locate(route, tag);
-        tag = uint32_t(part->first + *row);
-      }
+      locate(route, {candidates.tags(), candidates.size()});
     }
   }
 
@@ -415,7 +424,7 @@ void CellFinder::find(Task& task) const {
   thread_local Workspace kept;
   Workspace space = std::move(kept);
   Search(*this, task, space).run();
-  if (std::max({size_t(space.estimates.size()), space.visits.capacity(), space.cells.size()}) <=
+  if (std::max({size_t(space.estimates.size()), size_t(space.visits.size()), space.cells.size()}) <=
       Workspace::kMostKept)
     kept = std::move(space);
 }

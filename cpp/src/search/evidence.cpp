@@ -42,25 +42,29 @@ void describe(const Evidence& evidence, size_t k, float distance_unit, float* fe
   // Sums over the hits, of: the score, the distance, the residual (distance less score), and the
   // step from the hit before. Each is divided by its range first, so that no square overflows.
   const Four scales = 1 / (Four{score_range, range, both_ranges, range} + kTiny);
+  const Four of_score = Four{1, 0, -1, 0} * scales, of_distance = Four{0, 1, 1, 1} * scales;
+  const Four of_previous = Four{0, 0, 0, 1} * scales;
   const WholeFour late_ranks = {int32_t(n - (n + 3) / 4), int32_t(n / 2), int32_t((n + 3) / 4),
                                 int32_t((n + 7) / 8)};
   Four sums = {}, squares = {}, top_means = {}, late_shares[3];
-  WholeFour n_late = {};  // the hits from beyond 3/4, 1/2, 1/4 and 1/8 of the examined units
-  float previous = distances[0];
+  Four previous = (distances[0] - kth) * of_previous;
+  WholeFour n_early = {};  // the hits from within 3/4, 1/2, 1/4 and 1/8 of the examined units
   const size_t prefixes[3] = {k, (k + n_hits) / 2, n_hits};
   for (size_t prefix = 0, i = 0; prefix < 3; ++prefix) {
-    for (; i < prefixes[prefix]; previous = distances[i++]) {
+    for (; i < prefixes[prefix]; ++i) {
       const uint32_t rank = evidence.tags[i] >> evidence.tag_shift;
-      const float distance = distances[i] - kth, score = scores[rank] - first_score;
-      const Four terms = Four{score, distance, distance - score, distances[i] - previous} * scales;
+      const Four distance = distances[i] - (kth + Four{}),
+                 score = scores[rank] - (first_score + Four{});
+      const Four terms = score * of_score + distance * of_distance - previous;
+      previous = distance * of_previous;
       sums += terms;
       squares += terms * terms;
-      n_late -= int32_t(rank) >= late_ranks;
+      n_early -= late_ranks > int32_t(rank);
     }
     if (prefix == 0) top_means = sums / float(k);
-    late_shares[prefix] = (__builtin_convertvector(n_late, Four) + 0.25f) / float(i);
+    late_shares[prefix] = (__builtin_convertvector(int32_t(i) - n_early, Four) + 0.25f) / float(i);
   }
-  size_t first_late = n_late[1] > 0 ? 0 : n_hits - 1;
+  size_t first_late = size_t(n_early[1]) < n_hits ? 0 : n_hits - 1;
   while (first_late < n_hits - 1 && evidence.tags[first_late] >> evidence.tag_shift < n / 2)
     ++first_late;
   const Four means = sums / float(n_hits), mean_squares = squares / float(n_hits);

@@ -22,12 +22,14 @@ STANDARD_ERRORS = 1.5  # the margin that keeps recall on target for queries not 
 HELD_OUT_LIMIT, GIVEN_LIMIT = float(os.environ.get("HL",2)), 1000
 # Stored rows that take under this share of the displaced rows' work owe their ease to relatives in
 # the index, such as overlapping chunks. Only above it may they loosen what those called for.
-FOOLED_WORK = float(os.environ.get("FW",0.25))
+FOOLED_WORK = float(os.environ.get("FW",0.2))
 MAX_TRIALS = 7
 CLOSE_ENOUGH = 0.9  # of the misses that the target allows
 PILOT_QUERIES = 200
 # Quantiles of the pilot's work: where to make the first checks, and how many candidates to keep.
 FIRST_CHECK, SHORTLIST = float(os.environ.get("FC",0.4)), 0.85
+# Beside this much work a check costs little, and easier queries than these can then stop early.
+LATEST_PROBES, LATEST_CANDIDATES = 20, 15
 # A trial is cut to about this many neighbours and this much modelled time, but not below so many
 # queries at a small k and at a large one, where recall varies less between queries.
 TRIAL_NEIGHBOURS, TRIAL_NANOSECONDS, MIN_QUERIES = 40_000, 1e8, (300, 80)
@@ -94,7 +96,7 @@ class Calibrator(NamedTuple):
         if not sample.is_given:
             own = self.trial(sample.typical, setting.with_tolerance(strict), self.n_queries(setting) / 3)
             ease = _units(own.work) / _units((displaced or own).work)
-            limit = min(HELD_OUT_LIMIT * odds, strict * max(1, ease / FOOLED_WORK))
+            limit = odds * min(1 if self.searcher.scope.table.layout.metric == "ip" else HELD_OUT_LIMIT, max(1, ease / FOOLED_WORK))
         if (best := self.loosest(sample.typical, setting.with_tolerance(min(limit, 2 * odds)), limit)) is None:
             return self._too_costly(setting), None
         setting = self._with_work(best)
@@ -105,9 +107,10 @@ class Calibrator(NamedTuple):
         if len(routed.records) == 0:
             return trial
         low, high = np.quantile(routed.candidates / self.k, [FIRST_CHECK, SHORTLIST]).tolist()
+        probes = float(np.quantile(routed.probes, FIRST_CHECK))
         setting = trial.setting._replace(
-            min_probes=max(1.0, float(np.quantile(routed.probes, FIRST_CHECK))),
-            min_candidates=max(1.0, low),
+            min_probes=max(1.0, min(probes, LATEST_PROBES * self.k**0.3)),
+            min_candidates=max(1.0, min(low, 2 + LATEST_CANDIDATES / self.k)),
             shortlist=max(1.0, 1.2 * high),
         )
         return trial._replace(setting=setting)
@@ -136,7 +139,7 @@ def _assured(shares: Array) -> float:
 
 def _units(work: Work) -> float:
     """What a query's first stage took."""
-    return float(np.median(work.probes) or np.median(work.candidates) or 1)
+    return float(work.probes.mean() or work.candidates.mean() or 1)
 
 
 def calibrate(

@@ -30,7 +30,7 @@ THOROUGH, HASTY = Care(20_000, 64, 12), Care(5000, 16, 5)
 
 def cell_count(n_rows: int) -> int:
     """More cells mean fewer rows to scan, but every query scores every centre."""
-    return max(1, min(MOST_CELLS, n_rows // 64, round(3.5 * math.sqrt(n_rows))))
+    return max(1, min(MOST_CELLS, n_rows // 64, round(3 * math.sqrt(n_rows))))
 
 
 def suits_eight_bits(points: Array, centres: Array) -> bool:
@@ -83,7 +83,7 @@ def choose_depths(variances: Array, n_rows: int, dim: int) -> Array:
         error = (weights @ LOSS[depths]) / weights.sum()
         # Rough nanoseconds at k=10 and a recall of 0.95.
         candidates = 13 + 220 * error**1.6 * max(0.7, n_rows / 1e5) ** 0.6
-        cost = n_bits * (4 + 0.0018 * scanned + 0.008 * dim) + candidates * (80 + 0.12 * dim)
+        cost = n_bits * (4 + 0.0018 * scanned + 0.008 * dim) + candidates * (130 + 0.2 * dim)
         options.append((cost, n_bits))
     return allot_bits(variances, min(options)[1])
 

@@ -11,6 +11,8 @@ from bitkin.index.stopping import Effort, Work, stop_rules
 from bitkin.matrices import Array, Matrix, take_rows
 
 SHORTLIST_GROWTH = 4
+# Codes that rank a query's rows badly also give poor evidence, so each retry is held to less.
+RETRY_TOLERANCE = 0.5
 FIRST_RANGE_K, RANGE_K_GROWTH = 10, 4
 RANGE_FILL = 0.8  # a range query is done if it finds at most this share of the k that it tried
 
@@ -47,7 +49,8 @@ class Searcher(NamedTuple):
         cost = self.costs.of(0, 0, shortlist, shortlist / 2)
         if shortlist <= effort.shortlist or cost > self.costs.exact:
             return None
-        return effort._replace(shortlist=shortlist, min_candidates=effort.shortlist)
+        return effort._replace(
+ tolerance=effort.tolerance * RETRY_TOLERANCE, shortlist=shortlist, min_candidates=effort.shortlist)
 
     def within(
         self, queries: Matrix, radius: float, effort_at: Callable[[int], Effort | None]

@@ -26,8 +26,8 @@ class Kind(NamedTuple):
 
 
 STAGE_KINDS = {
-    "cells": Kind(20, 0.7),
-    "cell_shortlist": Kind(20, 0.3),
+    "cells": Kind(20, 0.9),
+    "cell_shortlist": Kind(20, 0.35),
     "hash_shortlist": Kind(100, 0.4),
     "buckets": Kind(100, 0.4),
     "buckets_by_code": Kind(100, 0.4),

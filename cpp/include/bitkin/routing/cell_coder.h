@@ -47,9 +47,10 @@ class CellCoder {
 
   // A point's offset from a centre, cut into steps.
   struct Offset {
-    explicit Offset(size_t n_axes) : values(n_axes), decoded(n_axes), numbers(n_axes) {}
+    explicit Offset(size_t n_axes)
+        : decoded(round_up(n_axes, kPanelUnit)), numbers(decoded.size()) {}
 
-    Eigen::RowVectorXf values, decoded;
+    Eigen::RowVectorXf decoded;
     Eigen::RowVectorXi numbers;
     float whole_square = 0, coded_square = 0, factor = 0;
   };

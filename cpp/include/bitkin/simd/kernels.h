@@ -104,6 +104,21 @@ struct IntegerProduct {
   float* out;
 };
 
+// A point's offset from a centre, and the steps to cut it into. All but the first two arrays are
+// padded with zeros to a multiple of kPanelUnit values. An axis without bits has no steps.
+struct OffsetCoding {
+  const float *point, *centre;
+  size_t n_axes;
+  const float *inverse_spreads, *per_step, *half_counts, *steps;
+  float n_coded;
+  int32_t* numbers;  // out: each axis's step
+  float* decoded;    // out: the middles of those steps
+};
+
+struct OffsetSums {
+  float whole_square, coded_square, along_decoded;
+};
+
 // A slot's estimate is its visit's distance + its constant + its factor * (start + step * the sum
 // of its table entries) - its excess * excess_bonus. Those within the limit are appended to
 // `estimates`, each tagged with its place in the cell + the first tags of its visit and its scan.
@@ -209,6 +224,7 @@ struct Kernels {
   size_t (*filter_sketches)(SketchRange* ranges, size_t n_ranges, uint32_t* out, size_t& n_out);
   void (*byte_dots)(IntegerProduct product);
   void (*short_dots)(IntegerProduct product);
+  OffsetSums (*code_offset)(const OffsetCoding& coding);
   // For each 4 terms, 16 entries: the sum of the terms at the entry's set bits, less the least sum.
   void (*fill_tables)(const float* terms, size_t n_bits, uint8_t* tables);
   void (*scan_cell)(CellScan scan, const CellVisit* visits, size_t n_visits);

@@ -22,6 +22,7 @@ constexpr Kernels kKernels{
     .filter_sketches = filter_sketches,
     .byte_dots = integer_product<ByteDots>,
     .short_dots = integer_product<ShortDots>,
+    .code_offset = code_offset,
     .fill_tables = fill_tables,
     .scan_cell = scan_cell,
     .lane_minima = lane_minima,

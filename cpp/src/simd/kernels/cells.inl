@@ -52,6 +52,40 @@ void integer_product(const IntegerProduct product) {
   }
 }
 
+OffsetSums code_offset(const OffsetCoding& coding) {
+  float* values = coding.decoded;
+  const size_t n = coding.n_axes;
+  store(values + (n - 1) / kLanes * kLanes, Floats{});
+  size_t i = 0;
+  for (; i + kLanes <= n; i += kLanes)
+    store(values + i, load<Floats>(coding.point + i) - load<Floats>(coding.centre + i));
+  for (; i < n; ++i) values[i] = coding.point[i] - coding.centre[i];
+
+  Floats whole = {}, coded = {}, standard = {}, along = {};
+  for (i = 0; i < n; i += kLanes) {
+    const Floats some = load<Floats>(values + i), scales = load<Floats>(coding.inverse_spreads + i);
+    whole = fma(some, some, whole);
+    coded = fma(scales != 0 ? some : 0, some, coded);
+    standard = fma(some * scales, some * scales, standard);
+  }
+  // Steps scale with each offset's own size.
+  const float size = __builtin_sqrtf(sum_lanes(standard) / coding.n_coded);
+  const float inverse_size = 1 / (size > 1e-30f ? size < 1e30f ? size : 1e30f : 1e-30f);
+  for (i = 0; i < n; i += kLanes) {
+    const Floats some = load<Floats>(values + i), halves = load<Floats>(coding.half_counts + i);
+    const Floats in_steps =
+        some * load<Floats>(coding.inverse_spreads + i) * load<Floats>(coding.per_step + i);
+    const Floats level = minimum(in_steps * inverse_size + halves, 2 * halves - 1);
+    const Ints numbers = __builtin_convertvector(level > 0 ? level : 0, Ints);
+    const Floats middles =
+        (__builtin_convertvector(numbers, Floats) + 0.5f - halves) * load<Floats>(coding.steps + i);
+    store(coding.numbers + i, numbers);
+    store(values + i, middles);
+    along = fma(some, middles, along);
+  }
+  return {sum_lanes(whole), sum_lanes(coded), sum_lanes(along)};
+}
+
 void fill_tables(const float* terms, size_t n_bits, uint8_t* tables) {
   using Sixteen = float __attribute__((vector_size(64)));
   using WholeSixteen = int32_t __attribute__((vector_size(64)));
