@@ -7,7 +7,9 @@ from bench.predictors.traces import Examples
 from bitkin import _core
 from bitkin.matrices import Array
 
-N_STEPS, BATCH, RATE, DECAY = 12_000, 1024, 0.01, 3e-5
+N_STEPS, BATCH, RATE, DECAY = 40_000, 1024, 0.01, 3e-5
+# Calibration cannot see queries unlike the rows, so their misses count for more.
+LIKE_WEIGHT, UNLIKE_WEIGHT = 0.7, 1.4
 # The features that compare scores with distances, which only cells measure in one unit.
 MIXED_FEATURES = range(26, 31)
 # A shortlist's scores lack a constant of the query's, so this one says nothing about them.
@@ -29,7 +31,13 @@ def fit(examples: list[Examples], seed: int = 0) -> Array:
     """Weights as bitkin.index.stopping reads them, by Adam on the cross-entropy of the misses."""
     rng, n_hidden = np.random.default_rng(seed), _core.MissPredictor.HIDDEN
     inputs = np.concatenate([e.inputs.reshape(e.misses.size, -1) for e in examples])
-    misses = np.concatenate([e.misses.ravel() for e in examples]).astype(np.float32)
+    misses = (
+        np.concatenate(
+            [e.misses.ravel() * (UNLIKE_WEIGHT if e.unlike else LIKE_WEIGHT) for e in examples]
+        )
+        .clip(max=1)
+        .astype(np.float32)
+    )
     usable = np.flatnonzero(inputs.any(axis=1))
     some = inputs[rng.choice(usable, 100_000)].astype(np.float32)
     mean, scale = some.mean(axis=0), 1 / np.maximum(some.std(axis=0), 0.1)

@@ -31,6 +31,12 @@ class Problem(NamedTuple):
     metric: str
     n_learned: int  # the model learns from the first so many rows
 
+    @property
+    def unlike(self) -> bool:
+        """Whether the queries are unlike most of the rows."""
+        words = "headwords", "attention", "vocabulary", "factors", "topic", "dense", "reweighted"
+        return any(word in self.label for word in words)
+
 
 @cache
 def real(name: str) -> Problem:

@@ -17,6 +17,7 @@ from bitkin.index.stopping import Stage, Work, fixed_rule
 from bitkin.matrices import Array, dense_sample, take_rows
 from bitkin.storage.table import MAX_ROWS
 
+FAMILIES = {"cells": 200, "scan": 70, "buckets": 90, "lsh": 45}  # and how many problems of each
 LADDER = 1.7  # from one count of units to the next
 ENOUGH = 0.998  # the recall at which a ladder ends
 SHORTLIST_RECALL = 0.96  # of the probing stage, when the rescoring stage is traced
@@ -27,6 +28,7 @@ class Examples(NamedTuple):
 
     kind: str
     label: str
+    unlike: bool  # the queries are unlike the rows that calibration would hold out
     inputs: Array  # (steps, queries, features and traits); zeros where there was no evidence
     misses: Array  # (steps, queries)
 
@@ -39,7 +41,11 @@ def draw_index(rng: Rng, family: str, metric: str) -> Any:
         return bitkin.LSHIndex(
             rng.choice([1, 2, 2]), n_tables=int(rng.choice([4, 8, 16, 16, 16, 32]))
         )
-    n_bits = int(rng.choice([32, 64, 128, 256] if family == "scan" else [16, 24, 32, 64, 96, 128]))
+    n_bits = int(
+        rng.choice(
+            [32, 64, 128, 128, 256, 512] if family == "scan" else [12, 16, 16, 24, 32, 64, 96, 128]
+        )
+    )
     hashers = [bitkin.ITQ(n_bits, n_iter=8), bitkin.PCAHash(n_bits), bitkin.SimHash(n_bits)]
     n_tables = int(rng.choice([1, 1, 2, 4])) if family == "buckets" and n_bits >= 64 else 1
     order = str(rng.choice(["qd", "qd", "qd", "hamming"]))
@@ -124,7 +130,7 @@ class Tracer:
             k: np.array([recalls(s[:, :k], distances[:, :k]) for s in shares]) for k in ks
         }
 
-    def examples(self, ks: list[int], label: str) -> Iterator[Examples]:
+    def examples(self, ks: list[int], label: str, unlike: bool) -> Iterator[Examples]:
         probing, rescoring = self.stages
         counts, shares = self._probed_ladder(ks) if probing else ([0], {})
         for k in ks if counts else ():
@@ -133,12 +139,17 @@ class Tracer:
                 means = shares[k].mean(axis=1)
                 steps = counts[: int(np.searchsorted(means, ENOUGH)) + 1]
                 evidence = self._probing_evidence(probing, k, steps)
-                yield _examples(probing, f"{label} k={k}", evidence, 1 - shares[k][: len(evidence)])
+                yield _examples(
+                    probing, f"{label} k={k}", unlike, evidence, 1 - shares[k][: len(evidence)]
+                )
                 at = min(len(evidence) - 1, int(np.searchsorted(means, SHORTLIST_RECALL)))
                 rule, reachable = fixed_rule(k, counts[at]), shares[k][at]
             if rescoring:
                 yield _examples(
-                    rescoring, f"{label} k={k}", *self._rescored(rescoring, k, rule, reachable)
+                    rescoring,
+                    f"{label} k={k}",
+                    unlike,
+                    *self._rescored(rescoring, k, rule, reachable),
                 )
 
     def _probing_evidence(self, stage: Stage, k: int, counts: list[int]) -> Array:
@@ -147,7 +158,7 @@ class Tracer:
             rule = self._never_stopping(stage, k, n, n)
             work = self._search(k, rule, self.stages.rescoring and fixed_rule(k, k))[1]
             evidence.append(work.evidence[:, 0])
-            if stage.kind != "cells" and work.rows.mean() > 0.6 * self.n_eligible:
+            if stage.kind != "cells" and work.rows.mean() > 0.4 * self.n_eligible:
                 break
         return np.array(evidence)
 
@@ -157,9 +168,7 @@ class Tracer:
         evidence: list[Array] = []
         misses: list[Array] = []
         n: float = (k + 2) * (LADDER ** self.rng.random() if self.rng.random() < 0.7 else 1)
-        while not misses or (
-            misses[-1].mean() > 1 - ENOUGH and n < min(self.n_eligible / 5, 10_000)
-        ):
+        while not misses or (misses[-1].mean() > 1 - ENOUGH and n < min(self.n_eligible / 8, 6000)):
             shortlist = max(2 * k + 20, int(n * self.rng.choice([1, 1.2, 2, 3])), int(n))
             distances, work = self._search(
                 k, probing, self._never_stopping(stage, k, int(n), shortlist)
@@ -172,25 +181,36 @@ class Tracer:
         return np.array(evidence), np.array(misses)
 
 
-def _examples(stage: Stage, label: str, evidence: Array, misses: Array) -> Examples:
+def _examples(stage: Stage, label: str, unlike: bool, evidence: Array, misses: Array) -> Examples:
     traits = np.broadcast_to(stage.traits, (*misses.shape, len(stage.traits)))
     inputs = np.concatenate([evidence, traits * evidence.any(axis=2, keepdims=True)], axis=2)
-    return Examples(stage.kind, label, inputs.astype(np.float16), misses.astype(np.float16))
+    return Examples(stage.kind, label, unlike, inputs.astype(np.float16), misses.astype(np.float16))
 
 
-def trace(rng: Rng, family: str, problem: Problem, n_queries: int) -> Iterator[Examples]:
+def draw_problem(rng: Rng, family: str, number: int) -> tuple[Problem, int]:
+    """And how many queries of each kind to trace. The first problems are the real sets, whole."""
+    if family == "cells":
+        if number < len(problems.REAL_SETS):
+            return problems.real(problems.REAL_SETS[number]), 600
+        return problems.draw(rng, 100_000, 400), 100
+    while True:
+        problem = problems.draw(rng, 100_000, 800 if rng.random() < 0.4 else 160)
+        # Sign codes mostly ignore lengths, and such indexes then search exactly.
+        if problem.metric != "ip" or rng.random() < 0.15:
+            return problem, 50
+
+
+def trace(family: str, number: int) -> list[Examples]:
+    """All the examples from one problem."""
+    rng = np.random.default_rng([list(FAMILIES).index(family), number])
+    problem, n_queries = draw_problem(rng, family, number)
     router, scope = build(rng, family, problem)
-    for kind, group in query_groups(
-        rng, problem, router, scope, n_queries, min(1000, len(problem.rows) // 12)
-    ):
-        depth = group.distances.shape[1]
-        ks = sorted(
-            {
-                1,
-                int(rng.choice([10, 10, 3, 5, 20])),
-                min(depth, int(problems.log_uniform(rng, 30, 1200))),
-            }
-        )
+    depth, examples = min(1000, len(problem.rows) // 12), list[Examples]()
+    for kind, group in query_groups(rng, problem, router, scope, n_queries, depth):
+        large_k = min(depth, int(problems.log_uniform(rng, 30, 1200)))
+        ks = sorted({1, int(rng.choice([10, 10, 3, 5, 20])), large_k})
         if len(group.distances) >= 16:
+            unlike = kind != "stored" and (problem.unlike or kind not in ("given", "random filter"))
             tracer = Tracer(rng, router, group.known_to(ks[-1], 1))
-            yield from tracer.examples(ks, f"{problem.label}, {problem.metric}, {kind}")
+            examples += tracer.examples(ks, f"{problem.label}, {problem.metric}, {kind}", unlike)
+    return examples

@@ -42,11 +42,12 @@ MissPredictor make_predictor(py::handle weights, py::handle biases, py::handle o
 }
 
 StopRule make_rule(const MissPredictor* predictor, size_t k, size_t n_hits, size_t min_units,
-                   size_t max_units, float tolerance, float give_up, float growth) {
+                   size_t max_units, float tolerance, float give_up, float growth,
+                   size_t usual_units) {
   require(0 < k && k <= n_hits && 0 < min_units && min_units <= max_units &&
-              max_units <= UINT32_MAX && growth >= 0,
+              max_units <= UINT32_MAX && growth >= 0 && usual_units > 0,
           "the stop rule is impossible");
-  return {predictor, k, n_hits, min_units, max_units, tolerance, give_up, growth};
+  return {predictor, k, n_hits, min_units, max_units, tolerance, give_up, growth, usual_units};
 }
 
 }  // namespace
@@ -79,7 +80,8 @@ void bind_stopping(py::module_& module) {
       .def_readonly_static("HIDDEN", &MissPredictor::kHidden);
   py::class_<StopRule>(module, "StopRule")
       .def(py::init(&make_rule), py::keep_alive<1, 2>(), "predictor"_a, "k"_a, "n_hits"_a,
-           "min_units"_a, "max_units"_a, "tolerance"_a = 0, "give_up"_a = 0, "growth"_a = 0);
+           "min_units"_a, "max_units"_a, "tolerance"_a = 0, "give_up"_a = 0, "growth"_a = 0,
+           "usual_units"_a = UINT32_MAX);
 }
 
 }  // namespace bitkin::bindings

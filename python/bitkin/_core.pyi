@@ -110,6 +110,7 @@ class StopRule:
         tolerance: float = 0,
         give_up: float = 0,
         growth: float = 0,
+        usual_units: int = ...,
     ) -> None: ...
 
 _Stages: TypeAlias = tuple[StopRule | None, StopRule | None, Array]

@@ -11,6 +11,9 @@ namespace {
 constexpr float kMinLogOdds = 0.6f;
 constexpr size_t kMinStep = 3;
 constexpr float kMaxGrowth = 3;
+// The tolerance falls as this power of a query's units over the usual ones. It lets a whole class
+// of hard queries keep the recall, at a small cost to the hard ones among ordinary queries.
+constexpr float kCaution = 0.35f;
 
 }  // namespace
 
@@ -37,12 +40,15 @@ size_t Stage::next_check(size_t query, const Evidence& evidence) const {
   const float log_odds = has_k ? rule.predictor->log_odds(evidence, rule.k, features) : 1e9f;
   if (has_k && keeps_features_)
     std::copy_n(features, kEvidenceFeatures, records_ + query * stride_ + kFields);
-  if (log_odds <= rule.tolerance) return n;
+  const float caution =
+      n > rule.usual_units ? kCaution * std::log(float(n) / float(rule.usual_units)) : 0;
+  const float to_gain = log_odds + caution - rule.tolerance;
+  if (to_gain <= 0) return n;
   if (n >= rule.max_units) {
     record(query, kUnfinished, !(log_odds <= rule.give_up));
     return n;
   }
-  const float wanted = 1 + rule.growth * std::max(log_odds - rule.tolerance, kMinLogOdds);
+  const float wanted = 1 + rule.growth * std::max(to_gain, kMinLogOdds);
   const float growth = wanted < kMaxGrowth ? wanted : kMaxGrowth;
   return std::min(
       {std::max(n + kMinStep, size_t(growth * float(n))), rule.max_units, evidence.n_units});

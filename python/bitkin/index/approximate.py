@@ -31,7 +31,6 @@ from bitkin.index.results import Found, Neighbors, RangeResult, join_results, no
 from bitkin.index.router import CALIBRATION_QUERIES, Router, Scope
 from bitkin.matrices import (
     Array,
-    Csr,
     Matrix,
     MatrixLike,
     as_batch,

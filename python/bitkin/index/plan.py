@@ -29,10 +29,10 @@ class Setting(NamedTuple):
     min_probes: float
     min_candidates: float
     shortlist: float
-    # The median query's work, from which to judge whether exact search is quicker.
-    probes: float = 1
-    rows: float = 1
-    candidates: float = 1
+    # The median query's work, which also says whether exact search is quicker.
+    probes: float
+    rows: float
+    candidates: float
 
     def with_tolerance(self, tolerance: float) -> "Setting":
         factor = tolerance / self.tolerance
@@ -45,9 +45,11 @@ class Setting(NamedTuple):
         return Effort(
             min(k, n_eligible),
             self.tolerance,
-            max(MIN_PROBES, round(self.min_probes)),
+            min(max(MIN_PROBES, round(self.min_probes)), MAX_ROWS),
             min(min_candidates, n_eligible),
             min(shortlist, n_eligible),
+            math.ceil(min(self.probes, MAX_ROWS)),
+            math.ceil(min(k * self.candidates, MAX_ROWS)),
         )
 
     def nanoseconds(self, k: int, costs: Costs, selectivity: float = 1) -> float:
@@ -75,7 +77,9 @@ class Plan:
             share = math.log(k / self.ks[at - 1]) / math.log(self.ks[at] / self.ks[at - 1])
             pairs = zip(self.settings[at - 1], self.settings[at], strict=True)
             setting = Setting(*(low * (high / low) ** share for low, high in pairs))
-        return setting.with_tolerance(setting.tolerance * miss_odds(recall) / miss_odds(self.recall))
+        return setting.with_tolerance(
+            setting.tolerance * miss_odds(recall) / miss_odds(self.recall)
+        )
 
     def state(self) -> dict[str, Any]:
         return {

@@ -50,7 +50,11 @@ class Searcher(NamedTuple):
         if shortlist <= effort.shortlist or cost > self.costs.exact:
             return None
         return effort._replace(
- tolerance=effort.tolerance * RETRY_TOLERANCE, shortlist=shortlist, min_candidates=effort.shortlist)
+            tolerance=effort.tolerance * RETRY_TOLERANCE,
+            min_probes=2 * effort.min_probes,
+            shortlist=shortlist,
+            min_candidates=effort.shortlist,
+        )
 
     def within(
         self, queries: Matrix, radius: float, effort_at: Callable[[int], Effort | None]

@@ -54,13 +54,15 @@ class Stages(NamedTuple):
 
 
 class Effort(NamedTuple):
-    """One search's settings. Only `tolerance` decides the recall; the rest spare it checks."""
+    """One search's settings. The tolerance decides the recall."""
 
     k: int
     tolerance: float  # the predicted odds of a miss at which a query is done
     min_probes: int
     min_candidates: int
     shortlist: int  # the candidates to keep; a query that needs more is searched again
+    usual_probes: int  # past these, the tolerance tightens
+    usual_candidates: int
 
 
 class Work(NamedTuple):
@@ -126,7 +128,7 @@ def predictor(stage: Stage) -> _core.MissPredictor:
 @lru_cache(256)
 def stop_rules(stages: Stages, effort: Effort, max_probes: int) -> Rules:
     def rule(
-        stage: Stage | None, share: float, min_units: int, max_units: int
+        stage: Stage | None, share: float, min_units: int, usual_units: int, max_units: int
     ) -> _core.StopRule | None:
         return stage and _core.StopRule(
             predictor(stage),
@@ -137,11 +139,24 @@ def stop_rules(stages: Stages, effort: Effort, max_probes: int) -> Rules:
             math.log(effort.tolerance * (share if all(stages) else 1)),
             math.log(effort.tolerance * GIVE_UP),
             STAGE_KINDS[stage.kind].growth,
+            usual_units,
         )
 
     return (
-        rule(stages.probing, PROBING_SHARE, effort.min_probes, min(max_probes, MAX_ROWS)),
-        rule(stages.rescoring, 1 - PROBING_SHARE, effort.min_candidates, effort.shortlist),
+        rule(
+            stages.probing,
+            PROBING_SHARE,
+            effort.min_probes,
+            effort.usual_probes,
+            min(max_probes, MAX_ROWS),
+        ),
+        rule(
+            stages.rescoring,
+            1 - PROBING_SHARE,
+            effort.min_candidates,
+            effort.usual_candidates,
+            effort.shortlist,
+        ),
     )
 
 

@@ -34,9 +34,10 @@ struct StopRule {
   const MissPredictor* predictor;  // without one, the stage examines exactly `max_units`
   size_t k, n_hits;                // the evidence is the best `n_hits`, which is at least k
   size_t min_units, max_units;
-  float tolerance;  // the stage ends at these log-odds of a miss
-  float give_up;    // above these at `max_units`, the query is unfinished
-  float growth;     // the units grow by this share for each unit of log-odds still to be gained
+  float tolerance;     // the stage ends at these log-odds of a miss
+  float give_up;       // above these at `max_units`, the query is unfinished
+  float growth;        // the units grow by this share for each unit of log-odds still to be gained
+  size_t usual_units;  // a query that needs more is unlike those calibrated, and is held to less
 };
 
 // One stage's rule, and the record of what each query did under it.
