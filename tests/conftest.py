@@ -7,6 +7,26 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from bitkin.index.model import Model
+from bitkin.storage.table import MAX_ROWS
+from indexes.kinds import ROUTED_RECALL
+
+
+@pytest.fixture(autouse=True, scope="session")
+def routed_kinds_never_search_exactly():
+    """See indexes/kinds.py. At its sizes, exact search would be the quicker."""
+    plain = Model.costs
+
+    def costs(model, table, n_eligible):
+        found = plain(model, table, n_eligible)
+        if model.recall != ROUTED_RECALL:
+            return found
+        return found._replace(exact=1e30, max_probes=MAX_ROWS, max_rows=MAX_ROWS)
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Model, "costs", costs)
+        yield
+
 
 @pytest.fixture
 def rng():

@@ -418,3 +418,34 @@ def test_closing_frees_the_workers_and_leaves_the_users_client(shard, client):
         assert time.monotonic() < deadline
     with pytest.raises(RuntimeError, match="closed"):
         sharded.search(5)
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_filters_for_each_query_cross_shards_and_replicas(shard, rng, replicas):
+    X = truth.clustered_rows(rng, 300, 8)
+    sharded, single = shard(bitkin.VectorIndex(), 2, replicas), bitkin.VectorIndex()
+    for index in sharded, single:
+        index.add(X)
+    options = {"allow": [range(20), [5, 299], [], range(140, 300)], "deny": [3, 150]}
+    for ours, theirs in zip(*(i.search(X[:4], **options) for i in (sharded, single)), strict=True):
+        assert_same(ours, theirs)
+    assert_same(*(i.range_search(X[:4], 9, **options) for i in (sharded, single)))
+    assert_same(*(i.search(X[:4], deny=np.arange(2, 10).reshape(4, 2)) for i in (sharded, single)))
+    with pytest.raises(ValueError, match="4 sets of ids, but there are 6 queries"):
+        sharded.search(X[:6], **options)
+
+
+@pytest.mark.parametrize("offset", [0, 1e8])
+def test_shards_keep_the_recall_among_copies(shard, rng, offset):
+    X, Q = np.split(truth.clustered_rows(rng, 8500, 48).astype(float) + offset, [8000])
+    X = X.repeat(4, axis=0)
+    sharded, exact = shard(bitkin.VectorIndex(), 2), truth.distances(Q, X, "l2")
+    sharded.add(X)
+    for k in 1, 10:
+        report = sharded.measure(Q, k)
+        assert report.recall == pytest.approx(
+            truth.recall(exact, sharded.search(Q, k).ids), abs=2e-3
+        )
+        assert report.recall > 0.935
+        assert [own["exact_share"] for own in report.settings["shards"]] == [0, 0]
+    assert truth.recall(exact, sharded.search(Q, recall=0.99).ids) > 0.98

@@ -41,6 +41,8 @@ def test_every_form_gives_the_same_rows(form):
     np.testing.assert_array_equal(index.rows(index.add(FORMS[form])), X)
     signs.add(X > 0)
     np.testing.assert_array_equal(signs.search(FORMS[form]).ids, signs.search(X).ids)
+    assert len(index.add([])) == len(index.search([]).ids) == len(bitkin.VectorIndex().add([])) == 0
+    assert index.search(FORMS[form], 1).ids.ravel().tolist() == list(range(40))
 
 
 def test_a_bfloat16_tensor():

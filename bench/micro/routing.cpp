@@ -73,15 +73,27 @@ void filter_sketches(State& state, const Kernels* set) {
   measure(state, size, [&] { set->filter_sketches(&range, 1, out, n_out); });
 }
 
-void route_cells(State& state, const Kernels* set) {
+template <auto kProduct>
+void integer_dots(State& state, const Kernels* set) {
   const size_t n_cells = state.range(0), n_axes = 96, n_queries = 12;
   const auto queries = noise<uint8_t>(n_queries * n_axes, 128);
   const auto centres = noise<int8_t>(n_cells * n_axes, 128);
   const Aligned<int32_t> starts(n_cells);
   Aligned<float> ones(n_cells, 1), out(n_queries * n_cells);
   measure(state, out.size(), [&] {
-    set->route_cells({queries.data(), ones.data(), n_queries, n_axes, centres.data(), starts.data(),
+    (set->*kProduct)({queries.data(), ones.data(), n_queries, n_axes, centres.data(), starts.data(),
                       ones.data(), ones.data(), n_cells, out.data()});
+  });
+}
+
+void code_offset(State& state, const Kernels* set) {
+  const size_t n = state.range(0);
+  auto point = noise<float>(n, 8), decoded = point;
+  const Aligned<float> ones(n, 1);
+  Aligned<int32_t> numbers(n);
+  measure(state, n, [&] {
+    set->code_offset({point.data(), ones.data(), n, ones.data(), ones.data(), ones.data(),
+                      ones.data(), float(n), numbers.data(), decoded.data()});
   });
 }
 
@@ -100,38 +112,49 @@ void scan_cell(State& state, const Kernels* set) {
   std::vector<CellVisit> visits;
   for (uint32_t q = 0; q < n_queries; ++q) {
     queries[q].tables = &tables[q * code_bytes * 32];  // and nothing is within its limit
-    visits.push_back({q, 0});
+    visits.push_back({q, 0, 0});
   }
   measure(state, n_slots * n_queries, [&] {
-    set->scan_cell({codes.data(), ones.data(), ones.data(), nullptr, n_slots, code_bytes, 0,
-                    nullptr, 0, 0, visits.data() + n_queries, queries.data(), nullptr},
+    set->scan_cell({codes.data(), ones.data(), ones.data(), nullptr, nullptr, n_slots, code_bytes,
+                    0, nullptr, 0, 0, visits.data() + n_queries, queries.data(), nullptr},
                    visits.data(), n_queries);
   });
 }
 
-enum Selection { kMinima, kCount, kKeep };
+enum Selection { kMinima, kCount, kKeep, kFind, kSortFew, kPartition };
 
 template <Selection Kind>
 void select(State& state, const Kernels* set) {
   const size_t n = state.range(0);
   auto values = noise<float>(n + 16, 100), kept = values;
-  Aligned<uint32_t> tags(n + 16);
+  Aligned<uint32_t> tags(n + 16), scratch(2 * n + 32);
   measure(state, n, [&] {
     if (Kind == kMinima) set->lane_minima(values.data(), n, kept.data());
     if (Kind == kCount) set->count_at_most(values.data(), n, 10);
-    if (Kind == kKeep) set->keep_at_most(values.data(), nullptr, n, 10, kept.data(), tags.data());
+    if (Kind == kFind) set->find_at_most(values.data(), n, 10, tags.data());
+    if (Kind == kSortFew) set->sort_few(values.data(), tags.data(), std::min(n, kMaxFewValues));
+    if (Kind == kPartition)
+      set->partition(values.data(), tags.data(), n, set->nth_of_sixteen(values.data(), 7),
+                     scratch.data());
+    if (Kind == kKeep)
+      set->keep_at_most(values.data(), tags.data(), n, 10, kept.data(), tags.data());
   });
 }
 
 const bool registered = [] {
   add("hamming_rows", hamming_rows);
   add("filter_sketches", filter_sketches);
-  add("route_cells", route_cells);
+  add("byte_dots", integer_dots<&Kernels::byte_dots>);
+  add("short_dots", integer_dots<&Kernels::short_dots>);
+  add("code_offset", code_offset);
   add("fill_tables", fill_tables);
   add("scan_cell", scan_cell);
   add("lane_minima", select<kMinima>);
   add("count_at_most", select<kCount>);
   add("keep_at_most", select<kKeep>);
+  add("find_at_most", select<kFind>);
+  add("sort_few", select<kSortFew>);
+  add("partition", select<kPartition>);
   return true;
 }();
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <numeric>
 
 #include "bitkin/parallel/job.h"
 #include "check.h"
@@ -19,8 +20,8 @@ KERNEL_TEST(cells_are_scored_by_exact_integer_products) {
   const auto starts = random_values<int32_t>(random, n_cells, -99, 99);
   const std::vector<float> query_scales(n_queries, 2), scales(n_cells, 0.25f), biases(n_cells, 3);
   std::vector<float> out(n_queries * n_cells);
-  set.route_cells({queries.data(), query_scales.data(), n_queries, n_axes, centres.data(),
-                   starts.data(), scales.data(), biases.data(), n_cells, out.data()});
+  set.byte_dots({queries.data(), query_scales.data(), n_queries, n_axes, centres.data(),
+                 starts.data(), scales.data(), biases.data(), n_cells, out.data()});
   for (size_t i = 0; i < out.size(); ++i) {
     const size_t q = i / n_cells, cell = i % n_cells;
     int sum = starts[cell];
@@ -29,6 +30,52 @@ KERNEL_TEST(cells_are_scored_by_exact_integer_products) {
              centres[cell / kCellGroup * kCellGroup * n_axes + axis / 4 * 4 * kCellGroup +
                      cell % kCellGroup * 4 + axis % 4];
     CHECK(out[i] == 3 + 0.5f * float(sum));
+  }
+}
+
+KERNEL_TEST(short_products_are_exact) {
+  const size_t n_rows = 7, dim = 6;
+  const auto rows = random_values<int16_t>(random, n_rows * dim, -1500, 1500);
+  const auto columns = random_values<int16_t>(random, kCellGroup * dim, -1500, 1500);
+  const std::vector<int32_t> starts(kCellGroup);
+  const std::vector<float> ones(kCellGroup, 1), zeros(kCellGroup);
+  std::vector<float> out(n_rows * kCellGroup);
+  set.short_dots({rows.data(), ones.data(), n_rows, 2 * dim, columns.data(), starts.data(),
+                  ones.data(), zeros.data(), kCellGroup, out.data()});
+  for (size_t i = 0; i < out.size(); ++i) {
+    int sum = 0;
+    for (size_t d = 0; d < dim; ++d)
+      sum += rows[i / kCellGroup * dim + d] *
+             columns[d / 2 * 2 * kCellGroup + i % kCellGroup * 2 + d % 2];
+    CHECK(out[i] == float(sum));
+  }
+}
+
+KERNEL_TEST(an_offset_is_cut_into_the_steps_that_hold_it) {
+  for (size_t n : {1, 16, 21}) {
+    const auto point = random_values<float>(random, n, -3, 3),
+               centre = random_values<float>(random, n, -1, 1);
+    std::vector<float> ones(32), halves(32), decoded(32);
+    std::vector<int32_t> numbers(32);
+    double whole = 0, coded = 0, along = 0;
+    for (size_t i = 0; i < n; ++i) {
+      ones[i] = i % 3 != 2;
+      halves[i] = 2 * ones[i];
+      whole += (point[i] - centre[i]) * (point[i] - centre[i]);
+      coded += (point[i] - centre[i]) * (point[i] - centre[i]) * ones[i];
+    }
+    const OffsetSums sums =
+        set.code_offset({point.data(), centre.data(), n, ones.data(), ones.data(), halves.data(),
+                         ones.data(), 5, numbers.data(), decoded.data()});
+    for (size_t i = 0; i < n; ++i) {
+      const double level = (point[i] - centre[i]) / std::sqrt(coded / 5) + 2;
+      CHECK(numbers[i] == (ones[i] ? int(std::clamp(level, 0.0, 3.0)) : 0));
+      CHECK(decoded[i] == ones[i] * (float(numbers[i]) - 1.5f));
+      along += (point[i] - centre[i]) * decoded[i];
+    }
+    CHECK(std::abs(sums.whole_square - whole) + std::abs(sums.coded_square - coded) +
+              std::abs(sums.along_decoded - along) <
+          1e-3);
   }
 }
 
@@ -60,12 +107,12 @@ KERNEL_TEST(cell_scans_keep_the_eligible_slots_within_the_limit) {
       std::vector<CellQuery> queries;
       std::vector<CellVisit> visits;
       for (uint32_t q = 0; q < n_queries; ++q) {
-        queries.push_back({&tables[q * code_bytes * 32], -1, 372, 20, 0, uint32_t(padded), 0,
-                           &estimates[q * padded], &slots[q * padded]});
-        visits.push_back({q, float(q)});
+        queries.push_back({&tables[q * code_bytes * 32], -1, 372, float(q % 2), 20, 0,
+                           uint32_t(padded), 0, &estimates[q * padded], &slots[q * padded]});
+        visits.push_back({q, float(q), 500 * q});
       }
-      set.scan_cell({codes.data(), constants.data(), factors.data(), rows.data(), n_slots,
-                     code_bytes, 1000, n_queries == 2 ? nullptr : &eligible, 0, n_slots,
+      set.scan_cell({codes.data(), constants.data(), factors.data(), factors.data(), rows.data(),
+                     n_slots, code_bytes, 1000, n_queries == 2 ? nullptr : &eligible, 0, n_slots,
                      visits.data() + n_queries, queries.data(), nullptr},
                     visits.data(), n_queries);
       for (size_t q = 0; q < n_queries; ++q) {
@@ -78,12 +125,13 @@ KERNEL_TEST(cell_scans_keep_the_eligible_slots_within_the_limit) {
             sum += queries[q].tables[byte * 32 + code % 16] +
                    queries[q].tables[byte * 32 + 16 + code / 16];
           }
-          const float estimate = float(q) + constants[slot] + factors[slot] * float(372 - sum);
+          const float estimate =
+              float(q) + constants[slot] + factors[slot] * (float(372 - sum) - float(q % 2));
           if (estimate <= 20 && eligible >> rows[slot] & 1)
-            expected.emplace_back(1000 + slot, estimate);
+            expected.emplace_back(1000 + 500 * q + slot, estimate);
         }
         for (size_t i = 0; i < queries[q].size; ++i)
-          found.emplace_back(queries[q].slots[i], queries[q].estimates[i]);
+          found.emplace_back(queries[q].tags[i], queries[q].estimates[i]);
         std::ranges::sort(found);
         CHECK(found == expected);
       }
@@ -99,7 +147,10 @@ KERNEL_TEST(selection_by_a_limit) {
       if (values[i] <= 0.4f) expected.push_back(i);
     CHECK(set.count_at_most(values.data(), n, 0.4f) == expected.size());
     const auto before = values;
-    tags.resize(set.keep_at_most(values.data(), nullptr, n, 0.4f, values.data(), tags.data()));
+    CHECK(set.find_at_most(values.data(), n, 0.4f, tags.data()) == expected.size());
+    CHECK(std::equal(expected.begin(), expected.end(), tags.begin()));
+    std::iota(tags.begin(), tags.end(), 0);
+    tags.resize(set.keep_at_most(values.data(), tags.data(), n, 0.4f, values.data(), tags.data()));
     CHECK(tags == expected);
     for (size_t i = 0; i < tags.size(); ++i) CHECK(values[i] == before[tags[i]]);
   }
@@ -108,6 +159,25 @@ KERNEL_TEST(selection_by_a_limit) {
   set.lane_minima(values.data(), values.size(), minima);
   for (size_t i = 0; i < kCellGroup; ++i)
     CHECK(minima[i] == std::min({values[i], values[i + kCellGroup], values[i + 2 * kCellGroup]}));
+}
+
+KERNEL_TEST(sorting_and_partitioning_keep_tags_and_leave_what_follows) {
+  for (size_t n = 1; n <= kMaxFewValues; ++n) {
+    const auto given = random_values<float>(random, n + 16, 0, 1);
+    std::vector<float> values = given, sorted(given.begin(), given.begin() + n);
+    std::vector<uint32_t> tags(n + 16), scratch(2 * n + 32);
+    std::iota(tags.begin(), tags.end(), 0);
+    const size_t n_low = set.partition(values.data(), tags.data(), n, 0.4f, scratch.data());
+    for (size_t i = 0; i < n; ++i) CHECK((values[i] <= 0.4f) == (i < n_low));
+    std::ranges::sort(sorted);
+    if (n == 16) CHECK(set.nth_of_sixteen(given.data(), 5) == sorted[5]);
+    CHECK(set.sort_few(values.data(), tags.data(), n));
+    for (size_t i = 0; i < n + 16; ++i)
+      CHECK(values[i] == given[tags[i]] && values[i] == (i < n ? sorted[i] : given[i]));
+    values[n - 1] = values[0];
+    const auto tied = values;
+    CHECK(set.sort_few(values.data(), tags.data(), n) == (n == 1) && values == tied);
+  }
 }
 
 KERNEL_TEST(sketches_pass_within_their_limit_and_resume_when_full) {

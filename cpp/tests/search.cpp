@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "bitkin/codes/plane_finder.h"
+#include "bitkin/search/selection.h"
 #include "check.h"
 
 using namespace bitkin;
@@ -43,6 +44,28 @@ TEST(a_failing_task_stops_its_job) {
   CHECK(thrown && n_run < 1000000);
 }
 
+TEST(the_least_values_are_sorted_with_ties_by_tag) {
+  for (size_t n : {0, 1, 64, 65, 700, 5000}) {
+    for (size_t wanted : {size_t{1}, n / 3, n}) {
+      for (int pattern = 0; pattern < 6; ++pattern) {
+        TaggedValues found;
+        std::vector<std::pair<float, uint32_t>> expected;
+        for (size_t i = 0; i < n; ++i) {
+          const float values[] = {float(random() % 5),     float(i),  -float(i), 7,
+                                  float(random() % 99999), -kInfinity};
+          expected.emplace_back(values[pattern], uint32_t(random()));
+          found.push(expected.back().first, expected.back().second);
+        }
+        std::ranges::sort(expected);
+        found.keep_least(wanted);
+        CHECK(found.size() == std::min(n, wanted));
+        for (size_t i = 0; i < found.size(); ++i)
+          CHECK(std::pair(found.values()[i], found.tags()[i]) == expected[i]);
+      }
+    }
+  }
+}
+
 TEST(collectors_keep_the_best_in_order) {
   for (size_t k : {1, 2, 24, 25, 100, 400, 3000, 9000}) {
     for (int pattern = 0; pattern < 5; ++pattern) {
@@ -55,6 +78,28 @@ TEST(collectors_keep_the_best_in_order) {
       }
       std::sort(hits.begin(), hits.end());
       CHECK(same(collector.sorted(), std::span(hits).first(std::min(k, hits.size()))));
+    }
+  }
+}
+
+TEST(the_least_values_are_sorted_with_ties_by_tag) {
+  for (size_t n : {0, 1, 64, 65, 700, 5000}) {
+    for (size_t wanted : {size_t{1}, n / 3, n}) {
+      for (int pattern = 0; pattern < 6; ++pattern) {
+        TaggedValues found;
+        std::vector<std::pair<float, uint32_t>> expected;
+        for (size_t i = 0; i < n; ++i) {
+          const float values[] = {float(random() % 5),     float(i),  -float(i), 7,
+                                  float(random() % 99999), -kInfinity};
+          expected.emplace_back(values[pattern], uint32_t(random()));
+          found.push(expected.back().first, expected.back().second);
+        }
+        std::ranges::sort(expected);
+        found.keep_least(wanted);
+        CHECK(found.size() == std::min(n, wanted));
+        for (size_t i = 0; i < found.size(); ++i)
+          CHECK(std::pair(found.values()[i], found.tags()[i]) == expected[i]);
+      }
     }
   }
 }

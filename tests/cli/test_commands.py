@@ -17,6 +17,7 @@ from scipy.spatial.distance import cdist
 from sklearn.datasets import dump_svmlight_file
 
 import bitkin
+import truth
 from bitkin.cli.main import COMMANDS, main
 from bitkin.cli.output import spreadsheet_cell
 from file_examples import WRITERS, example_rows
@@ -371,3 +372,30 @@ def test_a_search_imports_no_large_library(run, run_python):
         main("search x.bitkin x.npy -o out.csv".split())
         print({"scipy", "sklearn", "pyarrow", "pandas", "numpy.random"} & set(sys.modules))"""
     assert run_python(script) == "set()"
+
+
+def test_tune_saves_a_recall_and_measure_saves_nothing(run, rng, tmp_path, capfd):
+    X, Q = np.split(truth.clustered_rows(rng, 10_300, 32), [10_000])
+    np.save("rows.npy", X), np.save("queries.npy", Q)
+    run("build rows.npy -o index")
+    exact = truth.distances(Q, X, "l2")
+
+    def printed_recall(line):
+        assert main(line.split()) == 0
+        return float(re.match(r"recall@5 +(\S+)", capfd.readouterr().out)[1])
+
+    assert printed_recall("tune index queries.npy --recall 0.99 -k 5") >= 0.99
+    saved, index = (tmp_path / "index").read_bytes(), bitkin.load("index")
+    assert index.recall == 0.99
+    measured = printed_recall("tune index queries.npy --measure -k 5")
+    assert measured == pytest.approx(truth.recall(exact, index.search(Q, 5).ids), abs=1e-3)
+    assert (tmp_path / "index").read_bytes() == saved
+    found = column(run("search index queries.npy -k 5 --recall 1"), "id")
+    assert found == truth.nearest(exact, 5)[1].ravel().tolist()
+
+    assert "needs a file of queries" in run("tune index --measure", fails=True)
+    assert "at most 1" in run("tune index --recall 95", fails=True)
+    (tmp_path / "hashes.csv").write_text(HASHES)
+    run("build hashes.csv -o hashes")
+    assert "always exact" in run("tune hashes", fails=True)
+    assert "always exact" in run("search hashes --id 0 --recall 0.9", fails=True)

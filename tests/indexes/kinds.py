@@ -1,7 +1,11 @@
-"""Every kind of index, with data that suits it. At these sizes each gives exact answers."""
+"""Every kind of index, with data that suits it. At these sizes each gives exact answers.
+
+Those named "routed" give them through their cells, buckets and shortlists, and not by exact search.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pytest
@@ -21,6 +25,10 @@ class Kind:
     @property
     def binary(self):
         return self.metric in ("hamming", "tanimoto")
+
+    @property
+    def routed(self):
+        return self.name.startswith("routed")
 
     def filled(self, X, ids=None):
         index = self.make()
@@ -50,6 +58,13 @@ def vector():
     return bitkin.VectorIndex(recall=1).fit(whole_rows(np.random.default_rng(5), 3000))
 
 
+ROUTED_RECALL = 1 - 1e-12  # conftest.py makes exact search look too dear for such an index
+
+
+def routed(make):
+    return lambda: make(recall=ROUTED_RECALL).fit(whole_rows(np.random.default_rng(5), 3000))
+
+
 KINDS = [
     Kind("hamming", lambda: bitkin.BinaryIndex(166), "hamming", codes),
     Kind("tanimoto", lambda: bitkin.BinaryIndex(166, "tanimoto"), "tanimoto", codes),
@@ -59,6 +74,16 @@ KINDS = [
     Kind("vector", vector, "l2", whole_rows),
     Kind("buckets", hashed(lookup="buckets", n_tables=2), "l2", whole_rows),
     Kind("lsh", lambda: bitkin.LSHIndex(1, recall=1, n_tables=3, n_hashes=4), 1, whole_rows),
+    Kind("routed-vector", routed(bitkin.VectorIndex), "l2", whole_rows),
+    Kind("routed-ip", routed(partial(bitkin.VectorIndex, "ip")), "ip", whole_rows),
+    Kind("routed-scan", routed(partial(bitkin.HashIndex, bitkin.SimHash(40))), "l2", whole_rows),
+    Kind(
+        "routed-buckets",
+        routed(partial(bitkin.HashIndex, bitkin.SimHash(40), lookup="buckets")),
+        "l2",
+        whole_rows,
+    ),
+    Kind("routed-lsh", routed(partial(bitkin.LSHIndex, n_tables=3, n_hashes=3, width=60)), "l2", whole_rows),
 ]
 every_kind = pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
 dense_kinds = pytest.mark.parametrize(

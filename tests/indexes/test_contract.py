@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from contextlib import nullcontext
 
 import numpy as np
 import pandas as pd
@@ -10,6 +11,7 @@ from kinds import dense_kinds, every_kind
 from scipy import sparse
 
 import bitkin
+import paths
 import truth
 from bitkin.index import writing
 from bitkin.storage import table
@@ -21,8 +23,9 @@ def test_search_equals_brute_force_with_ties_by_id(kind, rng, k):
     X, Q, ids = kind.rows(rng, 1500), kind.rows(rng, 21), rng.permutation(1500) * 7 - 900
     index = kind.filled(X, ids)
     expected = truth.nearest(truth.distances(Q, X, kind.metric), k, ids)
-    for n_threads in (1, 2, None):
-        truth.assert_same(index.search(Q, k, n_threads=n_threads), expected)
+    with paths.routed() if kind.routed and k < 1500 else nullcontext():
+        for n_threads in (1, 2, None):
+            truth.assert_same(index.search(Q, k, n_threads=n_threads), expected)
     lone = index.search(Q[3], k)
     truth.assert_same(lone, (expected[0][3], expected[1][3]))
     assert lone.ids.ndim == 1

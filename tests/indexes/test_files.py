@@ -24,7 +24,7 @@ def test_the_file_is_a_zip_of_aligned_arrays(kind, rng, path):
     kind.filled(kind.rows(rng, 400)).save(path)
     with zipfile.ZipFile(path) as members, np.load(path, allow_pickle=False) as arrays:
         assert members.testzip() is None
-        assert json.loads(members.read("manifest.json"))["version"] == 1
+        assert json.loads(members.read("manifest.json"))["version"] == 2
         (name,) = (name for name in arrays if name.endswith("-ids"))
         assert arrays[name].tolist() == list(range(400))
     (segment,) = bitkin.load(path, mmap=True)._state[0].segments

@@ -12,6 +12,7 @@ import pytest
 from scipy import sparse
 
 import bitkin
+import paths
 import truth
 
 N_ROWS, N_TWINS = 24_000, 60
@@ -99,7 +100,9 @@ def test_two_builds_with_one_seed_are_one_file(case, tmp_path):
 
 
 def test_rows_far_from_the_origin_keep_their_recall(case):
-    assert truth.recall(case.table, case.index.search(case.Q).ids) > 0.93
+    with paths.watched() as taken:
+        assert truth.recall(case.table, case.index.search(case.Q).ids) > 0.93
+    assert isinstance(case.index, bitkin.BinaryIndex) or taken.routed_share > 0.8
 
 
 def test_a_filter_of_one_row_in_a_thousand_loses_no_recall(case):

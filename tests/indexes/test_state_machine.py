@@ -19,6 +19,7 @@ from hypothesis.stateful import (
 from kinds import every_kind
 
 import bitkin
+import paths
 import truth
 
 POOL_ROWS = 700
@@ -133,4 +134,6 @@ class Machine(RuleBasedStateMachine):
 @every_kind
 def test_any_sequence_of_verbs(kind):
     empty = kind.make()
-    run_state_machine_as_test(lambda: Machine(kind, empty), settings=SETTINGS)
+    with paths.watched() as taken:
+        run_state_machine_as_test(lambda: Machine(kind, empty), settings=SETTINGS)
+    assert (taken.n_routed > 0) == kind.routed

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 
+import paths
 import truth
 from bitkin import VectorIndex
 
@@ -20,18 +21,14 @@ def measured(index, X, Q, metric="l2", k=10):
     return truth.recall(exact, ids)
 
 
-def uses_cells(index):
-    return index._state[1].effort(10, len(index), len(index)) is not None
-
-
 @pytest.mark.parametrize("metric", ["l2", "cosine", "ip"])
 @pytest.mark.parametrize("dim", [1, 2, 7, 100, 530])
 def test_any_dimension(rng, metric, dim):
     X, Q = np.split(truth.clustered_rows(rng, 12_400, dim), [12_000])
     index = VectorIndex(metric)
     index.add(X)
-    assert measured(index, X, Q, metric) > 0.935
-    assert uses_cells(index) or dim < 7
+    with paths.routed(0.9 if dim >= 7 else 0):
+        assert measured(index, X, Q, metric) > 0.935
 
 
 def test_the_widest_rows(rng):
@@ -65,7 +62,9 @@ def test_awkward_data_keeps_the_recall(rng, shape):
     X, Q = np.split(X, [10_000])
     index = VectorIndex()
     index.add(X)
-    assert measured(index, X, Q) > 0.935
+    # Rows without structure, or with few distinct values, may be quicker to search exactly.
+    with paths.routed(0 if shape in ("noise", "few distinct rows") else 0.9):
+        assert measured(index, X, Q) > 0.935
     assert not index.search(X[:300], 1).distances.any()
 
 
@@ -75,7 +74,8 @@ def test_memory_and_recall_of_each_store(rng, store, most):
     index = VectorIndex(store=store)
     index.add(X)
     assert index.nbytes < most * X.nbytes
-    assert measured(index, X, Q) > 0.935
+    with paths.routed():
+        assert measured(index, X, Q) > 0.935
 
 
 def test_byte_rows_are_stored_small_and_widen_without_loss(rng):

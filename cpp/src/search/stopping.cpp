@@ -45,7 +45,7 @@ size_t Stage::next_check(size_t query, const Evidence& evidence) const {
   const float to_gain = log_odds + caution - rule.tolerance;
   if (to_gain <= 0) return n;
   if (n >= rule.max_units) {
-    record(query, kUnfinished, !(log_odds <= rule.give_up));
+    record(query, kUnfinished, !(log_odds + caution <= rule.give_up));
     return n;
   }
   const float wanted = 1 + rule.growth * std::max(to_gain, kMinLogOdds);

@@ -14,6 +14,7 @@ COMMANDS = {
     "build": "Index the rows of some files",
     "add": "Add the rows of some files to an index",
     "search": "Find the nearest rows for each query",
+    "tune": "Set an index's recall, or measure it on your queries",
     "dedup": "List near-duplicate hashes or fingerprints",
     "eval": "Compare indexes and hashers on your own file",
     "info": "Describe an index or a data file",

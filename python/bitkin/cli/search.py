@@ -36,6 +36,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     goal = parser.add_mutually_exclusive_group()
     goal.add_argument("-k", type=int, default=10, help="neighbours a query (default: 10)")
     goal.add_argument("--radius", type=float, help="instead, all rows at this distance or nearer")
+    parser.add_argument("--recall", type=float, help="default: the index's own")
     parser.add_argument("--threads", type=int, help="default: one for each CPU")
     add_output_arguments(parser)
     add_reading_arguments(parser)
@@ -46,6 +47,8 @@ def run(arguments: Namespace) -> None:
         raise ValueError("give either a file of queries, or --name or --id")
     check_output(arguments, [arguments.index, arguments.queries, arguments.names_file])
     index = load(arguments.index, mmap=True)
+    if arguments.recall is not None and isinstance(index, BinaryIndex):
+        raise ValueError("--recall does not apply to an index of hashes, which is always exact")
     if arguments.queries is None:
         check_nothing_to_read(arguments)
         ids = [*index.ids_of(arguments.name or []).tolist(), *(arguments.id or [])]
@@ -67,15 +70,16 @@ def _results(index: Any, queries: Rows, arguments: Namespace) -> Iterator[Batch]
     n_queries = len(queries)
     step = max(1, BATCH_RESULTS // max(arguments.k, 1)) if arguments.radius is None else 1024
     blocks = (slice(at, min(at + step, n_queries)) for at in range(0, max(n_queries, 1), step))
+    options = {"n_threads": arguments.threads}
+    if arguments.recall is not None:
+        options["recall"] = arguments.recall
     for block in with_progress(blocks, n_queries, "searching", least_rows=2):
         some = queries.data[block]
         if arguments.radius is None:
-            distances, ids = index.search(some, arguments.k, n_threads=arguments.threads)
+            distances, ids = index.search(some, arguments.k, **options)
             offsets = np.arange(len(ids) + 1) * ids.shape[1]
         else:
-            offsets, distances, ids = index.range_search(
-                some, arguments.radius, n_threads=arguments.threads
-            )
+            offsets, distances, ids = index.range_search(some, arguments.radius, **options)
         counts, ids = np.diff(offsets), ids.ravel()
         batch: Batch = {"query": np.arange(block.start, block.stop).repeat(counts)}
         if queries.names is not None:

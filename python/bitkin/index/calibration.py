@@ -24,11 +24,13 @@ HELD_OUT_LOOSENING, GIVEN_LOOSENING = 2.2, 1000
 # the index, such as overlapping chunks, and say nothing of how far the tolerance may be loosened.
 FOOLED_WORK = 0.25
 STRICTNESS = 1.4  # misses fall more slowly than the tolerance; this power of their excess makes up
+MAX_STRICTNESS = 10
 MAX_TRIALS = 7
 CLOSE_ENOUGH = 0.88  # of the misses that the target allows
-FIRST_CHECK = 0.4  # the share of the pilot's queries that are done at their first check
+import os
+FIRST_CHECK = float(os.environ.get('FC',.55))  # the share of the pilot's queries that are done at their first check
 # Beside this much work a check costs little, and easier queries than these can then stop early.
-LATEST_PROBES, LATEST_CANDIDATES = 16, 15
+LATEST_PROBES, LATEST_CANDIDATES = 20, 15
 # A trial is cut to about this many neighbours and this much modelled time, but not below so many
 # queries at a small k and at a large one, where recall varies less between queries.
 TRIAL_NEIGHBOURS, TRIAL_NANOSECONDS, MIN_QUERIES = 40_000, 1e8, (250, 60)
@@ -84,44 +86,52 @@ class Calibrator(NamedTuple):
                 break
         return best
 
-    def measured(self, sample: QuerySample, start: Setting) -> tuple[Setting, float | None]:
-        """The setting, and unless exact search is the quicker way, the recall that it assures."""
-        costs, odds = self.searcher.costs, miss_odds(self.recall)
-        n_pilot = MIN_QUERIES[self.k > 30]
-        setting = self._with_work(self._with_checks(self.trial(sample.typical, start, n_pilot)))
-        if setting.nanoseconds(self.k, costs) > costs.exact:
-            return setting, None
-        most = GIVEN_LOOSENING if sample.is_given else self._max_loosening()
-        if (best := self.loosest(sample.typical, setting, most * odds)) is None:
-            return self._too_costly(setting), None
+    def measured(self, sample: QuerySample, start: Setting) -> tuple[Setting, float] | None:
+        """The setting and the recall that it assures, unless exact search is the quicker way."""
+        odds = miss_odds(self.recall)
+        pilot = self.trial(sample.typical, start, MIN_QUERIES[self.k > 30])
+        if self._is_mostly_exact(pilot):
+            return None
+        setting = self._suited_to(pilot)
+        if setting.nanoseconds(self.k, self.searcher.costs) > self.searcher.costs.exact:
+            return None
+        limit = self._max_loosening() * odds
+        best = self.loosest(sample.typical, setting, GIVEN_LOOSENING * odds if sample.is_given else limit)
+        if best is None or self._is_mostly_exact(best):
+            return None
 
         displaced = self.trial(sample.displaced, best.setting, self.n_queries(setting))
         excess = max(1, (1 - displaced.assured_recall) / (1 - self.recall))
-        strict = best.setting.tolerance / excess**STRICTNESS
+        strict = min(limit, best.setting.tolerance / min(excess**STRICTNESS, MAX_STRICTNESS))
         is_fooled = not sample.is_given and _units(best.work) < FOOLED_WORK * _units(displaced.work)
         if is_fooled and max(odds, strict) < best.setting.tolerance:
             best = self.loosest(sample.typical, best.setting, max(odds, strict)) or best
-        setting = self._too_costly(best.setting) if best.work.exact.mean() > 0.5 else best.setting
-        strict = min(strict, setting.tolerance, self._max_loosening() * odds)
-        return setting._replace(filtered_tolerance=strict), best.assured_recall
+        strict = min(strict, best.setting.tolerance)
+        return best.setting._replace(filtered_tolerance=strict), best.assured_recall
+
+    @staticmethod
+    def _is_mostly_exact(trial: Trial) -> bool:
+        return 2 * int(trial.work.exact.sum()) >= len(trial.work.exact)
 
     def _max_loosening(self) -> float:
         """Real queries are most unlike the rows at a small k, and under "ip"."""
         by_product = self.searcher.scope.table.layout.metric == "ip"
-        return 1 if by_product else float(HELD_OUT_LOOSENING ** min(1, math.log10(self.k)))
+        return 1 if by_product else float(HELD_OUT_LOOSENING ** min(1, (1 + math.log10(self.k)) / 2))
 
-    def _with_checks(self, trial: Trial) -> Trial:
-        """With the first checks and the shortlist that suit its queries."""
-        routed, k = Work(trial.work.records[trial.work.exact == 0]), self.k
-        if len(routed.records) == 0:
-            return trial
-        probes, candidates = np.quantile([routed.probes, routed.candidates], FIRST_CHECK, axis=1)
-        setting = trial.setting._replace(
-            min_probes=max(1.0, min(float(probes), LATEST_PROBES * k**0.3)),
-            min_candidates=max(1.0, min(float(candidates), 2 * k + LATEST_CANDIDATES) / k),
-            shortlist=max(1.0, self._cheapest_shortlist(routed) / k),
+    def _suited_to(self, pilot: Trial) -> Setting:
+        """With the first checks and the shortlist that suit its queries, and their median work."""
+        work, k = Work(pilot.work.records[pilot.work.exact == 0]), self.k
+        counts = np.maximum(1, [work.probes, work.rows, work.candidates / k])
+        first_probes, _, first_candidates = np.quantile(counts, FIRST_CHECK, axis=1).tolist()
+        probes, rows, candidates = np.median(counts, axis=1).tolist()
+        return pilot.setting._replace(
+            min_probes=min(first_probes, LATEST_PROBES * k**0.3),
+            min_candidates=min(first_candidates, 2 + LATEST_CANDIDATES / k),
+            shortlist=max(1.0, self._cheapest_shortlist(work) / k),
+            probes=probes,
+            rows=rows,
+            candidates=candidates,
         )
-        return trial._replace(setting=setting)
 
     def _cheapest_shortlist(self, work: Work) -> float:
         """A longer one costs every query a little, and a shorter one costs some a second search."""
@@ -132,23 +142,6 @@ class Calibrator(NamedTuple):
         costs = self.searcher.costs
         totals = n_attempts * costs.of(work.probes, work.rows, 0, 0) + kept * costs.kept
         return float(sizes[totals.mean(axis=1).argmin(), 0])
-
-    def _with_work(self, trial: Trial) -> Setting:
-        work, routed = trial.work, trial.work.exact == 0
-        if 2 * routed.sum() <= len(routed):
-            return self._too_costly(trial.setting)
-        probes, rows, candidates = (
-            max(1.0, float(np.median(counts[routed])))
-            for counts in (work.probes, work.rows, work.candidates / self.k)
-        )
-        return trial.setting._replace(probes=probes, rows=rows, candidates=candidates)
-
-    def _too_costly(self, setting: Setting) -> Setting:
-        """With so much work that searches prefer to be exact."""
-        costs = self.searcher.costs
-        return setting._replace(
-            rows=4.0 * costs.max_rows, candidates=4 * costs.exact / costs.candidate
-        )
 
 
 def _assured(shares: Array) -> float:
@@ -165,7 +158,7 @@ def _units(work: Work) -> float:
 def calibrate(
     searcher: Searcher, sample: QuerySample, ks: list[int], recall: float
 ) -> tuple[Plan, dict[int, float]]:
-    """The plan, and the recall assured at each of its k that is not searched exactly."""
+    """The plan, and the recall assured at each of its k."""
     settings: dict[int, Setting] = {}
     assured: dict[int, float] = {}
     tolerance = 1.5 * miss_odds(recall)
@@ -174,9 +167,8 @@ def calibrate(
         start = Setting(
             tolerance, tolerance, MIN_PROBES, 1, shortlist, MAX_ROWS, MAX_ROWS, MAX_ROWS
         )
-        settings[k], reached = Calibrator(searcher, k, recall).measured(sample, start)
-        if reached is None:
-            break  # a larger k would be searched exactly too
-        assured[k] = reached
+        if (found := Calibrator(searcher, k, recall).measured(sample, start)) is None:
+            return Plan(recall, tuple(settings), tuple(settings.values()), exact_from=k), assured
+        settings[k], assured[k] = found
         tolerance, shortlist = settings[k].tolerance, max(3, settings[k].shortlist / 2)
     return Plan(recall, tuple(settings), tuple(settings.values())), assured

@@ -260,7 +260,7 @@ class LSHIndex(CandidateIndex):
         table, model = self._state
         k = check_count("k", k)
         assert isinstance(model.router, StableRouter)
-        if table.n_rows == 0 or model.effort(table, k, model.recall, table.n_rows) is None:
+        if model.effort(table, k) is None:
             return Prediction(1.0, 1.0)
         return model.router.predict(round(model.plan.setting(k, model.recall).probes), k)
 

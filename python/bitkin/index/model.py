@@ -9,11 +9,11 @@ from bitkin import _core
 from bitkin.arguments import check_choice, check_count, check_number
 from bitkin.index import postings
 from bitkin.index.calibration import calibrate
-from bitkin.index.plan import Plan, planned_effort
+from bitkin.index.plan import Plan
 from bitkin.index.query_sample import query_sample
 from bitkin.index.results import Found
 from bitkin.index.router import Costs, Router, Scope, Sizes
-from bitkin.index.searching import Searcher
+from bitkin.index.searching import Searcher, within
 from bitkin.index.stopping import Effort
 from bitkin.matrices import Array, Csr, Matrix, check_features, to_float32, to_library
 from bitkin.storage.layout import Layout
@@ -51,21 +51,27 @@ class Model(NamedTuple):
     def searcher(self, scope: Scope) -> Searcher:
         return Searcher(self.router, scope, self.costs(scope.table, len(scope.snapshot)))
 
-    def effort(self, table: Table, k: int, recall: float, n_eligible: int) -> Effort | None:
-        """None when exact search is the cheaper way to the recall."""
-        if not self.plan.ks:
+    def planned_search(self, scope: Scope, k: int, recall: float) -> tuple[Searcher, Effort | None]:
+        """An effort of None means that exact search is the cheaper way to the recall."""
+        n_rows, n_eligible = scope.table.n_rows, len(scope.snapshot)
+        if (known := self.plan.recent.get(key := (k, recall, n_rows, n_eligible))) is None:
+            costs = self.costs(scope.table, n_eligible)
+            known = self.plan.remember(key, (costs, self.plan.effort(costs, *key)))
+        return Searcher(self.router, scope, known[0]), known[1]
+
+    def effort(self, table: Table, k: int) -> Effort | None:
+        """For a search with no filter, at the index's own recall."""
+        if not (self.plan.ks and table.n_rows):
             return None
-        costs = self.costs(table, n_eligible)
-        return planned_effort(self.plan, k, recall, costs, table.n_rows, n_eligible)
+        return self.planned_search(Scope.whole(table), k, self.recall)[1]
 
     def search(self, scope: Scope, queries: Matrix, goal: float, recall: float) -> Found:
         if not self.plan.ks:
             return self.router.exact(scope, queries, goal)
-        searcher = self.searcher(scope)
-        sizes = recall, searcher.costs, scope.table.n_rows, len(scope.snapshot)
         if isinstance(goal, int):
-            return searcher.search(queries, goal, planned_effort(self.plan, goal, *sizes))[0]
-        return searcher.within(queries, goal, lambda k: planned_effort(self.plan, k, *sizes))
+            searcher, effort = self.planned_search(scope, goal, recall)
+            return searcher.search(queries, goal, effort)[0]
+        return within(queries, goal, lambda k: self.planned_search(scope, k, recall))
 
     def as_given(self, rows: Matrix) -> Any:
         """Stored rows as NumPy or SciPy knows them, in the user's coordinates."""
@@ -165,7 +171,7 @@ def reviewed(table: Table, model: Model) -> Indexed:
 def _relative_cost(table: Table, model: Model, ids: Array) -> float:
     """Of searching for these rows among the others, against the calibrated queries'. Medians."""
     k, scope = model.tuned_k, Scope(table, table.snapshot().exclude(ids))
-    if (effort := model.effort(table, k, model.recall, table.n_rows)) is None:
+    if (effort := model.effort(table, k)) is None or not len(scope.snapshot):
         return 1
     searcher = model.searcher(scope)
     _, work = searcher.search(read_rows(table.take(ids), table.layout), k, effort)

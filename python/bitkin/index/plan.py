@@ -2,8 +2,7 @@
 
 import bisect
 import math
-from dataclasses import dataclass
-from functools import lru_cache
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from bitkin.arguments import check_count, check_positive
@@ -11,6 +10,7 @@ from bitkin.index.router import Costs
 from bitkin.index.stopping import Effort, predictors_checksum
 from bitkin.storage.table import MAX_ROWS
 
+MAX_RECENT = 64
 MIN_PROBES = 3  # fewer give no evidence of how the hits thin out
 # Work grows about as these powers of the tolerance's inverse, and of k or a filter's selectivity.
 TOLERANCE_POWER, SELECTIVITY_POWER = 0.6, 0.5
@@ -65,6 +65,9 @@ class Plan:
     recall: float = 0.5
     ks: tuple[int, ...] = ()
     settings: tuple[Setting, ...] = ()
+    exact_from: int = MAX_ROWS  # the least k at which exact search was found to be quicker
+    # Working out an effort takes a fifth of a lone query's time, so the last few are kept.
+    recent: dict[Any, tuple[Costs, Effort | None]] = field(default_factory=dict)
 
     def setting(self, k: int, recall: float) -> Setting:
         at = bisect.bisect_left(self.ks, k)
@@ -81,10 +84,30 @@ class Plan:
             setting.tolerance * miss_odds(recall) / miss_odds(self.recall)
         )
 
+    def effort(
+        self, costs: Costs, k: int, recall: float, n_rows: int, n_eligible: int
+    ) -> Effort | None:
+        """None where exact search is the quicker way to the recall."""
+        if recall == 1 or not self.ks or k >= min(n_eligible, self.exact_from):
+            return None
+        setting = self.setting(k, recall)
+        if n_eligible < n_rows:
+            setting = setting.with_tolerance(setting.filtered_tolerance)
+        if setting.nanoseconds(k, costs, n_rows / n_eligible) > costs.exact:
+            return None
+        return setting.effort(k, n_eligible)
+
+    def remember(self, key: Any, found: tuple[Costs, Effort | None]) -> tuple[Costs, Effort | None]:
+        if len(self.recent) >= MAX_RECENT:
+            self.recent.clear()
+        self.recent[key] = found
+        return found
+
     def state(self) -> dict[str, Any]:
         return {
             "predictors": predictors_checksum(),
             "recall": self.recall,
+            "exact_from": self.exact_from,
             "ks": list(self.ks),
             "settings": [setting._asdict() for setting in self.settings],
         }
@@ -93,23 +116,8 @@ class Plan:
     def from_state(cls, saved: dict[str, Any]) -> "Plan":
         ks = [check_count("a calibrated k", k, most=MAX_ROWS) for k in saved["ks"]]
         settings = [Setting(**setting) for setting in saved["settings"]]
-        in_range = all(1e-20 < check_positive("a setting", v) < 1e20 for s in settings for v in s)
+        in_range = all(1e-30 < check_positive("a setting", v) < 1e30 for s in settings for v in s)
         in_order = ks == sorted(set(ks)) and len(ks) == len(settings)
         if not (in_range and in_order and 1e-20 < saved["recall"] < 1):
             raise ValueError("the plan is impossible")
-        return cls(saved["recall"], tuple(ks), tuple(settings))
-
-
-@lru_cache(256)
-def planned_effort(
-    plan: Plan, k: int, recall: float, costs: Costs, n_rows: int, n_eligible: int
-) -> Effort | None:
-    """None where exact search is the quicker way to the recall."""
-    if recall == 1 or not plan.ks or k >= n_eligible:
-        return None
-    setting = plan.setting(k, recall)
-    if n_eligible < n_rows:
-        setting = setting.with_tolerance(setting.filtered_tolerance)
-    if setting.nanoseconds(k, costs, n_rows / n_eligible) > costs.exact:
-        return None
-    return setting.effort(k, n_eligible)
+        return cls(saved["recall"], tuple(ks), tuple(settings), check_count("exact_from", saved["exact_from"]))

@@ -30,7 +30,7 @@ class TuneReport(NamedTuple):
 
 def timed_search(table: Table, model: Model, queries: Matrix, k: int) -> tuple[Array, TuneReport]:
     """The distances found, and a report whose recall of 1 holds only if the search was exact."""
-    effort = model.effort(table, k, model.recall, table.n_rows)
+    effort = model.effort(table, k)
     scope, start = Scope.whole(table), time.perf_counter()
     settings: dict[str, Any] = {"exact": True, "candidates": table.n_rows}
     if effort is None:

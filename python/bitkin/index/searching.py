@@ -11,8 +11,6 @@ from bitkin.index.stopping import Effort, Work, stop_rules
 from bitkin.matrices import Array, Matrix, take_rows
 
 SHORTLIST_GROWTH = 4
-# Codes that rank a query's rows badly also give poor evidence, so each retry is held to less.
-RETRY_TOLERANCE = 0.5
 FIRST_RANGE_K, RANGE_K_GROWTH = 10, 4
 RANGE_FILL = 0.8  # a range query is done if it finds at most this share of the k that it tried
 
@@ -49,32 +47,33 @@ class Searcher(NamedTuple):
         cost = self.costs.of(0, 0, shortlist, shortlist / 2)
         if shortlist <= effort.shortlist or cost > self.costs.exact:
             return None
-        return effort._replace(
-            tolerance=effort.tolerance * RETRY_TOLERANCE,
-            min_probes=2 * effort.min_probes,
-            shortlist=shortlist,
-            min_candidates=effort.shortlist,
-        )
-
-    def within(
-        self, queries: Matrix, radius: float, effort_at: Callable[[int], Effort | None]
-    ) -> Found:
-        """Each query is searched as for its nearest k, until those reach beyond the radius."""
-        waiting, k = np.arange(queries.shape[0]), FIRST_RANGE_K
-        parts: list[Found] = []
-        finished: list[Array] = []
-        while len(waiting):
-            found, work = self.search(take_rows(queries, waiting), radius, effort_at(k))
-            done = (np.diff(found[0]) <= RANGE_FILL * k) | (work.exact > 0)
-            if done.all() and not parts:
-                return found
-            parts.append(take_ranges(found, np.flatnonzero(done)))
-            finished.append(waiting[done])
-            waiting, k = waiting[~done], RANGE_K_GROWTH * k
-        return gather_results(finished, parts)
+        longer = effort._replace(shortlist=shortlist, min_candidates=effort.shortlist)
+        if not self.router.stages(self.scope.table.layout).probing:
+            return longer
+        # Codes that rank a query's rows badly also give its probing stage poor evidence.
+        return longer._replace(tolerance=effort.tolerance / 2, min_probes=2 * effort.min_probes)
 
     def nanoseconds(self, work: Work, effort: Effort) -> Array:
         """Each query's modelled time."""
         shortlist = effort.shortlist * float(SHORTLIST_GROWTH) ** work.retries
         attempt = self.costs.of(work.probes, work.rows, shortlist, work.candidates)
         return np.asarray(attempt * (1 + work.retries / 2) + work.exact * self.costs.exact)
+
+
+def within(
+    queries: Matrix, radius: float, planned: Callable[[int], tuple[Searcher, Effort | None]]
+) -> Found:
+    """Each query is searched as for its nearest k, until those reach beyond the radius."""
+    waiting, k = np.arange(queries.shape[0]), FIRST_RANGE_K
+    parts: list[Found] = []
+    finished: list[Array] = []
+    while len(waiting):
+        searcher, effort = planned(k)
+        found, work = searcher.search(take_rows(queries, waiting), radius, effort)
+        done = (np.diff(found[0]) <= RANGE_FILL * k) | (work.exact > 0)
+        if done.all() and not parts:
+            return found
+        parts.append(take_ranges(found, np.flatnonzero(done)))
+        finished.append(waiting[done])
+        waiting, k = waiting[~done], RANGE_K_GROWTH * k
+    return gather_results(finished, parts)

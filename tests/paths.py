@@ -1,0 +1,66 @@
+"""Which way searches went, so that no test of recall can pass on exact search."""
+
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+import pytest
+
+from bitkin.index.model import Model
+from bitkin.index.searching import Searcher
+
+
+@dataclass
+class Paths:
+    n_queries: int = 0
+    n_routed: int = 0  # whose results came from cells, buckets or a shortlist
+    n_retried: int = 0
+
+    @property
+    def routed_share(self):
+        return self.n_routed / self.n_queries
+
+
+@contextmanager
+def watched():
+    """Counts the queries of users' searches. Each round of a range search counts anew."""
+    paths, depth = Paths(), [0, 0]
+    plain_model, plain_searcher = Model.search, Searcher.search
+
+    def model_search(model, scope, queries, *rest):
+        paths.n_queries += 0 if model.plan.ks else queries.shape[0]
+        depth[0] += 1
+        try:
+            return plain_model(model, scope, queries, *rest)
+        finally:
+            depth[0] -= 1
+
+    def searcher_search(searcher, *arguments):
+        depth[1] += 1
+        try:
+            found, work = plain_searcher(searcher, *arguments)
+        finally:
+            depth[1] -= 1
+        if depth == [1, 0]:
+            paths.n_queries += len(work.exact)
+            paths.n_routed += int((work.exact == 0).sum())
+            paths.n_retried += int((work.retries > 0).sum())
+        return found, work
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Model, "search", model_search)
+        patch.setattr(Searcher, "search", searcher_search)
+        yield paths
+
+
+@contextmanager
+def routed(least_share=0.8):
+    with watched() as paths:
+        yield paths
+    assert paths.routed_share >= least_share, paths
+
+
+@contextmanager
+def exact():
+    with watched() as paths:
+        yield paths
+    assert paths.n_queries > 0 == paths.n_routed, paths
