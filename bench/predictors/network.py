@@ -10,6 +10,7 @@ from bitkin.matrices import Array
 N_STEPS, BATCH, RATE, DECAY = 40_000, 1024, 0.01, 3e-5
 # Calibration cannot see queries unlike the rows, so their misses count for more.
 LIKE_WEIGHT, UNLIKE_WEIGHT = 0.7, 1.4
+PRODUCT_WEIGHT = 1.3  # under "ip", stored rows are as likely to be the harder queries
 # The features that compare scores with distances, which only cells measure in one unit.
 MIXED_FEATURES = range(26, 31)
 # A shortlist's scores lack a constant of the query's, so this one says nothing about them.
@@ -20,6 +21,12 @@ def unused_inputs(kind: str) -> list[int]:
     if kind in ("cells", "cell_shortlist"):
         return [LEVEL_FEATURE] if kind == "cell_shortlist" else []
     return list(MIXED_FEATURES)
+
+
+def _weight(examples: Examples) -> float:
+    if examples.inputs[..., _core.EVIDENCE_FEATURES].any():  # the first trait
+        return PRODUCT_WEIGHT
+    return UNLIKE_WEIGHT if examples.unlike else LIKE_WEIGHT
 
 
 def log_odds(weights: Array, inputs: Array) -> Array:
@@ -33,7 +40,7 @@ def fit(examples: list[Examples], seed: int = 0) -> Array:
     inputs = np.concatenate([e.inputs.reshape(e.misses.size, -1) for e in examples])
     misses = (
         np.concatenate(
-            [e.misses.ravel() * (UNLIKE_WEIGHT if e.unlike else LIKE_WEIGHT) for e in examples]
+            [e.misses.ravel() * _weight(e) for e in examples]
         )
         .clip(max=1)
         .astype(np.float32)

@@ -115,6 +115,16 @@ def with_later_topic(rng: Rng, problem: Problem) -> Problem:
     return problem._replace(rows=rows, queries=queries, n_learned=len(rows) - size)
 
 
+def with_distant_topic(rng: Rng, problem: Problem) -> Problem:
+    """So far from the other rows that codes, even if learned on both, barely tell its rows apart."""
+    problem = with_later_topic(rng, problem)
+    rows, first = problem.rows, problem.n_learned
+    shift = log_uniform(rng, 1.5, 6) * rows[:first].std(axis=0).mean() * normal(rng, rows.shape[1])
+    rows[first:] += shift
+    n_learned = len(rows) if rng.random() < 0.7 else first
+    return problem._replace(queries=problem.queries + shift, n_learned=n_learned)
+
+
 def with_other_metric(rng: Rng, problem: Problem) -> Problem:
     centre = problem.rows.mean(axis=0) * rng.integers(2)
     metric = str(rng.choice(["l2", "cosine", "ip", "ip"]))
@@ -147,7 +157,7 @@ CHANGES: list[Callable[[Rng, Problem], Problem]] = [
 ]
 
 
-def draw(rng: Rng, max_rows: int, max_features: int) -> Problem:
+def draw(rng: Rng, max_rows: int, max_features: int, distant: bool) -> Problem:
     n_rows = int(log_uniform(rng, 6000, max_rows))
     if rng.random() < 0.35:
         problem = synthetic(rng, n_rows)
@@ -157,7 +167,7 @@ def draw(rng: Rng, max_rows: int, max_features: int) -> Problem:
     if (dim := problem.rows.shape[1]) > max_features or rng.random() < 0.15:
         axes = np.linalg.qr(normal(rng, dim, min(dim, int(log_uniform(rng, 24, 160)))))[0]
         problem = problem._replace(rows=problem.rows @ axes, queries=problem.queries @ axes)
-    change = CHANGES[rng.integers(len(CHANGES))]
+    change = with_distant_topic if distant else CHANGES[rng.integers(len(CHANGES))]
     problem = change(rng, problem)
     return problem._replace(
         label=f"{problem.label} {change.__name__}",

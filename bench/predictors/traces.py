@@ -17,7 +17,8 @@ from bitkin.index.stopping import Stage, Work, fixed_rule
 from bitkin.matrices import Array, dense_sample, take_rows
 from bitkin.storage.table import MAX_ROWS
 
-FAMILIES = {"cells": 200, "scan": 70, "buckets": 90, "lsh": 45}  # and how many problems of each
+# For each, how many problems are drawn freely, and how many more have a distant topic.
+FAMILIES = {"cells": (200, 12), "scan": (70, 24), "buckets": (90, 16), "lsh": (45, 0)}
 LADDER = 1.7  # from one count of units to the next
 ENOUGH = 0.998  # the recall at which a ladder ends
 SHORTLIST_RECALL = 0.96  # of the probing stage, when the rescoring stage is traced
@@ -189,12 +190,13 @@ def _examples(stage: Stage, label: str, unlike: bool, evidence: Array, misses: A
 
 def draw_problem(rng: Rng, family: str, number: int) -> tuple[Problem, int]:
     """And how many queries of each kind to trace. The first problems are the real sets, whole."""
+    distant = number >= FAMILIES[family][0]
     if family == "cells":
         if number < len(problems.REAL_SETS):
             return problems.real(problems.REAL_SETS[number]), 600
-        return problems.draw(rng, 100_000, 400), 100
+        return problems.draw(rng, 100_000, 400, distant), 100
     while True:
-        problem = problems.draw(rng, 100_000, 800 if rng.random() < 0.4 else 160)
+        problem = problems.draw(rng, 100_000, 800 if rng.random() < 0.4 else 160, distant)
         # Sign codes mostly ignore lengths, and such indexes then search exactly.
         if problem.metric != "ip" or rng.random() < 0.15:
             return problem, 50

@@ -131,6 +131,16 @@ def test_a_few_longer_rows_win_under_ip_as_soon_as_they_are_added(rng, turned):
     assert (ids >= N_ROWS - 200).mean() > 0.9
 
 
+@pytest.mark.parametrize("n_odd", [20, 400])
+def test_rows_that_only_might_win_under_ip_cost_other_queries_no_recall(rng, n_odd):
+    X, Q = (rows - 2 for rows in rows_and_queries(rng))
+    X[:, -2:], Q[:, -2:] = 0, (30, 0)
+    X[-n_odd:, -1] = 60
+    index = filled(bitkin.VectorIndex("ip"), [X[:-n_odd], X[-n_odd:]])
+    with paths.routed():
+        assert truth.recall(truth.distances(Q, X, "ip"), index.search(Q).ids) > 0.935
+
+
 @pytest.mark.parametrize(("shift", "learns"), [(0, False), (30, True)])
 def test_new_rows_set_off_learning_only_if_they_fit_badly(rng, shift, learns):
     X, Q = rows_and_queries(rng)

@@ -40,21 +40,28 @@ void ShortlistRescorer::run(size_t first_query, std::span<Shortlist> shortlists,
 void ShortlistRescorer::check(size_t query, Shortlist& shortlist,
                               std::span<const Hit> rescored) const {
   const Metric metric = snapshot_.schema().metric;
-  for (const Hit& hit : rescored)
-    shortlist.best_.push(on_score_scale(metric, hit.distance), uint32_t(shortlist.n_rescored_++));
-  shortlist.best_.keep_least(stage_.rule.n_hits);
-  // A shortlist that is not full holds every row that the search met.
+  TaggedValues& best = shortlist.best_;
+  const float bound = best.size() < stage_.rule.n_hits ? kInfinity : best.values()[best.size() - 1];
+  size_t n_best = best.size();
+  best.resize(n_best + rescored.size());
+  for (const Hit& hit : rescored) {
+    const float value = best.values()[n_best] = on_score_scale(metric, hit.distance);
+    best.tags()[n_best] = uint32_t(shortlist.n_rescored_++);
+    n_best += value <= bound;
+  }
+  best.resize(n_best);
+  best.keep_least(stage_.rule.n_hits);
   const size_t size = shortlist.candidates.size();
-  const size_t n_units = size < stage_.rule.max_units ? size : snapshot_.n_eligible();
-  const Evidence evidence{{shortlist.best_.values(), shortlist.best_.size()},
-                          shortlist.best_.tags(),
+  const size_t n_units = shortlist.is_complete ? size : snapshot_.n_eligible();
+  const Evidence evidence{{best.values(), best.size()},
+                          best.tags(),
                           0,
                           {shortlist.candidates.values(), size},
                           shortlist.n_rescored_,
                           n_units,
                           true_distance_offset(metric),
                           true};
-  shortlist.next_check_ = std::min(size, stage_.next_check(query, evidence));
+  shortlist.next_check_ = stage_.next_check(query, evidence, size);
 }
 
 // The nearest go first, since the collector then has nothing to move.

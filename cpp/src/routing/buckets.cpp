@@ -194,14 +194,16 @@ class BucketFinder::Search {
     thin_evidence();
     const bool exact = finder_.rescorer_ != nullptr;
     const float offset = exact ? true_distance_offset(metric()) : 0;
-    next_check_ = stage_->next_check(query_, {{best_.values(), best_.size()},
-                                              best_.tags(),
-                                              0,
-                                              costs_,
-                                              walk_.n_probes,
-                                              finder_.snapshot_.n_rows() + walk_.n_probes,
-                                              offset,
-                                              exact});
+    next_check_ = stage_->next_check(query_,
+                                     {{best_.values(), best_.size()},
+                                      best_.tags(),
+                                      0,
+                                      costs_,
+                                      walk_.n_probes,
+                                      finder_.snapshot_.n_rows() + walk_.n_probes,
+                                      offset,
+                                      exact},
+                                     stage_->rule.max_units);
     return next_check_ <= walk_.n_probes;
   }
 

@@ -13,6 +13,9 @@ namespace {
 
 constexpr size_t kOverflow = 64;                           // hits that one step of the scan can add
 constexpr size_t kMinRegrouped = 8, kRescoredAtOnce = 32;  // queries
+// After its first check a query keeps all the hits within its limit, up to this many shortlists.
+// One that finds many more in later cells is hard, and would otherwise have to be searched again.
+constexpr size_t kMaxWidening = 4;
 // A row and a query that equals it may be rounded differently on their way to a code.
 constexpr float kTwinTolerance = 2e-5f;
 
@@ -37,7 +40,7 @@ struct Workspace {
   std::vector<CellQuery> queries;
   std::vector<Route> routes;
   Buffer<CellVisit> visits;
-  TaggedValues cells;
+  TaggedValues cells, plain_hits;
   std::vector<Shortlist> shortlists;
 };
 
@@ -75,7 +78,7 @@ class CellFinder::Search {
             bounds_.max(Eigen::Map<const Eigen::ArrayXf>(part.segment->cells.bounds, 2 * n_cells_));
     }
 
-    const size_t capacity = round_up(2 * n_kept_ + 16 + kOverflow + kReadPast, 16);
+    const size_t capacity = round_up((kMaxWidening + 1) * n_kept_ + 16 + kOverflow + kReadPast, 16);
     float* estimates = at_least(space.estimates, n_queries_ * capacity);
     uint32_t* tags = at_least(space.tags, n_queries_ * capacity);
     at_least(space.tables, n_queries_ * code_bytes_ * 32);
@@ -84,7 +87,7 @@ class CellFinder::Search {
     space.queries.resize(n_queries_);
     for (size_t q = 0; q < n_queries_; ++q)
       space.queries[q] = {.limit = FLT_MAX,
-                          .room = uint32_t(capacity - kOverflow - kReadPast),
+                          .room = uint32_t(2 * n_kept_ + 16),
                           .wanted = uint32_t(n_kept_),
                           .estimates = estimates + q * capacity,
                           .tags = tags + q * capacity};
@@ -191,11 +194,29 @@ class CellFinder::Search {
     return space_.cells.tags()[route.begin + rank];
   }
 
+  // Under "ip", rows with an excess rank first on a bound that few of them meet, so they say little
+  // of where the neighbours are. They count only if there are too few others.
+  std::pair<std::span<const float>, const uint32_t*> telling_hits(const Route& route,
+                                                                  const CellQuery& query) {
+    const StopRule& rule = finder_.probing_.rule;
+    TaggedValues& plain = space_.plain_hits;
+    plain.resize(0);
+    for (size_t i = 0; by_product_ && i < query.size && plain.size() < rule.n_hits; ++i) {
+      const bool may_have_excess =
+          bounds_[n_cells_ + cell_at(route, query.tags[i] >> tag_shift_)] > 0;
+      const auto [part, slot] = locate(route, query.tags[i]);
+      if (!may_have_excess || part->segment->cells.excesses[slot] == 0)
+        plain.push(query.estimates[i], query.tags[i]);
+    }
+    if (2 * plain.size() > rule.n_hits) return {{plain.values(), plain.size()}, plain.tags()};
+    return {{query.estimates, std::min<size_t>(query.size, rule.n_hits)}, query.tags};
+  }
+
   bool is_done(uint32_t q) {
     Route& route = space_.routes[q];
     CellQuery& query = space_.queries[q];
-    sort_least(query.estimates, query.tags, query.size, n_kept_);
-    if (query.size >= n_kept_) query.limit = query.estimates[(query.size = uint32_t(n_kept_)) - 1];
+    sort_least(query.estimates, query.tags, query.size, query.wanted);
+    if (query.size >= query.wanted) query.limit = query.estimates[(query.size = query.wanted) - 1];
     const Stage& stage = finder_.probing_;
     const size_t number = task_.first_query + q;
     stage.record(number, Stage::kRows, route.n_slots);
@@ -203,15 +224,22 @@ class CellFinder::Search {
       stage.record(number, Stage::kUnfinished, 1);  // its tags have run out, or its scores overflow
       return true;
     }
-    route.next_check = stage.next_check(
-        number, {.distances = {query.estimates, std::min<size_t>(query.size, stage.rule.n_hits)},
-                 .tags = query.tags,
-                 .tag_shift = tag_shift_,
-                 .scores = {space_.cells.values() + route.begin, route.n_sorted},
-                 .n_examined = route.n_probed,
-                 .n_units = n_cells_,
-                 .offset = route.traits.score_offset,
-                 .exact = false});
+    const auto [distances, tags] = telling_hits(route, query);
+    route.next_check =
+        stage.next_check(number,
+                         {.distances = distances,
+                          .tags = tags,
+                          .tag_shift = tag_shift_,
+                          .scores = {space_.cells.values() + route.begin, route.n_sorted},
+                          .n_examined = route.n_probed,
+                          .n_units = n_cells_,
+                          .offset = route.traits.score_offset,
+                          .exact = false},
+                         stage.rule.max_units);
+    if (route.next_check > route.n_probed && query.limit < FLT_MAX) {
+      query.wanted = uint32_t(kMaxWidening * n_kept_);
+      query.room = uint32_t(query.wanted + n_kept_ + 16);
+    }
     return route.next_check <= route.n_probed;
   }
 
@@ -307,24 +335,14 @@ class CellFinder::Search {
     }
   }
 
-  // Turns tags into snapshot positions.
-  void locate(const Route& route, std::span<uint32_t> tags) const {
-    const uint32_t* cells = space_.cells.tags() + route.begin;
-    const unsigned shift = tag_shift_;
-    const CellSlots largest = parts_[0].segment->cells;
-    for (uint32_t& tag : tags) {
-      const uint32_t cell = cells[tag >> shift];
-      size_t place = tag & ((1u << shift) - 1);
-      if (place < largest.size(cell)) {
-        tag = largest.rows[largest.starts[cell] + place];
-        continue;
-      }
-      const Part* part = parts_.data();
-      for (; place >= part->segment->cells.size(cell); ++part)
-        place -= part->segment->cells.size(cell);
-      tag = uint32_t(part->first +
-                     part->segment->cells.rows[part->segment->cells.starts[cell] + place]);
-    }
+  // The part that holds a hit, and its slot there.
+  std::pair<const Part*, size_t> locate(const Route& route, uint32_t tag) const {
+    const uint32_t cell = cell_at(route, tag >> tag_shift_);
+    size_t place = tag & ((1u << tag_shift_) - 1);
+    const Part* part = parts_.data();
+    for (; place >= part->segment->cells.size(cell); ++part)
+      place -= part->segment->cells.size(cell);
+    return {part, part->segment->cells.starts[cell] + place};
   }
 
   // Estimates are noisy, but a stored row as the query must find itself. It is in the query's
@@ -365,7 +383,9 @@ class CellFinder::Search {
       if (const CellSlots& slots = parts_[0].segment->cells; has_twins)
         for (size_t slot = 0, cell = cell_at(route, 0); slot < slots.size(cell); slot += 16)
           __builtin_prefetch(slots.factors + slots.starts[cell] + slot);
-      candidates.resize(std::min<size_t>(query.size, n_shortlisted_));
+      candidates.resize(
+          std::min<size_t>(query.size, query.wanted > n_kept_ ? query.wanted : n_shortlisted_));
+      shortlists[i].is_complete = query.limit == FLT_MAX && candidates.size() == query.size;
       std::copy_n(query.estimates, candidates.size(), candidates.values());
       std::copy_n(query.tags, candidates.size(), candidates.tags());
     }
@@ -374,7 +394,10 @@ class CellFinder::Search {
       TaggedValues& candidates = shortlists[i].candidates;
       shortlists[i].n_twins = 0;
       if (!by_product_ && candidates.size() > 0) add_twins(route, shortlists[i]);
-      locate(route, {candidates.tags(), candidates.size()});
+      for (uint32_t& tag : std::span(candidates.tags(), candidates.size())) {
+        const auto [part, slot] = locate(route, tag);
+        tag = uint32_t(part->first + part->segment->cells.rows[slot]);
+      }
     }
   }
 

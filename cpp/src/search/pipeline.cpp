@@ -60,6 +60,7 @@ void finish(const Search& search, size_t query, Collector& found, const Sink& si
     shortlist.n_twins += hit.distance == 0;
   }
   shortlist.candidates.keep_least(shortlist.candidates.size());
+  shortlist.is_complete = shortlist.candidates.size() < search.rescoring->rule.max_units;
   Collector nearest(search.goal);
   ShortlistRescorer(search.snapshot, *search.rescorer, *search.rescoring)
       .run(query, {&shortlist, 1}, {&nearest, 1});

@@ -14,6 +14,7 @@ constexpr float kMaxGrowth = 3;
 // The tolerance falls as this power of a query's units over the usual ones. It lets a whole class
 // of hard queries keep the recall, at a small cost to the hard ones among ordinary queries.
 constexpr float kCaution = 0.35f;
+constexpr float kMaxUnusual = 16;  // beyond this, it would fall below what the predictor can tell
 
 }  // namespace
 
@@ -24,7 +25,7 @@ float MissPredictor::log_odds(const Evidence& evidence, size_t k, float* feature
   return hidden.cwiseMax(0).dot(output_weights_) + output_bias_;
 }
 
-size_t Stage::next_check(size_t query, const Evidence& evidence) const {
+size_t Stage::next_check(size_t query, const Evidence& evidence, size_t max_units) const {
   const size_t n = evidence.n_examined;
   const bool has_k = evidence.distances.size() >= rule.k;
   record(query, kUnits, n);
@@ -41,17 +42,18 @@ size_t Stage::next_check(size_t query, const Evidence& evidence) const {
   if (has_k && keeps_features_)
     std::copy_n(features, kEvidenceFeatures, records_ + query * stride_ + kFields);
   const float caution =
-      n > rule.usual_units ? kCaution * std::log(float(n) / float(rule.usual_units)) : 0;
+      n > rule.usual_units
+          ? kCaution * std::log(std::min(float(n) / float(rule.usual_units), kMaxUnusual))
+          : 0;
   const float to_gain = log_odds + caution - rule.tolerance;
   if (to_gain <= 0) return n;
-  if (n >= rule.max_units) {
+  if (n >= max_units) {
     record(query, kUnfinished, !(log_odds + caution <= rule.give_up));
     return n;
   }
   const float wanted = 1 + rule.growth * std::max(to_gain, kMinLogOdds);
   const float growth = wanted < kMaxGrowth ? wanted : kMaxGrowth;
-  return std::min(
-      {std::max(n + kMinStep, size_t(growth * float(n))), rule.max_units, evidence.n_units});
+  return std::min({std::max(n + kMinStep, size_t(growth * float(n))), max_units, evidence.n_units});
 }
 
 }  // namespace bitkin

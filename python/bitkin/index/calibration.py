@@ -27,10 +27,10 @@ STRICTNESS = 1.4  # misses fall more slowly than the tolerance; this power of th
 MAX_STRICTNESS = 10
 MAX_TRIALS = 7
 CLOSE_ENOUGH = 0.88  # of the misses that the target allows
-import os
-FIRST_CHECK = float(os.environ.get('FC',.55))  # the share of the pilot's queries that are done at their first check
+FIRST_CHECK = 0.5  # the share of the pilot's queries that are done at their first check
 # Beside this much work a check costs little, and easier queries than these can then stop early.
 LATEST_PROBES, LATEST_CANDIDATES = 20, 15
+PILOT_SHORTLIST = 500  # at k=1; long enough that few of the pilot's queries are searched again
 # A trial is cut to about this many neighbours and this much modelled time, but not below so many
 # queries at a small k and at a large one, where recall varies less between queries.
 TRIAL_NEIGHBOURS, TRIAL_NANOSECONDS, MIN_QUERIES = 40_000, 1e8, (250, 60)
@@ -96,7 +96,9 @@ class Calibrator(NamedTuple):
         if setting.nanoseconds(self.k, self.searcher.costs) > self.searcher.costs.exact:
             return None
         limit = self._max_loosening() * odds
-        best = self.loosest(sample.typical, setting, GIVEN_LOOSENING * odds if sample.is_given else limit)
+        best = self.loosest(
+            sample.typical, setting, GIVEN_LOOSENING * odds if sample.is_given else limit
+        )
         if best is None or self._is_mostly_exact(best):
             return None
 
@@ -116,7 +118,8 @@ class Calibrator(NamedTuple):
     def _max_loosening(self) -> float:
         """Real queries are most unlike the rows at a small k, and under "ip"."""
         by_product = self.searcher.scope.table.layout.metric == "ip"
-        return 1 if by_product else float(HELD_OUT_LOOSENING ** min(1, (1 + math.log10(self.k)) / 2))
+        share = 0.5 if by_product else min(1, (1 + math.log10(self.k)) / 2)
+        return float(HELD_OUT_LOOSENING**share)
 
     def _suited_to(self, pilot: Trial) -> Setting:
         """With the first checks and the shortlist that suit its queries, and their median work."""
@@ -140,7 +143,9 @@ class Calibrator(NamedTuple):
         n_attempts = 1 + np.ceil(np.log(needs) / math.log(SHORTLIST_GROWTH))
         kept = sizes * (SHORTLIST_GROWTH**n_attempts - 1) / (SHORTLIST_GROWTH - 1)
         costs = self.searcher.costs
-        totals = n_attempts * costs.of(work.probes, work.rows, 0, 0) + kept * costs.kept
+        # A retry shares little with other queries, and so takes about twice as long.
+        totals = (2 * n_attempts - 1) * costs.of(work.probes, work.rows, 0, 0) + kept * costs.kept
+        totals += (kept - sizes) / SHORTLIST_GROWTH * costs.candidate  # rescored again
         return float(sizes[totals.mean(axis=1).argmin(), 0])
 
 
@@ -162,13 +167,19 @@ def calibrate(
     settings: dict[int, Setting] = {}
     assured: dict[int, float] = {}
     tolerance = 1.5 * miss_odds(recall)
-    shortlist = 60.0
     for k in ks:
         start = Setting(
-            tolerance, tolerance, MIN_PROBES, 1, shortlist, MAX_ROWS, MAX_ROWS, MAX_ROWS
+            tolerance,
+            tolerance,
+            MIN_PROBES,
+            1,
+            PILOT_SHORTLIST / k**0.6,
+            MAX_ROWS,
+            MAX_ROWS,
+            MAX_ROWS,
         )
         if (found := Calibrator(searcher, k, recall).measured(sample, start)) is None:
             return Plan(recall, tuple(settings), tuple(settings.values()), exact_from=k), assured
         settings[k], assured[k] = found
-        tolerance, shortlist = settings[k].tolerance, max(3, settings[k].shortlist / 2)
+        tolerance = settings[k].tolerance
     return Plan(recall, tuple(settings), tuple(settings.values())), assured

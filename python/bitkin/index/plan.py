@@ -120,4 +120,9 @@ class Plan:
         in_order = ks == sorted(set(ks)) and len(ks) == len(settings)
         if not (in_range and in_order and 1e-20 < saved["recall"] < 1):
             raise ValueError("the plan is impossible")
-        return cls(saved["recall"], tuple(ks), tuple(settings), check_count("exact_from", saved["exact_from"]))
+        return cls(
+            saved["recall"],
+            tuple(ks),
+            tuple(settings),
+            check_count("exact_from", saved["exact_from"]),
+        )

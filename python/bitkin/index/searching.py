@@ -47,11 +47,9 @@ class Searcher(NamedTuple):
         cost = self.costs.of(0, 0, shortlist, shortlist / 2)
         if shortlist <= effort.shortlist or cost > self.costs.exact:
             return None
-        longer = effort._replace(shortlist=shortlist, min_candidates=effort.shortlist)
-        if not self.router.stages(self.scope.table.layout).probing:
-            return longer
-        # Codes that rank a query's rows badly also give its probing stage poor evidence.
-        return longer._replace(tolerance=effort.tolerance / 2, min_probes=2 * effort.min_probes)
+        return effort._replace(
+            min_candidates=effort.shortlist, shortlist=shortlist, n_retries=effort.n_retries + 1
+        )
 
     def nanoseconds(self, work: Work, effort: Effort) -> Array:
         """Each query's modelled time."""

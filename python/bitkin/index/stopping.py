@@ -23,18 +23,23 @@ WEIGHTS_FILE = Path(__file__).with_name("predictors.npy")
 class Kind(NamedTuple):
     spare_hits: int  # its evidence is the best 2k hits and these; costly stages can afford more
     growth: float  # of its units between checks; less where misses fall more steeply with them
+    retry_caution: int = 1  # each retry divides its tolerance and multiplies its first check
+    share: float = 1  # of the tolerance, if a shortlist follows, which then has the rest
 
 
 STAGE_KINDS = {
-    "cells": Kind(20, 0.9),
+    # Estimates that overran a shortlist also give poor evidence of which cells matter.
+    "cells": Kind(20, 0.9, retry_caution=2, share=0.78),
     "cell_shortlist": Kind(20, 0.35),
     "hash_shortlist": Kind(100, 0.4),
     "buckets": Kind(100, 0.4),
-    "buckets_by_code": Kind(100, 0.4),
+    "buckets_by_code": Kind(100, 0.4, share=0.45),
     "stable_buckets": Kind(100, 0.4),
 }
-PROBING_SHARE = 0.78  # of the tolerance, where there is a shortlist too
-GIVE_UP = 1.5  # times the tolerance: a query still above this at a limit must search further
+# A query that reaches a stage's limit this far above its tolerance must be searched again. A
+# shortlist with only a small share of the tolerance may overrun it up to this share.
+GIVE_UP, GIVE_UP_SHARE = 1.4, 0.65
+MAX_CAUTIOUS_RETRIES = 3
 
 Rules: TypeAlias = tuple[_core.StopRule | None, _core.StopRule | None]
 
@@ -63,6 +68,7 @@ class Effort(NamedTuple):
     shortlist: int  # the candidates to keep; a query that needs more is searched again
     usual_probes: int  # past these, the tolerance tightens
     usual_candidates: int
+    n_retries: int = 0
 
 
 class Work(NamedTuple):
@@ -128,35 +134,36 @@ def predictor(stage: Stage) -> _core.MissPredictor:
 @lru_cache(256)
 def stop_rules(stages: Stages, effort: Effort, max_probes: int) -> Rules:
     def rule(
-        stage: Stage | None, share: float, min_units: int, usual_units: int, max_units: int
-    ) -> _core.StopRule | None:
-        return stage and _core.StopRule(
+        stage: Stage, share: float, give_up: float, first: int, usual: int, most: int
+    ) -> _core.StopRule:
+        tolerance = math.log(effort.tolerance * share)
+        return _core.StopRule(
             predictor(stage),
-            effort.k,
-            stage.n_hits(effort.k),
-            min(min_units, max_units),
-            max_units,
-            math.log(effort.tolerance * (share if all(stages) else 1)),
-            math.log(effort.tolerance * GIVE_UP),
-            STAGE_KINDS[stage.kind].growth,
-            usual_units,
+            k=effort.k,
+            n_hits=stage.n_hits(effort.k),
+            min_units=min(first, most),
+            usual_units=usual,
+            max_units=most,
+            tolerance=tolerance,
+            give_up=tolerance + math.log(give_up),
+            growth=STAGE_KINDS[stage.kind].growth,
         )
 
-    return (
-        rule(
-            stages.probing,
-            PROBING_SHARE,
-            effort.min_probes,
-            effort.usual_probes,
-            min(max_probes, MAX_ROWS),
-        ),
-        rule(
-            stages.rescoring,
-            1 - PROBING_SHARE,
-            effort.min_candidates,
-            effort.usual_candidates,
-            effort.shortlist,
-        ),
+    probing, rescoring = stages
+    probes = effort.min_probes, effort.usual_probes, min(max_probes, MAX_ROWS)
+    candidates = effort.min_candidates, effort.usual_candidates, effort.shortlist
+    if probing and rescoring:
+        kind = STAGE_KINDS[probing.kind]
+        share, caution = (
+            kind.share,
+            kind.retry_caution ** min(effort.n_retries, MAX_CAUTIOUS_RETRIES),
+        )
+        return (
+            rule(probing, share / caution, GIVE_UP, caution * probes[0], *probes[1:]),
+            rule(rescoring, 1 - share, max(GIVE_UP, GIVE_UP_SHARE / (1 - share)), *candidates),
+        )
+    return probing and rule(probing, 1, GIVE_UP, *probes), rescoring and rule(
+        rescoring, 1, GIVE_UP, *candidates
     )
 
 

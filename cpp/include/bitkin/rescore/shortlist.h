@@ -20,8 +20,9 @@ inline float true_distance_offset(Metric metric) {
 }
 
 struct Shortlist {
-  TaggedValues candidates;  // scores and snapshot positions, in the order to rescore them
-  size_t n_twins = 0;       // the first so many may equal the query, and are always rescored
+  TaggedValues candidates;   // scores and snapshot positions, in the order to rescore them
+  size_t n_twins = 0;        // the first so many may equal the query, and are always rescored
+  bool is_complete = false;  // it holds every row that the search met
 
  private:
   friend class ShortlistRescorer;

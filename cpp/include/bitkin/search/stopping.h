@@ -50,8 +50,8 @@ class Stage {
       : rule(rule), records_(records), stride_(stride), keeps_features_(keeps_features) {}
 
   // How many units the query should have examined at its next check. If that is no more than it
-  // has, the stage is over for it.
-  size_t next_check(size_t query, const Evidence& evidence) const;
+  // has, the stage is over for it. `max_units` is this query's own limit.
+  size_t next_check(size_t query, const Evidence& evidence, size_t max_units) const;
 
   void record(size_t query, Field field, size_t value) const {
     records_[query * stride_ + field] = float(value);
