@@ -39,9 +39,7 @@ def fit(examples: list[Examples], seed: int = 0) -> Array:
     rng, n_hidden = np.random.default_rng(seed), _core.MissPredictor.HIDDEN
     inputs = np.concatenate([e.inputs.reshape(e.misses.size, -1) for e in examples])
     misses = (
-        np.concatenate(
-            [e.misses.ravel() * _weight(e) for e in examples]
-        )
+        np.concatenate([e.misses.ravel() * _weight(e) for e in examples])
         .clip(max=1)
         .astype(np.float32)
     )

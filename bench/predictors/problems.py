@@ -116,7 +116,7 @@ def with_later_topic(rng: Rng, problem: Problem) -> Problem:
 
 
 def with_distant_topic(rng: Rng, problem: Problem) -> Problem:
-    """So far from the other rows that codes, even if learned on both, barely tell its rows apart."""
+    """So far from the others that codes, even if learned on both, barely tell its rows apart."""
     problem = with_later_topic(rng, problem)
     rows, first = problem.rows, problem.n_learned
     shift = log_uniform(rng, 1.5, 6) * rows[:first].std(axis=0).mean() * normal(rng, rows.shape[1])

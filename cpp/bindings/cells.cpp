@@ -112,7 +112,7 @@ py::tuple search_cells(const Snapshot& snapshot, const CellCoder& coder, py::han
               every_segment(snapshot, [](const Segment& segment) { return segment.cells.starts; }),
           "the cells do not match the coder");
   const Goal goal = goal_from(target);
-  const Stages stages(given_stages, queries.n_rows);
+  const Stages stages(given_stages, snapshot, queries.n_rows);
   require(stages.probing() && stages.rescoring(), "a search of cells has two stages");
   Results results(snapshot, queries.n_rows, goal, false);
   run_job(n_threads, [&](Job& job) {

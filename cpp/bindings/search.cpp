@@ -76,7 +76,7 @@ py::tuple search_hashed(const Snapshot& snapshot, py::handle rows, py::handle pr
   const Matrix& queries = projected.rows;
   const size_t n = queries.n_rows;
   require(every_segment(snapshot, hamming ? has_planes : has_blocks), "the index has no codes");
-  const Stages stages(given_stages, n);
+  const Stages stages(given_stages, snapshot, n);
   const bool rescores = stages.rescoring();
   if (rescores) require_vectors(snapshot, queries);
   const Goal goal = goal_from(target);

@@ -1,6 +1,7 @@
 #include "stopping.h"
 
 #include "bitkin/rescore/exact.h"
+#include "bitkin/rescore/shortlist.h"
 #include "matrices.h"
 
 namespace bitkin::bindings {
@@ -43,26 +44,30 @@ MissPredictor make_predictor(py::handle weights, py::handle biases, py::handle o
 
 StopRule make_rule(const MissPredictor* predictor, size_t k, size_t n_hits, size_t min_units,
                    size_t max_units, float tolerance, float give_up, float growth,
-                   size_t usual_units) {
+                   size_t usual_units, float usual_nearest, float usual_furthest) {
   require(0 < k && k <= n_hits && 0 < min_units && min_units <= max_units &&
               max_units <= UINT32_MAX && growth >= 0 && usual_units > 0,
           "the stop rule is impossible");
-  return {predictor, k, n_hits, min_units, max_units, tolerance, give_up, growth, usual_units};
+  return {predictor, k,      n_hits,      min_units,     max_units,     tolerance,
+          give_up,   growth, usual_units, usual_nearest, usual_furthest};
 }
 
 }  // namespace
 
-Stages::Stages(py::handle given, size_t n_queries) {
+Stages::Stages(py::handle given, const Snapshot& snapshot, size_t n_queries) {
   if (given.is_none()) return;
   const auto parts = given.cast<py::tuple>();
   auto records = view<float>(parts[2], {n_queries, 2, kAny}, "records");
   const size_t width = records.shape(2);
   require(width == Stage::kFields || width == Stage::kFields + kEvidenceFeatures,
           "the records have the wrong width");
-  for (size_t i = 0; i < 2; ++i)
-    if (!parts[i].is_none())
-      stages_[i].emplace(parts[i].cast<const StopRule&>(), records.mutable_data() + i * width,
-                         2 * width, width > Stage::kFields);
+  for (size_t i = 0; i < 2; ++i) {
+    if (parts[i].is_none()) continue;
+    StopRule rule = parts[i].cast<const StopRule&>();
+    for (float* distance : {&rule.usual_nearest, &rule.usual_furthest})
+      *distance = on_score_scale(snapshot.schema().metric, *distance);
+    stages_[i].emplace(rule, records.mutable_data() + i * width, 2 * width, width > Stage::kFields);
+  }
 }
 
 std::unique_ptr<Rescorer> make_rescorer(const Snapshot& snapshot, const Matrix& queries,
@@ -81,7 +86,7 @@ void bind_stopping(py::module_& module) {
   py::class_<StopRule>(module, "StopRule")
       .def(py::init(&make_rule), py::keep_alive<1, 2>(), "predictor"_a, "k"_a, "n_hits"_a,
            "min_units"_a, "max_units"_a, "tolerance"_a = 0, "give_up"_a = 0, "growth"_a = 0,
-           "usual_units"_a = UINT32_MAX);
+           "usual_units"_a = UINT32_MAX, "usual_nearest"_a = 0, "usual_furthest"_a = kInfinity);
 }
 
 }  // namespace bitkin::bindings

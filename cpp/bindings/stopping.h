@@ -14,7 +14,7 @@ class Stages {
  public:
   // From None, or (the probing rule, the rescoring rule, records). Either rule may be None. The
   // records are float32 zeros, of shape (queries, 2 stages, fields), with or without the features.
-  Stages(py::handle given, size_t n_queries);
+  Stages(py::handle given, const Snapshot& snapshot, size_t n_queries);
 
   const Stage* probing() const { return stages_[0] ? &*stages_[0] : nullptr; }
   const Stage* rescoring() const { return stages_[1] ? &*stages_[1] : nullptr; }

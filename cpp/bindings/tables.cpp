@@ -102,7 +102,7 @@ py::tuple search_buckets(const Snapshot& snapshot, py::handle rows, py::handle p
   const size_t width = checked_width(snapshot, keying);
   const ProjectedQueries queries(rows, projector, width);
   const size_t n = queries.rows.n_rows;
-  const Stages stages(given_stages, n);
+  const Stages stages(given_stages, snapshot, n);
   const bool reads_rows = !by_code || stages.rescoring();
   require(!by_code || keying.power == 0, "p-stable tables hold no codes");
   if (reads_rows) require_vectors(snapshot, queries.rows);

@@ -111,6 +111,8 @@ class StopRule:
         give_up: float = 0,
         growth: float = 0,
         usual_units: int = ...,
+        usual_nearest: float = 0,
+        usual_furthest: float = ...,
     ) -> None: ...
 
 _Stages: TypeAlias = tuple[StopRule | None, StopRule | None, Array]

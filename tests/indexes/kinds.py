@@ -83,7 +83,12 @@ KINDS = [
         "l2",
         whole_rows,
     ),
-    Kind("routed-lsh", routed(partial(bitkin.LSHIndex, n_tables=3, n_hashes=3, width=60)), "l2", whole_rows),
+    Kind(
+        "routed-lsh",
+        routed(partial(bitkin.LSHIndex, n_tables=3, n_hashes=3, width=60)),
+        "l2",
+        whole_rows,
+    ),
 ]
 every_kind = pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
 dense_kinds = pytest.mark.parametrize(

@@ -63,7 +63,7 @@ def test_copies_are_recognised_through_any_store(store, metric, layout):
         (AdaptiveHash(16), {"lookup": "buckets"}),
         (OnlineKernelHash(16, published=True), {}),
     ],
-    ids=repr,
+    ids=lambda value: repr(value).split(" at 0x")[0],
 )
 def test_a_stream_forgets_and_goes_on_learning(hasher, settings, tmp_path):
     X, y = labelled_rows(2100)
@@ -98,7 +98,7 @@ def test_a_stream_forgets_and_goes_on_learning(hasher, settings, tmp_path):
         MIHash(16, hidden=8, n_iter=100),
         bitkin.SelfTaughtHash(16, kernel="rbf"),
     ],
-    ids=repr,
+    ids=lambda value: repr(value).split(" at 0x")[0],
 )
 def test_anchors_are_forgotten_and_codes_keep_their_meaning(hasher, store, layout, tmp_path):
     X, y = labelled_rows(700)
@@ -113,7 +113,9 @@ def test_anchors_are_forgotten_and_codes_keep_their_meaning(hasher, store, layou
 
 
 @pytest.mark.parametrize("n_rows", [1, 2, 3, 40])
-@pytest.mark.parametrize("hasher", [MIHash(8), MIHash(8, kernel=None)], ids=repr)
+@pytest.mark.parametrize(
+    "hasher", [MIHash(8), MIHash(8, kernel=None)], ids=lambda value: repr(value).split(" at 0x")[0]
+)
 def test_the_first_rows_of_a_stream_can_all_go(hasher, n_rows, tmp_path):
     X, y = labelled_rows(700)
     index = streamed(hasher, X[:n_rows], y[:n_rows])

@@ -30,7 +30,7 @@ def thinned(X):
 KINDS = {
     "vector": (bitkin.VectorIndex, "l2", np.asarray),
     "cosine": (lambda: bitkin.VectorIndex("cosine"), "cosine", lambda X: X - 1000),
-    "scan": (lambda: bitkin.HashIndex(bitkin.ITQ(64)), "l2", np.asarray),
+    "scan": (lambda: bitkin.HashIndex(bitkin.ITQ(256, n_iter=10)), "l2", np.asarray),
     "buckets": (lambda: bitkin.HashIndex(bitkin.PCAHash(16), lookup="buckets"), "l2", np.asarray),
     "csr": (lambda: bitkin.HashIndex(bitkin.SimHash(64), "cosine"), "cosine", thinned),
     "lsh": (lambda: bitkin.LSHIndex(recall=0.95), "l2", np.asarray),

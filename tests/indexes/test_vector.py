@@ -62,8 +62,8 @@ def test_awkward_data_keeps_the_recall(rng, shape):
     X, Q = np.split(X, [10_000])
     index = VectorIndex()
     index.add(X)
-    # Rows without structure, or with few distinct values, may be quicker to search exactly.
-    with paths.routed(0 if shape in ("noise", "few distinct rows") else 0.9):
+    # Rows that codes cannot tell apart may be quicker to search exactly.
+    with paths.routed(0 if shape in ("noise", "few distinct rows", "tight clusters") else 0.9):
         assert measured(index, X, Q) > 0.935
     assert not index.search(X[:300], 1).distances.any()
 

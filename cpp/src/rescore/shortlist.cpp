@@ -53,14 +53,16 @@ void ShortlistRescorer::check(size_t query, Shortlist& shortlist,
   best.keep_least(stage_.rule.n_hits);
   const size_t size = shortlist.candidates.size();
   const size_t n_units = shortlist.is_complete ? size : snapshot_.n_eligible();
-  const Evidence evidence{{best.values(), best.size()},
-                          best.tags(),
-                          0,
-                          {shortlist.candidates.values(), size},
-                          shortlist.n_rescored_,
-                          n_units,
-                          true_distance_offset(metric),
-                          true};
+  const Evidence evidence{
+      {best.values(), best.size()},
+      best.tags(),
+      0,
+      {shortlist.candidates.values(), size},
+      shortlist.n_rescored_,
+      n_units,
+      true_distance_offset(metric),
+      Evidence::kTrue,
+      shortlist.candidates.values()[shortlist.n_rescored_ - 1] + shortlist.score_offset};
   shortlist.next_check_ = stage_.next_check(query, evidence, size);
 }
 

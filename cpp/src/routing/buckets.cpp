@@ -202,7 +202,7 @@ class BucketFinder::Search {
                                       walk_.n_probes,
                                       finder_.snapshot_.n_rows() + walk_.n_probes,
                                       offset,
-                                      exact},
+                                      exact ? Evidence::kTrue : Evidence::kOfCodes},
                                      stage_->rule.max_units);
     return next_check_ <= walk_.n_probes;
   }

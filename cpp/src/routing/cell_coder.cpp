@@ -2,7 +2,6 @@
 
 #include <cmath>
 #include <cstring>
-#include <limits>
 
 #include "bitkin/encode/encoder.h"
 #include "bitkin/rescore/distances.h"
@@ -181,7 +180,7 @@ auto CellCoder::Queries::traits_by_product(size_t i) -> Traits {
   const float uncoded = std::max(0.0f, whole - dot(values.data(), values.data(), width));
   return {.excess_bonus = 2 * std::sqrt(uncoded),
           .factor_bonus = kCellOptimism * values.cwiseProduct(coder_.code_spreads_).norm(),
-          .score_offset = std::numeric_limits<float>::quiet_NaN()};
+          .score_offset = -2 * dot(rows_.row(i), coder_.mean_.data(), rows_.dim)};
 }
 
 auto CellCoder::Queries::traits_by_distance(size_t i, size_t nearest_cell) -> Traits {

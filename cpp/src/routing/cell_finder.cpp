@@ -18,6 +18,7 @@ constexpr size_t kMinRegrouped = 8, kRescoredAtOnce = 32;  // queries
 constexpr size_t kMaxWidening = 4;
 // A row and a query that equals it may be rounded differently on their way to a code.
 constexpr float kTwinTolerance = 2e-5f;
+constexpr size_t kChanceTwins = 16;  // other rows whose factors are that near
 
 template <class T>
 using Buffer = Eigen::Matrix<T, Eigen::Dynamic, 1>;  // aligned, and not cleared
@@ -233,8 +234,9 @@ class CellFinder::Search {
                           .scores = {space_.cells.values() + route.begin, route.n_sorted},
                           .n_examined = route.n_probed,
                           .n_units = n_cells_,
-                          .offset = route.traits.score_offset,
-                          .exact = false},
+                          .offset = by_product_ ? std::numeric_limits<float>::quiet_NaN()
+                                                : route.traits.score_offset,
+                          .scale = Evidence::kEstimated},
                          stage.rule.max_units);
     if (route.next_check > route.n_probed && query.limit < FLT_MAX) {
       query.wanted = uint32_t(kMaxWidening * n_kept_);
@@ -349,7 +351,8 @@ class CellFinder::Search {
   // nearest cell with the query's own factor, so such rows go to the front of the shortlist.
   void add_twins(const Route& route, Shortlist& shortlist) const {
     TaggedValues& candidates = shortlist.candidates;
-    const size_t cell = cell_at(route, 0), most = std::min(finder_.rescoring_.rule.k, kOverflow);
+    const size_t cell = cell_at(route, 0),
+                 most = std::min(finder_.rescoring_.rule.k + kChanceTwins, kOverflow);
     const float factor = route.traits.own_factor, margin = kTwinTolerance * factor;
     size_t first_tag = 0;
     for (const Part& part : parts_) {
@@ -393,6 +396,7 @@ class CellFinder::Search {
       const Route& route = space_.routes[begin + i];
       TaggedValues& candidates = shortlists[i].candidates;
       shortlists[i].n_twins = 0;
+      shortlists[i].score_offset = route.traits.score_offset;
       if (!by_product_ && candidates.size() > 0) add_twins(route, shortlists[i]);
       for (uint32_t& tag : std::span(candidates.tags(), candidates.size())) {
         const auto [part, slot] = locate(route, tag);

@@ -15,6 +15,8 @@ constexpr float kMaxGrowth = 3;
 // of hard queries keep the recall, at a small cost to the hard ones among ordinary queries.
 constexpr float kCaution = 0.35f;
 constexpr float kMaxUnusual = 16;  // beyond this, it would fall below what the predictor can tell
+// Likewise for distances outside the usual range, as in a new topic or a dense cluster.
+constexpr float kDistanceCaution = 3, kMaxDistanceCaution = 2;
 
 }  // namespace
 
@@ -23,6 +25,18 @@ float MissPredictor::log_odds(const Evidence& evidence, size_t k, float* feature
   Eigen::RowVector<float, kHidden> hidden;
   hidden_.dots({1, kEvidenceFeatures, features}, hidden.data());
   return hidden.cwiseMax(0).dot(output_weights_) + output_bias_;
+}
+
+// What to add to the log-odds of a query that is unlike those which the index was calibrated on.
+float Stage::caution(const Evidence& evidence) const {
+  const float units = float(evidence.n_examined) / float(rule.usual_units);
+  const float by_work = units > 1 ? kCaution * std::log(std::min(units, kMaxUnusual)) : 0;
+  if (evidence.scale == Evidence::kOfCodes) return by_work;
+  const float too_far = (evidence.distances[rule.k - 1] + evidence.offset) / rule.usual_furthest;
+  const float too_near = rule.usual_nearest / (evidence.distances.back() + evidence.offset);
+  const float unusual = std::max(too_far, too_near);  // NaN where distances have no zero
+  return unusual > 1 ? by_work + std::min(kDistanceCaution * std::log(unusual), kMaxDistanceCaution)
+                     : by_work;
 }
 
 size_t Stage::next_check(size_t query, const Evidence& evidence, size_t max_units) const {
@@ -34,21 +48,21 @@ size_t Stage::next_check(size_t query, const Evidence& evidence, size_t max_unit
     record(query, kUnfinished, !has_k);
     return n;
   }
-  if (has_k && evidence.exact && evidence.distances[rule.k - 1] + evidence.offset == 0)
+  if (has_k && evidence.scale == Evidence::kTrue &&
+      evidence.distances[rule.k - 1] + evidence.offset == 0)
     return n;  // no true distance is below zero
 
   float features[kEvidenceFeatures];
-  const float log_odds = has_k ? rule.predictor->log_odds(evidence, rule.k, features) : 1e9f;
+  float log_odds = has_k ? rule.predictor->log_odds(evidence, rule.k, features) : 1e9f;
   if (has_k && keeps_features_)
     std::copy_n(features, kEvidenceFeatures, records_ + query * stride_ + kFields);
-  const float caution =
-      n > rule.usual_units
-          ? kCaution * std::log(std::min(float(n) / float(rule.usual_units), kMaxUnusual))
-          : 0;
-  const float to_gain = log_odds + caution - rule.tolerance;
+  if (has_k && evidence.last_estimate < evidence.distances[rule.k - 1])
+    log_odds = std::max(log_odds, 0.0f);
+  log_odds += has_k ? caution(evidence) : 0;
+  const float to_gain = log_odds - rule.tolerance;
   if (to_gain <= 0) return n;
   if (n >= max_units) {
-    record(query, kUnfinished, !(log_odds + caution <= rule.give_up));
+    record(query, kUnfinished, !(log_odds <= rule.give_up));
     return n;
   }
   const float wanted = 1 + rule.growth * std::max(to_gain, kMinLogOdds);

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from bitkin.index.plan import MIN_PROBES, Plan, Setting, miss_odds
+from bitkin.index.plan import MAX_DISTANCE, MIN_PROBES, Plan, Setting, miss_odds
 from bitkin.index.query_sample import QueryGroup, QuerySample, recalls
 from bitkin.index.searching import SHORTLIST_GROWTH, Searcher
 from bitkin.index.stopping import Work
@@ -25,6 +25,8 @@ HELD_OUT_LOOSENING, GIVEN_LOOSENING = 2.2, 1000
 FOOLED_WORK = 0.25
 STRICTNESS = 1.4  # misses fall more slowly than the tolerance; this power of their excess makes up
 MAX_STRICTNESS = 10
+UNUSUAL = 0.02  # of the calibrated queries lie beyond each end of the usual distances
+ROUGH_RECALL = 0.7  # up to this target, even one probe may be more than enough
 MAX_TRIALS = 7
 CLOSE_ENOUGH = 0.88  # of the misses that the target allows
 FIRST_CHECK = 0.5  # the share of the pilot's queries that are done at their first check
@@ -92,7 +94,9 @@ class Calibrator(NamedTuple):
         pilot = self.trial(sample.typical, start, MIN_QUERIES[self.k > 30])
         if self._is_mostly_exact(pilot):
             return None
-        setting = self._suited_to(pilot)
+        kths = np.concatenate([group.distances[:, self.k - 1] for group in sample.typical])
+        usual = np.nanquantile(kths, [UNUSUAL, 1 - UNUSUAL]).clip(1 / MAX_DISTANCE, MAX_DISTANCE)
+        setting = self._suited_to(pilot)._replace(nearest=float(usual[0]), furthest=float(usual[1]))
         if setting.nanoseconds(self.k, self.searcher.costs) > self.searcher.costs.exact:
             return None
         limit = self._max_loosening() * odds
@@ -171,7 +175,7 @@ def calibrate(
         start = Setting(
             tolerance,
             tolerance,
-            MIN_PROBES,
+            1 if recall <= ROUGH_RECALL else MIN_PROBES,
             1,
             PILOT_SHORTLIST / k**0.6,
             MAX_ROWS,

@@ -136,7 +136,7 @@ class StableRouter(Router):
         # Rows this far apart share a bucket with a chance that is much the same for any settings.
         unit = width / n_hashes ** (1 / min(self.p, 1))
         unit = min(unit**2 if self.p == 2 else unit, 1e38)
-        return Stages(Stage("stable_buckets", (0, self.p, math.log2(n_tables)), unit), None)
+        return Stages(Stage("stable_buckets", (0, max(self.p, 1), math.log2(n_tables)), unit), None)
 
     def search(
         self, scope: Scope, queries: Matrix, goal: float, stages: CoreStages | None, max_rows: int

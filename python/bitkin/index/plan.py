@@ -11,6 +11,7 @@ from bitkin.index.stopping import Effort, predictors_checksum
 from bitkin.storage.table import MAX_ROWS
 
 MAX_RECENT = 64
+MAX_DISTANCE = 1e18  # its square must fit float32
 MIN_PROBES = 3  # fewer give no evidence of how the hits thin out
 # Work grows about as these powers of the tolerance's inverse, and of k or a filter's selectivity.
 TOLERANCE_POWER, SELECTIVITY_POWER = 0.6, 0.5
@@ -33,11 +34,20 @@ class Setting(NamedTuple):
     probes: float
     rows: float
     candidates: float
+    # Nearly all calibrated queries had their k-th neighbour between these distances.
+    nearest: float = 1 / MAX_DISTANCE
+    furthest: float = MAX_DISTANCE
 
     def with_tolerance(self, tolerance: float) -> "Setting":
         factor = tolerance / self.tolerance
         work = factor**-TOLERANCE_POWER
-        return Setting(tolerance, self.filtered_tolerance * factor, *(n * work for n in self[2:]))
+        counts = ("min_candidates", "shortlist", "probes", "rows", "candidates")
+        return self._replace(
+            tolerance=tolerance,
+            filtered_tolerance=self.filtered_tolerance * factor,
+            min_probes=max(self.min_probes * work, min(self.min_probes, MIN_PROBES)),
+            **{name: getattr(self, name) * work for name in counts},
+        )
 
     def effort(self, k: int, n_eligible: int) -> Effort:
         min_candidates = max(k + 2, round(k * self.min_candidates))
@@ -45,11 +55,12 @@ class Setting(NamedTuple):
         return Effort(
             min(k, n_eligible),
             self.tolerance,
-            min(max(MIN_PROBES, round(self.min_probes)), MAX_ROWS),
+            min(max(1, round(self.min_probes)), MAX_ROWS),
             min(min_candidates, n_eligible),
             min(shortlist, n_eligible),
             math.ceil(min(self.probes, MAX_ROWS)),
             math.ceil(min(k * self.candidates, MAX_ROWS)),
+            (self.nearest, self.furthest),
         )
 
     def nanoseconds(self, k: int, costs: Costs, selectivity: float = 1) -> float:
@@ -80,8 +91,11 @@ class Plan:
             share = math.log(k / self.ks[at - 1]) / math.log(self.ks[at] / self.ks[at - 1])
             pairs = zip(self.settings[at - 1], self.settings[at], strict=True)
             setting = Setting(*(low * (high / low) ** share for low, high in pairs))
+        # Easy queries leave misses for the others to spend, but the less so at a lower target.
+        slack = max(1.0, setting.tolerance / miss_odds(self.recall))
+        factor = miss_odds(recall) / miss_odds(self.recall)
         return setting.with_tolerance(
-            setting.tolerance * miss_odds(recall) / miss_odds(self.recall)
+            setting.tolerance * factor / min(slack, max(1.0, factor) ** 0.4)
         )
 
     def effort(
@@ -92,7 +106,8 @@ class Plan:
             return None
         setting = self.setting(k, recall)
         if n_eligible < n_rows:
-            setting = setting.with_tolerance(setting.filtered_tolerance)
+            furthest = self.setting(k * n_rows // n_eligible, recall).furthest
+            setting = setting.with_tolerance(setting.filtered_tolerance)._replace(furthest=furthest)
         if setting.nanoseconds(k, costs, n_rows / n_eligible) > costs.exact:
             return None
         return setting.effort(k, n_eligible)

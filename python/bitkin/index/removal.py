@@ -35,7 +35,9 @@ class Removed:
     shared: bool = False  # several indexes must forget them alike, whatever rows each has left
 
     @classmethod
-    def of(cls, table: Table, ids: Array, store: str | None, origin: Array | None) -> "Removed":
+    def of(
+        cls, table: Table, ids: Array, store: str | None, origin: Array | None = None
+    ) -> "Removed":
         """The table's rows with these ids."""
         if not len(ids):
             return NOTHING

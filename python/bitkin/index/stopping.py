@@ -68,6 +68,7 @@ class Effort(NamedTuple):
     shortlist: int  # the candidates to keep; a query that needs more is searched again
     usual_probes: int  # past these, the tolerance tightens
     usual_candidates: int
+    usual_distances: tuple[float, float]  # of the k-th neighbour; likewise outside this range
     n_retries: int = 0
 
 
@@ -143,6 +144,8 @@ def stop_rules(stages: Stages, effort: Effort, max_probes: int) -> Rules:
             n_hits=stage.n_hits(effort.k),
             min_units=min(first, most),
             usual_units=usual,
+            usual_nearest=effort.usual_distances[0],
+            usual_furthest=effort.usual_distances[1],
             max_units=most,
             tolerance=tolerance,
             give_up=tolerance + math.log(give_up),

@@ -23,6 +23,8 @@ struct Shortlist {
   TaggedValues candidates;   // scores and snapshot positions, in the order to rescore them
   size_t n_twins = 0;        // the first so many may equal the query, and are always rescored
   bool is_complete = false;  // it holds every row that the search met
+  // Added to a score, this estimates a true distance on that scale. NaN if scores are only a rank.
+  float score_offset = std::numeric_limits<float>::quiet_NaN();
 
  private:
   friend class ShortlistRescorer;

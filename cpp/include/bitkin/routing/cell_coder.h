@@ -71,7 +71,7 @@ class CellCoder {
       // its largest factor, and excess_bonus for each of its largest excess.
       float factor_bonus = 0;
       float own_factor = 0;    // that the query would have as a row of its nearest cell
-      float score_offset = 0;  // from an estimate to a squared distance; NaN under "ip"
+      float score_offset = 0;  // from an estimate to a squared distance, or to -2 times a product
     };
     Traits traits_by_product(size_t i);
     Traits traits_by_distance(size_t i, size_t nearest_cell);

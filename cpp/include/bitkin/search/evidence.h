@@ -7,6 +7,7 @@
 // the last units as often as from the first, there are more to come.
 
 #include <cstdint>
+#include <limits>
 #include <span>
 
 namespace bitkin {
@@ -21,7 +22,9 @@ struct Evidence {
   size_t n_examined, n_units;
   // Added to those, this gives whole distances. NaN if distances have no zero, as under "ip".
   float offset;
-  bool exact;  // the distances are true ones, not estimates
+  enum Scale { kTrue, kEstimated, kOfCodes } scale;  // of the distances
+  // If scores estimate distances, the last unit's estimate. Rows past it are likely further still.
+  float last_estimate = std::numeric_limits<float>::quiet_NaN();
 };
 
 constexpr size_t kEvidenceFeatures = 32;

@@ -38,6 +38,8 @@ struct StopRule {
   float give_up;       // above these at `max_units`, the query is unfinished
   float growth;        // the units grow by this share for each unit of log-odds still to be gained
   size_t usual_units;  // a query that needs more is unlike those calibrated, and is held to less
+  // So is one whose hits are all nearer, or whose k-th is further, than calibrated queries' k-th.
+  float usual_nearest, usual_furthest;
 };
 
 // One stage's rule, and the record of what each query did under it.
@@ -60,6 +62,8 @@ class Stage {
   const StopRule rule;
 
  private:
+  float caution(const Evidence& evidence) const;
+
   float* records_;
   size_t stride_;
   bool keeps_features_;
