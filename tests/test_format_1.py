@@ -6,10 +6,10 @@ They hold synthetic rows, and must never be regenerated.
 from pathlib import Path
 
 import numpy as np
-import paths
 import pytest
 
 import bitkin
+import paths
 import truth
 
 FOLDER = Path(__file__).parent / "format_1"
