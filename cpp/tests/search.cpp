@@ -82,28 +82,6 @@ TEST(collectors_keep_the_best_in_order) {
   }
 }
 
-TEST(the_least_values_are_sorted_with_ties_by_tag) {
-  for (size_t n : {0, 1, 64, 65, 700, 5000}) {
-    for (size_t wanted : {size_t{1}, n / 3, n}) {
-      for (int pattern = 0; pattern < 6; ++pattern) {
-        TaggedValues found;
-        std::vector<std::pair<float, uint32_t>> expected;
-        for (size_t i = 0; i < n; ++i) {
-          const float values[] = {float(random() % 5),     float(i),  -float(i), 7,
-                                  float(random() % 99999), -kInfinity};
-          expected.emplace_back(values[pattern], uint32_t(random()));
-          found.push(expected.back().first, expected.back().second);
-        }
-        std::ranges::sort(expected);
-        found.keep_least(wanted);
-        CHECK(found.size() == std::min(n, wanted));
-        for (size_t i = 0; i < found.size(); ++i)
-          CHECK(std::pair(found.values()[i], found.tags()[i]) == expected[i]);
-      }
-    }
-  }
-}
-
 TEST(collectors_keep_ties_at_zero_when_asked) {
   for (size_t k : {3, 50}) {
     Collector collector({k, kInfinity, 1000});

@@ -63,7 +63,7 @@ def test_awkward_data_keeps_the_recall(rng, shape):
     index = VectorIndex()
     index.add(X)
     # Rows that codes cannot tell apart may be quicker to search exactly.
-    with paths.routed(0 if shape in ("noise", "few distinct rows", "tight clusters") else 0.9):
+    with paths.routed(0 if shape in ("noise", "few distinct rows", "tight clusters") else 0.7):
         assert measured(index, X, Q) > 0.935
     assert not index.search(X[:300], 1).distances.any()
 

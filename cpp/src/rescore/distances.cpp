@@ -8,6 +8,8 @@ namespace bitkin {
 float inverse_norm(const float* values, size_t n) {
   // Squares in float32 are much faster, and enough unless they underflow.
   const float quick = kernels().rows[0].dot.one({values, 1, 0}, n, values);
+  // A unit row stays as it is, so that it gets the same code each time that it is seen.
+  if (std::abs(quick - 1) < 6e-7f) return 1;
   if (quick > 1e-20f) return 1 / std::sqrt(quick);
   double sum = 0;
   for (size_t i = 0; i < n; ++i) sum += double(values[i]) * values[i];

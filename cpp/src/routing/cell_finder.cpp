@@ -236,7 +236,8 @@ class CellFinder::Search {
                           .n_units = n_cells_,
                           .offset = by_product_ ? std::numeric_limits<float>::quiet_NaN()
                                                 : route.traits.score_offset,
-                          .scale = Evidence::kEstimated},
+                          .scale = Evidence::kEstimated,
+                          .optimism = route.traits.excess_bonus * route.traits.excess_bonus / 2},
                          stage.rule.max_units);
     if (route.next_check > route.n_probed && query.limit < FLT_MAX) {
       query.wanted = uint32_t(kMaxWidening * n_kept_);

@@ -27,16 +27,17 @@ float MissPredictor::log_odds(const Evidence& evidence, size_t k, float* feature
   return hidden.cwiseMax(0).dot(output_weights_) + output_bias_;
 }
 
-// What to add to the log-odds of a query that is unlike those which the index was calibrated on.
-float Stage::caution(const Evidence& evidence) const {
+// The log-odds, raised for a query that is unlike those which the index was calibrated on.
+float Stage::with_caution(const Evidence& evidence, float log_odds) const {
   const float units = float(evidence.n_examined) / float(rule.usual_units);
-  const float by_work = units > 1 ? kCaution * std::log(std::min(units, kMaxUnusual)) : 0;
-  if (evidence.scale == Evidence::kOfCodes) return by_work;
-  const float too_far = (evidence.distances[rule.k - 1] + evidence.offset) / rule.usual_furthest;
+  log_odds += units > 1 ? kCaution * std::log(std::min(units, kMaxUnusual)) : 0;
+  if (evidence.scale == Evidence::kOfCodes) return log_odds;
+  const float too_far =
+      (evidence.distances[rule.k - 1] + evidence.offset + evidence.optimism) / rule.usual_furthest;
   const float too_near = rule.usual_nearest / (evidence.distances.back() + evidence.offset);
-  const float unusual = std::max(too_far, too_near);  // NaN where distances have no zero
-  return unusual > 1 ? by_work + std::min(kDistanceCaution * std::log(unusual), kMaxDistanceCaution)
-                     : by_work;
+  const float unusual = std::max(too_far, too_near);
+  if (!(unusual > 1)) return log_odds;  // NaN where distances have no zero
+  return log_odds + std::min(kDistanceCaution * std::log(unusual), kMaxDistanceCaution);
 }
 
 size_t Stage::next_check(size_t query, const Evidence& evidence, size_t max_units) const {
@@ -58,7 +59,7 @@ size_t Stage::next_check(size_t query, const Evidence& evidence, size_t max_unit
     std::copy_n(features, kEvidenceFeatures, records_ + query * stride_ + kFields);
   if (has_k && evidence.last_estimate < evidence.distances[rule.k - 1])
     log_odds = std::max(log_odds, 0.0f);
-  log_odds += has_k ? caution(evidence) : 0;
+  if (has_k) log_odds = with_caution(evidence, log_odds);
   const float to_gain = log_odds - rule.tolerance;
   if (to_gain <= 0) return n;
   if (n >= max_units) {

@@ -16,18 +16,19 @@ from bitkin.index.stopping import Work
 from bitkin.matrices import Array
 from bitkin.storage.table import MAX_ROWS
 
-STANDARD_ERRORS = 1.5  # the margin that keeps recall on target for queries not yet seen
+STANDARD_ERRORS = 2  # the margin that keeps recall on target for queries not yet seen
 # Real queries can be harder than stored rows, so those may loosen the tolerance only to this many
-# times the target's own odds. The user's queries may loosen it as far as they like.
-HELD_OUT_LOOSENING, GIVEN_LOOSENING = 2.2, 1000
+# times the target's own misses. The user's queries may loosen it as far as they like.
+HELD_OUT_LOOSENING, GIVEN_LOOSENING = 2.1, 1000
+LOWEST_PREDICTED_RECALL = 0.1
 # Stored rows that take under this share of the displaced rows' work owe their ease to relatives in
 # the index, such as overlapping chunks, and say nothing of how far the tolerance may be loosened.
 FOOLED_WORK = 0.25
 STRICTNESS = 1.4  # misses fall more slowly than the tolerance; this power of their excess makes up
 MAX_STRICTNESS = 10
-UNUSUAL = 0.02  # of the calibrated queries lie beyond each end of the usual distances
-ROUGH_RECALL = 0.7  # up to this target, even one probe may be more than enough
-MAX_TRIALS = 7
+USUAL_DISTANCES = (0.06, 0.98)  # as quantiles; a dense cluster may be several per cent of the rows
+ROUGH_RECALL = 0.7  # up to this target, the usual least probes may be more than enough
+MAX_TRIALS = 8
 CLOSE_ENOUGH = 0.88  # of the misses that the target allows
 FIRST_CHECK = 0.5  # the share of the pilot's queries that are done at their first check
 # Beside this much work a check costs little, and easier queries than these can then stop early.
@@ -95,11 +96,11 @@ class Calibrator(NamedTuple):
         if self._is_mostly_exact(pilot):
             return None
         kths = np.concatenate([group.distances[:, self.k - 1] for group in sample.typical])
-        usual = np.nanquantile(kths, [UNUSUAL, 1 - UNUSUAL]).clip(1 / MAX_DISTANCE, MAX_DISTANCE)
+        usual = np.nanquantile(kths, USUAL_DISTANCES).clip(1 / MAX_DISTANCE, MAX_DISTANCE)
         setting = self._suited_to(pilot)._replace(nearest=float(usual[0]), furthest=float(usual[1]))
         if setting.nanoseconds(self.k, self.searcher.costs) > self.searcher.costs.exact:
             return None
-        limit = self._max_loosening() * odds
+        limit = self._max_tolerance()
         best = self.loosest(
             sample.typical, setting, GIVEN_LOOSENING * odds if sample.is_given else limit
         )
@@ -119,11 +120,12 @@ class Calibrator(NamedTuple):
     def _is_mostly_exact(trial: Trial) -> bool:
         return 2 * int(trial.work.exact.sum()) >= len(trial.work.exact)
 
-    def _max_loosening(self) -> float:
+    def _max_tolerance(self) -> float:
         """Real queries are most unlike the rows at a small k, and under "ip"."""
         by_product = self.searcher.scope.table.layout.metric == "ip"
         share = 0.5 if by_product else min(1, (1 + math.log10(self.k)) / 2)
-        return float(HELD_OUT_LOOSENING**share)
+        recall = 1 - HELD_OUT_LOOSENING**share * (1 - self.recall)
+        return miss_odds(max(recall, min(self.recall, LOWEST_PREDICTED_RECALL)))
 
     def _suited_to(self, pilot: Trial) -> Setting:
         """With the first checks and the shortlist that suit its queries, and their median work."""
@@ -175,7 +177,7 @@ def calibrate(
         start = Setting(
             tolerance,
             tolerance,
-            1 if recall <= ROUGH_RECALL else MIN_PROBES,
+            MIN_PROBES - (recall <= ROUGH_RECALL),
             1,
             PILOT_SHORTLIST / k**0.6,
             MAX_ROWS,

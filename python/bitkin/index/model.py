@@ -25,7 +25,7 @@ SAMPLE_VALUES = 1 << 26  # the most that the index reads out of its store to lea
 REPLAN_SHARE = 0.25  # of the rows change before recall is measured again
 # Whenever this share of the rows is new, some of them are searched for. If they take this many
 # times the work of the calibrated queries, the model does not describe them, and it learns again.
-REVIEW_SHARE, MIN_REVIEW_ROWS, REVIEW_QUERIES, MISFIT_COST = 1 / 16, 256, 64, 1.8
+REVIEW_SHARE, MIN_REVIEW_ROWS, REVIEW_QUERIES, MISFIT_COST = 1 / 16, 256, 64, 1.5
 
 
 class Model(NamedTuple):

@@ -81,22 +81,24 @@ class Plan:
     recent: dict[Any, tuple[Costs, Effort | None]] = field(default_factory=dict)
 
     def setting(self, k: int, recall: float) -> Setting:
-        at = bisect.bisect_left(self.ks, k)
+        at, doubt = bisect.bisect_left(self.ks, k), 0.0
         if at == len(self.ks):
             last, wider = self.settings[-1], (k / self.ks[-1]) ** SELECTIVITY_POWER
             setting = last._replace(probes=last.probes * wider, rows=last.rows * wider)
+            doubt = min(1, 2 * math.log10(k / self.ks[-1]))
         elif self.ks[at] == k or at == 0:
             setting = self.settings[at]
         else:
             share = math.log(k / self.ks[at - 1]) / math.log(self.ks[at] / self.ks[at - 1])
             pairs = zip(self.settings[at - 1], self.settings[at], strict=True)
             setting = Setting(*(low * (high / low) ** share for low, high in pairs))
-        # Easy queries leave misses for the others to spend, but the less so at a lower target.
+            doubt = min(share, 1 - share)
+        # Easy queries leave misses for the others to spend, but the less so at a lower target, and
+        # at a k that was not measured, whose neighbours may reach into other clusters.
         slack = max(1.0, setting.tolerance / miss_odds(self.recall))
         factor = miss_odds(recall) / miss_odds(self.recall)
-        return setting.with_tolerance(
-            setting.tolerance * factor / min(slack, max(1.0, factor) ** 0.4)
-        )
+        lost = max(min(slack, max(1.0, factor) ** 0.4), slack**doubt)
+        return setting.with_tolerance(setting.tolerance * factor / lost)
 
     def effort(
         self, costs: Costs, k: int, recall: float, n_rows: int, n_eligible: int

@@ -25,6 +25,7 @@ struct Evidence {
   enum Scale { kTrue, kEstimated, kOfCodes } scale;  // of the distances
   // If scores estimate distances, the last unit's estimate. Rows past it are likely further still.
   float last_estimate = std::numeric_limits<float>::quiet_NaN();
+  float optimism = 0;  // about what the benefit of the doubt took off the estimates
 };
 
 constexpr size_t kEvidenceFeatures = 32;

@@ -62,7 +62,7 @@ class Stage {
   const StopRule rule;
 
  private:
-  float caution(const Evidence& evidence) const;
+  float with_caution(const Evidence& evidence, float log_odds) const;
 
   float* records_;
   size_t stride_;
