@@ -32,9 +32,9 @@ GONE = object()
     [
         ("vector", "model.plan.ks", 7),
         ("vector", "model.router.learned.centres", lambda centres: centres * np.nan),
-        ("vector", "model.plan.efforts.0", [1]),
-        ("vector", "model.plan.efforts.0.1", 0),
-        ("vector", "model.plan.n_rows", None),
+        ("vector", "model.plan.settings.0", [1]),
+        ("vector", "model.plan.settings.0.tolerance", 0),
+        ("vector", "model.plan.exact_from", None),
         ("vector", "model.until_refit", "x"),
         ("vector", "model.tuned_queries", 0.5),
         ("vector", "model.sparse", True),

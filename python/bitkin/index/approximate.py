@@ -262,12 +262,12 @@ class ApproximateIndex(Index[Model]):
             if stale and model.can_learn(table.n_rows):
                 table, model = relearned(table, model)
             table, model, assured = calibrated(table, model)
-            rows = (
-                sample(table, REPORTED_QUERIES)[1]
+            own_ids, rows = (
+                sample(table, REPORTED_QUERIES)
                 if model.tuned_queries is None
-                else model.tuned_queries
+                else (None, model.tuned_queries)
             )
-            report = timed_search(table, model, rows, k)[1]
+            report = timed_search(table, model, rows, k, own_ids)[1]
             if not report.settings.get("exact"):
                 report = report._replace(recall=assured.get(min(k, table.n_rows // 4), recall))
             self._state = table, model

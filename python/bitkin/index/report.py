@@ -28,10 +28,18 @@ class TuneReport(NamedTuple):
     seconds_per_query: float
 
 
-def timed_search(table: Table, model: Model, queries: Matrix, k: int) -> tuple[Array, TuneReport]:
-    """The distances found, and a report whose recall of 1 holds only if the search was exact."""
+def timed_search(
+    table: Table, model: Model, queries: Matrix, k: int, own_ids: Array | None = None
+) -> tuple[Array, TuneReport]:
+    """The distances found, and a report whose recall of 1 holds only if the search was exact.
+
+    Queries that are stored rows would stop at once on finding themselves, so `own_ids` are hidden.
+    """
     effort = model.effort(table, k)
-    scope, start = Scope.whole(table), time.perf_counter()
+    scope = Scope.whole(table)
+    if effort is not None and own_ids is not None and table.n_rows > 2 * len(own_ids) + k:
+        scope = scope._replace(snapshot=scope.snapshot.exclude(own_ids))
+    start = time.perf_counter()
     settings: dict[str, Any] = {"exact": True, "candidates": table.n_rows}
     if effort is None:
         distances = model.router.exact(scope, queries, k)[0]
