@@ -118,11 +118,11 @@ CASES: dict[str, Callable[[Rng], Case]] = {name: partial(plain, name) for name i
     "clusters": clusters,
     "new-kind": new_kind,
     "dense-cluster": dense_cluster,
+    "longer-rows": longer_rows,
     # No setting was chosen on these, and the predictors were not fitted on them.
     "patches": partial(plain, "patches"),
     "half-hidden": half_hidden,
     "many-copies": partial(with_copies, "patches", 150, 0.01),
     "small-tenant": small_tenant,
-    "longer-rows": longer_rows,
     "other-model": other_set,
 }

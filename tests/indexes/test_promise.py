@@ -149,6 +149,15 @@ def test_a_few_longer_rows_win_under_ip_as_soon_as_they_are_added(rng, turned):
     assert (ids >= N_ROWS - 200).mean() > 0.9
 
 
+def test_longer_rows_in_most_cells_do_not_hide_the_other_cells_under_ip(rng):
+    X, Q = np.split(truth.clustered_rows(rng, 40_100, 200, 600, 60) - 2, [40_000])
+    X += noise(rng, X, X.std())
+    X[-500:] *= 3
+    index = filled(bitkin.VectorIndex("ip"), [X[:-500], X[-500:]])
+    with paths.routed():
+        assert truth.recall(truth.distances(Q, X, "ip"), index.search(Q, 300).ids) > 0.935
+
+
 @pytest.mark.parametrize("n_odd", [20, 400])
 def test_rows_that_only_might_win_under_ip_cost_other_queries_no_recall(rng, n_odd):
     X, Q = (rows - 2 for rows in rows_and_queries(rng))

@@ -213,6 +213,15 @@ class CellFinder::Search {
     return {{query.estimates, std::min<size_t>(query.size, rule.n_hits)}, query.tags};
   }
 
+  // Under "ip", cells with an excess come first, and the best of the others may all lie beyond
+  // them.
+  float last_bound(const Route& route) const {
+    const size_t last = route.n_probed - 1;
+    return by_product_ && bounds_[n_cells_ + cell_at(route, last)] > 0
+               ? space_.cells.values()[route.begin + last]
+               : std::numeric_limits<float>::quiet_NaN();
+  }
+
   bool is_done(uint32_t q) {
     Route& route = space_.routes[q];
     CellQuery& query = space_.queries[q];
@@ -237,6 +246,7 @@ class CellFinder::Search {
                           .offset = by_product_ ? std::numeric_limits<float>::quiet_NaN()
                                                 : route.traits.score_offset,
                           .scale = Evidence::kEstimated,
+                          .last_estimate = last_bound(route),
                           .optimism = route.traits.excess_bonus * route.traits.excess_bonus / 2},
                          stage.rule.max_units);
     if (route.next_check > route.n_probed && query.limit < FLT_MAX) {
