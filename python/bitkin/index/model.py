@@ -87,7 +87,7 @@ class Model(NamedTuple):
     def from_state(cls, saved: dict[str, Any], router: Router, table: Table) -> "Model":
         queries = saved["tuned_queries"]
         model = cls(**saved)._replace(
-            router=router,
+            router=router.at_origin(saved.get("origin")),
             plan=Plan.from_state(saved["plan"]),
             tuned_queries=Csr._make(queries) if isinstance(queries, list) else queries,
         )
