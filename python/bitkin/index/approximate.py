@@ -235,8 +235,8 @@ class ApproximateIndex(Index[Model]):
         Returns
         -------
         TuneReport
-            Its recall is what fresh queries can count on: that of the hardest kind of query in
-            the sample, less a margin for sampling error.
+            Its recall is the mean over the sample, or over held-out rows if there is none, less
+            a margin for sampling error.
 
         Examples
         --------
