@@ -7,8 +7,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from sklearn.neighbors import kneighbors_graph
 
+from bitkin._utils.matrices import Array
 from bitkin.evaluation import graph_asymmetry
-from bitkin.matrices import Array
 
 
 def draw(ax: Any, title: str, points: Array, edges: Array) -> None:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 import bitkin
+from bitkin._utils.matrices import Array
 from bitkin.cli.demo import patches
-from bitkin.matrices import Array
 
 HOME = Path(os.environ.get("BITKIN_DATA", Path.home() / ".cache" / "bitkin-data"))
 INNER_PRODUCT_SETS = ("attention", "vocabulary", "factors")

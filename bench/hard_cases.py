@@ -8,7 +8,7 @@ import numpy as np
 
 import bitkin
 from bench import datasets
-from bitkin.matrices import Array
+from bitkin._utils.matrices import Array
 
 N_QUERIES = 2000
 Rng = np.random.Generator

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from bitkin.matrices import Array
+from bitkin._utils.matrices import Array
 
 Call = Callable[[], object]
 

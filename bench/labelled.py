@@ -8,8 +8,8 @@ from scipy import sparse
 from sklearn.feature_extraction.text import TfidfTransformer
 
 from bench.datasets import path_of
+from bitkin._utils.matrices import Array
 from bitkin.evaluation import hamming_ranking
-from bitkin.matrices import Array
 
 DENSE_TRAINING_ROWS = 20_000
 DENSE_QUERIES = 1000

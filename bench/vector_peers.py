@@ -11,7 +11,7 @@ import numpy as np
 
 from bench.datasets import HOME, Dataset
 from bench.harness import available_cpus
-from bitkin.matrices import Array
+from bitkin._utils.matrices import Array
 
 Search = Callable[[Array], Array]
 K = 10

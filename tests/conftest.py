@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from bitkin.index.model import Model
-from bitkin.storage.table import MAX_ROWS
+from bitkin._utils.checks import MAX_ROWS
+from bitkin.tuning.model import Model
 from indexes.kinds import ROUTED_RECALL
 
 
@@ -17,8 +17,8 @@ def routed_kinds_never_search_exactly():
     """See indexes/kinds.py. At its sizes, exact search would be the quicker."""
     plain = Model.costs
 
-    def costs(model, table, n_eligible):
-        found = plain(model, table, n_eligible)
+    def costs(model, data, n_eligible):
+        found = plain(model, data, n_eligible)
         if model.recall != ROUTED_RECALL:
             return found
         return found._replace(exact=1e30, max_probes=MAX_ROWS, max_rows=MAX_ROWS)

@@ -4,10 +4,10 @@ from importlib.util import find_spec
 
 from bitkin import hashers
 
-DEEP = [name for name, module in hashers.MODULES.items() if module.startswith("deep.")]
+DEEP = [name for name, module in hashers.__all__.items() if module.startswith("deep.")]
 TRAINABLE = [
     name
-    for name in hashers.MODULES
+    for name in hashers.__all__
     if name != "Hasher" and (name not in DEEP or find_spec("torch"))
 ]
 

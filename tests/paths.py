@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import pytest
 
-from bitkin.index.model import Model
-from bitkin.index.searching import Searcher
+from bitkin.index.approximate import ApproximateIndex
+from bitkin.search.searcher import Searcher
 
 
 @dataclass
 class Paths:
     n_queries: int = 0
-    n_routed: int = 0  # whose results came from cells, buckets or a shortlist
+    n_routed: int = 0  # whose results came from lists, buckets or a shortlist
     n_retried: int = 0
 
     @property
@@ -24,13 +24,12 @@ class Paths:
 def watched():
     """Counts the queries of users' searches. Each round of a range search counts anew."""
     paths, depth = Paths(), [0, 0]
-    plain_model, plain_searcher = Model.search, Searcher.search
+    plain_find, plain_searcher = ApproximateIndex._find, Searcher.search
 
-    def model_search(model, scope, queries, *rest):
-        paths.n_queries += 0 if model.plan.ks else queries.shape[0]
+    def find(index, *arguments):
         depth[0] += 1
         try:
-            return plain_model(model, scope, queries, *rest)
+            return plain_find(index, *arguments)
         finally:
             depth[0] -= 1
 
@@ -47,16 +46,16 @@ def watched():
         return found, work
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Model, "search", model_search)
+        patch.setattr(ApproximateIndex, "_find", find)
         patch.setattr(Searcher, "search", searcher_search)
         yield paths
 
 
 @contextmanager
-def routed(least_share=0.8):
+def routed(min_share=0.8):
     with watched() as paths:
         yield paths
-    assert paths.routed_share >= least_share, paths
+    assert paths.routed_share >= min_share, paths
 
 
 @contextmanager

@@ -146,7 +146,7 @@ def test_one_fit_serves_every_shard_and_recall_holds(shard, rng, tmp_path, sourc
     else:
         ids = sharded.add(da.from_array(X, (5000, 20)) if source == "dask" else X)
     assert ids.tolist() == exact.add(X).tolist()
-    first, second = sharded._ask(lambda index: index._state[1].router.learned["centres"])
+    first, second = sharded._ask(lambda index: index.state.model.router.codebook.centroids)
     np.testing.assert_array_equal(first, second)
     np.testing.assert_array_equal(sharded.rows([0, 7, 23_999]), exact.rows([0, 7, 23_999]))
     kth = exact.search(Q).distances[:, -1:] * 1.00001
@@ -162,7 +162,7 @@ def test_rows_sorted_by_class_leave_no_shard_with_empty_cells(shard, rng):
     sharded, exact = shard(bitkin.VectorIndex(), 2), bitkin.VectorIndex(recall=1)
     for index in sharded, exact:
         index.add(X)
-    starts = sharded._ask(lambda index: index._state[0].segments[0].arranged["cell_starts"])
+    starts = sharded._ask(lambda index: index.state.data.segments[0].arranged["list_starts"])
     assert all((np.diff(own) > 0).mean() > 0.95 for own in starts)
     assert (sharded.search(Q).distances <= exact.search(Q).distances[:, -1:]).mean() > 0.94
 

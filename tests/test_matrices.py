@@ -9,7 +9,7 @@ import pytest
 from scipy import sparse
 
 import bitkin
-from bitkin.matrices import as_batch
+from bitkin._utils.matrices import as_batch
 
 X = (np.random.default_rng(0).integers(-99, 100, (40, 16)) / 4).astype(np.float32)
 LISTS = pa.array(X.tolist(), pa.list_(pa.float32()))

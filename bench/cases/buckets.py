@@ -10,7 +10,7 @@ import bitkin
 from bench import datasets
 from bench.cases.hash_scan import FaissScan, faiss_rescore
 from bench.harness import Bench, Call, least_setting, one_by_one
-from bitkin.matrices import Array
+from bitkin._utils.matrices import Array
 
 RECALL = 0.9
 

@@ -19,7 +19,7 @@ from sklearn.datasets import dump_svmlight_file, load_svmlight_file
 import bitkin
 from bench import datasets
 from bench.harness import Bench, Call
-from bitkin.matrices import Array
+from bitkin._utils.matrices import Array
 
 
 def largest(read: Callable[[Path], Any], path: Path) -> Any:

@@ -16,7 +16,7 @@ from sklearn.svm import LinearSVC
 import bitkin
 from bench import datasets, labelled
 from bench.harness import Bench, Call
-from bitkin.matrices import Array
+from bitkin._utils.matrices import Array
 
 
 def plain_self_taught(X: Any, n_bits: int) -> list[Any]:

@@ -10,7 +10,7 @@ import numpy as np
 import bitkin
 from bench import datasets
 from bench.harness import Bench, one_by_one
-from bitkin.matrices import Array
+from bitkin._utils.matrices import Array
 
 
 def faiss_settings(codes: Array) -> dict[str, Callable[[Array, int], Any]]:

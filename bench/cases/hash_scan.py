@@ -9,7 +9,7 @@ import numpy as np
 import bitkin
 from bench import datasets
 from bench.harness import Bench, least_setting, one_by_one, seconds
-from bitkin.matrices import Array
+from bitkin._utils.matrices import Array
 
 RECALL = 0.95
 

@@ -10,9 +10,9 @@ import bitkin
 from bench import datasets
 from bench.cases.learners import LEARNERS
 from bench.harness import Bench, Call, best_seconds, duration, measured
-from bitkin.encoder import Layer
+from bitkin._utils.matrices import Array
+from bitkin.codes.encoder import Layer
 from bitkin.evaluation import hamming_ranking
-from bitkin.matrices import Array
 
 SIZES = (1000, 100_000, 1_000_000)
 BLOCK_ROWS = 1024  # NumPy is fastest on what stays in cache

@@ -10,8 +10,8 @@ from scipy import sparse
 import bitkin
 from bench import datasets
 from bench.harness import Bench, least_setting
+from bitkin._utils.matrices import Array
 from bitkin.evaluation import diagnose_collapse, graph_asymmetry, hamming_ranking
-from bitkin.matrices import Array
 
 MOST_ROWS, N_QUERIES, SHORTLIST, BUCKET_RECALL = 110_000, 2000, 100, 0.9
 

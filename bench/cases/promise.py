@@ -10,8 +10,8 @@ import numpy as np
 import bitkin
 from bench.hard_cases import CASES, Case
 from bench.harness import Bench, best_seconds, duration, least_setting, using_threads
-from bitkin.index.query_sample import recalls
-from bitkin.matrices import Array
+from bitkin._utils.matrices import Array
+from bitkin.tuning.query_sample import recalls
 
 KS = (1, 10, 100, 1000)
 N_QUERIES = {1: 2000, 10: 2000, 100: 500, 1000: 200}

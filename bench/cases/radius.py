@@ -13,7 +13,7 @@ import pynear
 import bitkin
 from bench import datasets
 from bench.harness import Bench, best_seconds, duration, one_by_one
-from bitkin.matrices import Array
+from bitkin._utils.matrices import Array
 
 Search = Callable[[Array], Any]
 
@@ -85,7 +85,7 @@ def compare_pynear(bench: Bench, codes: Array, queries: Array, radius: int, n_ta
 
 def fresh_search(index: bitkin.BinaryIndex, queries: Array, radius: int) -> Any:
     """The scan that serves an index until tables have become worth building."""
-    return bitkin._core.search_codes(index._state[0].snapshot(), queries, float(radius), 0)
+    return bitkin._core.search_codes(index.state.data.snapshot, queries, (None, radius), 0)
 
 
 def compare_pairs(bench: Bench, codes: Array, radius: int) -> None:

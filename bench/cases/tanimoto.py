@@ -13,7 +13,7 @@ from usearch.index import MetricKind, search
 import bitkin
 from bench import datasets
 from bench.harness import Bench, Call, one_by_one
-from bitkin.matrices import Array
+from bitkin._utils.matrices import Array
 
 N_ROWS, N_QUERIES, THRESHOLD = 1_000_000, 64, 0.7
 

@@ -9,7 +9,7 @@ import numpy as np
 import bitkin
 from bench import datasets
 from bench.harness import Bench
-from bitkin.matrices import Array
+from bitkin._utils.matrices import Array
 
 
 def numpy_codes(rows: Array, weights: Array, thresholds: Array) -> Any:

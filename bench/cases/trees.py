@@ -10,7 +10,7 @@ from scipy.spatial import KDTree
 import bitkin
 from bench import datasets
 from bench.harness import Bench, Call, best_seconds, duration, one_by_one
-from bitkin.matrices import Array
+from bitkin._utils.matrices import Array
 
 N_ROWS, K = 100_000, 10
 

@@ -13,7 +13,7 @@ import bitkin
 from bench import datasets
 from bench.harness import Bench, Call, best_seconds, least_setting, one_by_one
 from bench.vector_peers import PEERS, Config, Search
-from bitkin.matrices import Array
+from bitkin._utils.matrices import Array
 
 RECALLS = (0.9, 0.95, 0.99)
 N_LONE = 300

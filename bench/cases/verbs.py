@@ -17,7 +17,7 @@ import numpy as np
 import bitkin
 from bench import datasets
 from bench.harness import Bench, Call, least_setting, one_by_one
-from bitkin.matrices import Array
+from bitkin._utils.matrices import Array
 
 SIZES = (1000, 100_000, 1_000_000)
 N_BITS, K, LARGE_K = 192, 10, 500

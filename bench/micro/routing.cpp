@@ -1,7 +1,7 @@
-// Tables, probe enumeration, and the kernels of cells and multi-index tables.
+// Tables, probe enumeration, and the kernels of lists and multi-index tables.
 
 #include "bitkin/routing/probes.h"
-#include "bitkin/routing/table.h"
+#include "bitkin/storage/hash_table.h"
 #include "support.h"
 
 namespace {
@@ -75,14 +75,14 @@ void filter_sketches(State& state, const Kernels* set) {
 
 template <auto kProduct>
 void integer_dots(State& state, const Kernels* set) {
-  const size_t n_cells = state.range(0), n_axes = 96, n_queries = 12;
+  const size_t n_lists = state.range(0), n_axes = 96, n_queries = 12;
   const auto queries = noise<uint8_t>(n_queries * n_axes, 128);
-  const auto centres = noise<int8_t>(n_cells * n_axes, 128);
-  const Aligned<int32_t> starts(n_cells);
-  Aligned<float> ones(n_cells, 1), out(n_queries * n_cells);
+  const auto centroids = noise<int8_t>(n_lists * n_axes, 128);
+  const Aligned<int32_t> starts(n_lists);
+  Aligned<float> ones(n_lists, 1), out(n_queries * n_lists);
   measure(state, out.size(), [&] {
-    (set->*kProduct)({queries.data(), ones.data(), n_queries, n_axes, centres.data(), starts.data(),
-                      ones.data(), ones.data(), n_cells, out.data()});
+    (set->*kProduct)({queries.data(), ones.data(), n_queries, n_axes, centroids.data(),
+                      starts.data(), ones.data(), ones.data(), n_lists, out.data()});
   });
 }
 
@@ -103,19 +103,19 @@ void fill_tables(State& state, const Kernels* set) {
   measure(state, 1, [&] { set->fill_tables(terms.data(), terms.size(), tables.data()); });
 }
 
-void scan_cell(State& state, const Kernels* set) {
+void scan_list(State& state, const Kernels* set) {
   const size_t code_bytes = state.range(0) / 8, n_slots = 256, n_queries = 16;
   const auto codes = noise<uint8_t>(n_slots * code_bytes),
              tables = noise<uint8_t>(n_queries * code_bytes * 32, 32);
   const Aligned<float> ones(n_slots, 1);
-  std::vector<CellQuery> queries(n_queries);
-  std::vector<CellVisit> visits;
+  std::vector<ListQuery> queries(n_queries);
+  std::vector<ListProbe> visits;
   for (uint32_t q = 0; q < n_queries; ++q) {
     queries[q].tables = &tables[q * code_bytes * 32];  // and nothing is within its limit
     visits.push_back({q, 0, 0});
   }
   measure(state, n_slots * n_queries, [&] {
-    set->scan_cell({codes.data(), ones.data(), ones.data(), nullptr, nullptr, n_slots, code_bytes,
+    set->scan_list({codes.data(), ones.data(), ones.data(), nullptr, nullptr, n_slots, code_bytes,
                     0, nullptr, 0, 0, visits.data() + n_queries, queries.data(), nullptr},
                    visits.data(), n_queries);
   });
@@ -148,7 +148,7 @@ const bool registered = [] {
   add("short_dots", integer_dots<&Kernels::short_dots>);
   add("code_offset", code_offset);
   add("fill_tables", fill_tables);
-  add("scan_cell", scan_cell);
+  add("scan_list", scan_list);
   add("lane_minima", select<kMinima>);
   add("count_at_most", select<kCount>);
   add("keep_at_most", select<kKeep>);

@@ -12,7 +12,7 @@ from threadpoolctl import threadpool_limits
 
 from bench import datasets
 from bench.predictors import network, problems, traces
-from bitkin.index import stopping
+from bitkin.search import stopping
 
 TARGET = Path(__file__).parents[2] / "python" / "bitkin" / "index" / stopping.WEIGHTS_FILE.name
 
@@ -27,7 +27,7 @@ def traced(family: str, number: int) -> list[traces.Examples]:
 
 def main() -> None:
     jobs = [(family, number) for family, n in traces.FAMILIES.items() for number in range(sum(n))]
-    jobs += [("cells", number) for number in range(len(problems.REAL_SETS))]  # they count twice
+    jobs += [("lists", number) for number in range(len(problems.REAL_SETS))]  # they count twice
     with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
         examples = [e for some in pool.map(traced, *zip(*jobs, strict=True)) for e in some]
         by_kind = [[e for e in examples if e.kind == kind] for kind in stopping.STAGE_KINDS]

@@ -5,7 +5,7 @@ from scipy.special import expit
 
 from bench.predictors.traces import Examples
 from bitkin import _core
-from bitkin.matrices import Array
+from bitkin._utils.matrices import Array
 
 N_STEPS, BATCH, RATE, DECAY = 40_000, 1024, 0.01, 3e-5
 # Calibration cannot see queries unlike the rows, so their misses count for more.
@@ -18,8 +18,8 @@ LEVEL_FEATURE = 30
 
 
 def unused_inputs(kind: str) -> list[int]:
-    if kind in ("cells", "cell_shortlist"):
-        return [LEVEL_FEATURE] if kind == "cell_shortlist" else []
+    if kind in ("lists", "list_shortlist"):
+        return [LEVEL_FEATURE] if kind == "list_shortlist" else []
     return list(MIXED_FEATURES)
 
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from bench import datasets
-from bitkin.matrices import Array
+from bitkin._utils.matrices import Array
 
 REAL_SETS = (
     "sift",

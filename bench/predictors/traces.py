@@ -1,6 +1,5 @@
 """Examples to fit on: a query's evidence after some units, and the share of neighbours missed."""
 
-import math
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -10,15 +9,16 @@ import bitkin
 from bench.predictors import problems
 from bench.predictors.problems import Problem, Rng
 from bitkin import _core
-from bitkin.index.model import learning_rows, recoded
-from bitkin.index.query_sample import QueryGroup, query_sample, recalls
-from bitkin.index.router import Router, Scope
-from bitkin.index.stopping import Stage, Work, fixed_rule
-from bitkin.matrices import Array, dense_sample, take_rows
-from bitkin.storage.table import MAX_ROWS
+from bitkin._utils.checks import MAX_ROWS
+from bitkin._utils.matrices import Array, dense_sample, take_rows
+from bitkin.search.results import Goal
+from bitkin.search.router import Router, Scope
+from bitkin.search.stopping import Limits, SearchStats, Stage, fixed_rule
+from bitkin.tuning.maintenance import reencoded, training_size
+from bitkin.tuning.query_sample import QueryGroup, query_sample, recalls
 
 # For each, how many problems are drawn freely, and how many more have a distant topic.
-FAMILIES = {"cells": (200, 12), "scan": (70, 24), "buckets": (90, 16), "lsh": (45, 0)}
+FAMILIES = {"lists": (200, 12), "scan": (70, 24), "buckets": (90, 16), "lsh": (45, 0)}
 LADDER = 1.7  # from one count of units to the next
 ENOUGH = 0.998  # the recall at which a ladder ends
 SHORTLIST_RECALL = 0.96  # of the probing stage, when the rescoring stage is traced
@@ -36,7 +36,7 @@ class Examples(NamedTuple):
 
 def draw_index(rng: Rng, family: str, metric: str) -> Any:
     """An empty index."""
-    if family == "cells":
+    if family == "lists":
         return bitkin.VectorIndex(metric)
     if family == "lsh":
         return bitkin.LSHIndex(
@@ -60,18 +60,20 @@ def build(rng: Rng, family: str, problem: Problem) -> tuple[Router, Scope]:
     metric = "l2" if family == "lsh" else problem.metric
     stored = bitkin.VectorIndex(metric, recall=1)
     stored.add(problem.rows)
-    (table, model), n_rows = stored._state, problem.n_learned
-    model = model._replace(router=draw_index(rng, family, metric)._state[1].router)
-    rows = dense_sample(problem.rows[:n_rows], learning_rows(model, table.layout.dim, n_rows), rng)
-    router = model.router.learn(rows, None, n_rows, rng.choice([0.8, 0.9, 0.95]), 10)
-    return router, Scope.whole(recoded(table, model, router)[0])
+    (data, model), n_rows = stored.state, problem.n_learned
+    model = model._replace(router=draw_index(rng, family, metric).state.model.router)
+    rows = dense_sample(problem.rows[:n_rows], training_size(model, data.layout.dim, n_rows), rng)
+    router = model.router.train(rows, None, n_rows, rng.choice([0.8, 0.9, 0.95]), 10)
+    return router, Scope.whole(reencoded(data, model, router).data)
 
 
 def query_groups(
     rng: Rng, problem: Problem, router: Router, scope: Scope, n: int, depth: int
 ) -> Iterator[tuple[str, QueryGroup]]:
     def group(queries: Array, scope: Scope) -> QueryGroup:
-        return QueryGroup(scope, queries, router.exact(scope, queries, depth)[0])
+        return QueryGroup(
+            scope, queries, router.search_exact(scope, queries, Goal(depth)).distances
+        )
 
     given = rng.permutation(problem.queries)
     yield "given", group(given[: 2 * n], scope)
@@ -88,9 +90,11 @@ def query_groups(
 class Tracer:
     def __init__(self, rng: Rng, router: Router, group: QueryGroup) -> None:
         self.rng, self.router, self.group = rng, router, group
-        self.stages = router.stages(group.scope.table.layout)
+        self.stages = router.stages(group.scope.data.layout)
         self.n_eligible = len(group.scope.snapshot)
-        self.true_ids = router.exact(group.scope, group.queries, group.distances.shape[1])[1]
+        self.true_ids = router.search_exact(
+            group.scope, group.queries, Goal(group.distances.shape[1])
+        ).ids
 
     def _never_stopping(self, stage: Stage, k: int, n_units: int, max_units: int) -> _core.StopRule:
         """It checks once, after `n_units`."""
@@ -99,30 +103,32 @@ class Tracer:
         predictor = _core.MissPredictor(weights, hidden, hidden, 0, stage.distance_unit)
         return _core.StopRule(predictor, k, stage.n_hits(k), n_units, max_units, 1, 1)
 
-    def _search(self, k: int, probing: Any, rescoring: Any) -> tuple[Array, Work]:
+    def _search(self, k: int, probing: Any, rescoring: Any) -> tuple[Array, SearchStats]:
         scope, queries, _ = self.group
-        work = Work.blank(queries.shape[0], with_evidence=True)
-        found = self.router.search(scope, queries, k, (probing, rescoring, work.records), MAX_ROWS)
-        return found[0], work
+        work = SearchStats.blank(queries.shape[0], with_evidence=True)
+        found = self.router.search(
+            scope, queries, Goal(k), Limits((probing, rescoring, work.records), MAX_ROWS)
+        )
+        return found.distances, work
 
     def _probed_ladder(self, ks: list[int]) -> tuple[list[int], dict[int, Array]]:
         """Counts of probes, and for each k the share of each query's neighbours that they hold."""
         scope, queries, distances = self.group
-        layout, depth = scope.table.layout, distances.shape[1]
+        layout, depth = scope.data.layout, distances.shape[1]
         rescoring = self.stages.rescoring and fixed_rule(1, depth)
         scopes = [scope._replace(snapshot=scope.snapshot.restrict(ids)) for ids in self.true_ids]
         found = np.zeros(distances.shape, bool)
         counts, shares, n = [], [], max(3, layout.n_tables) * LADDER ** self.rng.random()
         while (
-            n < (layout.n_cells or scope.table.n_rows / 8)
+            n < (layout.n_lists or scope.data.n_rows / 8)
             and found[:, : min(ks)].mean() + found.mean() < 2 * ENOUGH
         ):
             for q in np.flatnonzero(~found.all(axis=1)):
-                stages = fixed_rule(1, int(n)), rescoring, Work.blank(1).records
+                stages = fixed_rule(1, int(n)), rescoring, SearchStats.blank(1).records
                 query = take_rows(queries, slice(q, q + 1))
                 found[q] = np.isin(
                     self.true_ids[q],
-                    self.router.search(scopes[q], query, math.inf, stages, MAX_ROWS)[2],
+                    self.router.search(scopes[q], query, Goal(), Limits(stages, MAX_ROWS)).ids,
                 )
             counts.append(int(n))
             shares.append(np.sort(np.where(found, distances, np.inf), axis=1))
@@ -159,7 +165,7 @@ class Tracer:
             rule = self._never_stopping(stage, k, n, n)
             work = self._search(k, rule, self.stages.rescoring and fixed_rule(k, k))[1]
             evidence.append(work.evidence[:, 0])
-            if stage.kind != "cells" and work.rows.mean() > 0.4 * self.n_eligible:
+            if stage.kind != "lists" and work.rows.mean() > 0.4 * self.n_eligible:
                 break
         return np.array(evidence)
 
@@ -183,7 +189,7 @@ class Tracer:
 
 
 def _examples(stage: Stage, label: str, unlike: bool, evidence: Array, misses: Array) -> Examples:
-    traits = np.broadcast_to(stage.traits, (*misses.shape, len(stage.traits)))
+    traits = np.broadcast_to(stage.inputs, (*misses.shape, len(stage.inputs)))
     inputs = np.concatenate([evidence, traits * evidence.any(axis=2, keepdims=True)], axis=2)
     return Examples(stage.kind, label, unlike, inputs.astype(np.float16), misses.astype(np.float16))
 
@@ -191,7 +197,7 @@ def _examples(stage: Stage, label: str, unlike: bool, evidence: Array, misses: A
 def draw_problem(rng: Rng, family: str, number: int) -> tuple[Problem, int]:
     """And how many queries of each kind to trace. The first problems are the real sets, whole."""
     distant = number >= FAMILIES[family][0]
-    if family == "cells":
+    if family == "lists":
         if number < len(problems.REAL_SETS):
             return problems.real(problems.REAL_SETS[number]), 600
         return problems.draw(rng, 100_000, 400, distant), 100

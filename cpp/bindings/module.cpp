@@ -25,7 +25,7 @@ PYBIND11_MODULE(_core, module) {
   bind_stopping(module);
   bind_search(module);
   bind_tables(module);
-  bind_cells(module);
+  bind_ivf(module);
   bind_joins(module);
   bind_hex(module);
 }

@@ -3,10 +3,9 @@
 namespace bitkin::bindings {
 
 Goal goal_from(py::handle goal) {
-  if (PyFloat_Check(goal.ptr())) return {.radius = goal.cast<double>()};
-  const auto k = goal.cast<size_t>();
-  require(k > 0 && k != kEveryHit, "k is out of range");
-  return {.k = k};
+  const auto [k, radius] = goal.cast<std::pair<std::optional<size_t>, double>>();
+  require(!k || (*k > 0 && *k != kEveryHit), "k is out of range");
+  return {k.value_or(kEveryHit), radius};
 }
 
 Results::Results(const Snapshot& snapshot, size_t n_queries, Goal goal, bool integer_distances)

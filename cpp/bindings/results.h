@@ -29,7 +29,7 @@ class Results {
   int64_t* id_data_ = nullptr;
 };
 
-// An integer is a k, and a float a radius.
+// From a bitkin.search.results.Goal.
 Goal goal_from(py::handle goal);
 
 }  // namespace bitkin::bindings

@@ -1,12 +1,13 @@
 // Segments and snapshots over NumPy arrays. The arrays may come from a file, so every size and
 // every index that the core will follow is checked here.
 
+#include <pybind11/native_enum.h>
+
 #include <algorithm>
-#include <map>
 #include <optional>
 
+#include "bitkin/ivf/codec.h"
 #include "bitkin/rescore/distances.h"
-#include "bitkin/routing/cell_coder.h"
 #include "bitkin/storage/snapshot.h"
 #include "matrices.h"
 
@@ -75,28 +76,28 @@ std::vector<BucketTable> tables_view(const Schema& schema, const py::dict& colum
   return tables;
 }
 
-CellSlots cells_view(const Schema& schema, const py::dict& columns, size_t n_rows) {
-  CellSlots cells{column<uint32_t>(columns, "cell_starts", {schema.n_cells + 1})};
-  if (!cells.starts) return cells;
-  cells.n_slots = cells.starts[schema.n_cells];
-  require_offsets(cells.starts, schema.n_cells + 1, cells.n_slots);
-  require(schema.n_cells > 0 && cells.n_slots >= n_rows &&
-              std::all_of(cells.starts, cells.starts + schema.n_cells + 1,
+InvertedLists lists_view(const Schema& schema, const py::dict& columns, size_t n_rows) {
+  InvertedLists lists{column<uint32_t>(columns, "list_starts", {schema.n_lists + 1})};
+  if (!lists.starts) return lists;
+  lists.n_slots = lists.starts[schema.n_lists];
+  require_offsets(lists.starts, schema.n_lists + 1, lists.n_slots);
+  require(schema.n_lists > 0 && lists.n_slots >= n_rows &&
+              std::all_of(lists.starts, lists.starts + schema.n_lists + 1,
                           [](uint32_t start) { return start % 4 == 0; }),
-          "the cells have impossible sizes");
-  const size_t padded = cells.n_slots + CellSlots::kPadding;
+          "the lists have impossible sizes");
+  const size_t padded = lists.n_slots + InvertedLists::kPadding;
   const size_t n_bytes =
-      cells.n_slots * (schema.code_bytes() - sizeof(CellHeader)) + CellSlots::kPadding;
-  cells.rows = view<uint32_t>(columns["cell_rows"], {padded}, "cell_rows").data();
-  cells.constants = view<float>(columns["cell_constants"], {padded}, "cell_constants").data();
-  cells.factors = view<float>(columns["cell_factors"], {padded}, "cell_factors").data();
-  cells.excesses = view<float>(columns["cell_excesses"], {padded}, "cell_excesses").data();
-  cells.bounds = view<float>(columns["cell_bounds"], {2 * schema.n_cells}, "cell_bounds").data();
-  for (size_t cell = 0; cell < schema.n_cells; ++cell)
-    cells.largest = std::max(cells.largest, cells.size(cell));
-  cells.codes = view<uint8_t>(columns["cell_codes"], {n_bytes}, "cell_codes").data();
-  require_rows(cells.rows, padded, n_rows);
-  return cells;
+      lists.n_slots * (schema.code_bytes() - sizeof(CodeHeader)) + InvertedLists::kPadding;
+  lists.rows = view<uint32_t>(columns["list_rows"], {padded}, "list_rows").data();
+  lists.constants = view<float>(columns["list_constants"], {padded}, "list_constants").data();
+  lists.factors = view<float>(columns["list_factors"], {padded}, "list_factors").data();
+  lists.excesses = view<float>(columns["list_excesses"], {padded}, "list_excesses").data();
+  lists.bounds = view<float>(columns["list_bounds"], {2 * schema.n_lists}, "list_bounds").data();
+  for (size_t list = 0; list < schema.n_lists; ++list)
+    lists.largest = std::max(lists.largest, lists.size(list));
+  lists.codes = view<uint8_t>(columns["list_codes"], {n_bytes}, "list_codes").data();
+  require_rows(lists.rows, padded, n_rows);
+  return lists;
 }
 
 Segment segment_view(const Schema& schema, const py::dict& columns) {
@@ -123,7 +124,7 @@ Segment segment_view(const Schema& schema, const py::dict& columns) {
   segment.table_codes =
       column<uint8_t>(columns, "table_codes",
                       {schema.n_tables, ceil_div(n, kBlockRows), schema.code_bytes(), kBlockRows});
-  segment.cells = cells_view(schema, columns, n);
+  segment.lists = lists_view(schema, columns, n);
   segment.vectors = vectors_view(schema, columns, n);
   return segment;
 }
@@ -214,19 +215,15 @@ Array<float> inverse_norms(py::handle rows) {
   return factors;
 }
 
-Schema make_schema(const std::string& metric, size_t n_bits, size_t dim, size_t n_tables,
-                   size_t key_bits, size_t n_cells, float p, py::handle centre) {
-  static const std::map<std::string, Metric> kMetrics{
-      {"hamming", Metric::kHamming}, {"tanimoto", Metric::kTanimoto}, {"l2", Metric::kL2},
-      {"cosine", Metric::kCosine},   {"ip", Metric::kInnerProduct},   {"lp", Metric::kLp}};
-  require(kMetrics.contains(metric), "unknown metric");
+Schema make_schema(Metric metric, size_t n_bits, size_t dim, size_t n_tables, size_t key_bits,
+                   size_t n_lists, float p, py::handle centre) {
   require(n_bits <= kMaxBits && dim <= INT32_MAX, "too many bits or features");
   require(key_bits <= 32 && n_tables <= n_bits && n_tables * key_bits <= n_bits,
           "the keys exceed the codes");
-  require(n_cells == 0 || (n_cells < 1 << 24 && n_bits > 8 * sizeof(CellHeader)),
-          "the cells are impossible");
+  require(n_lists == 0 || (n_lists < 1 << 24 && n_bits > 8 * sizeof(CodeHeader)),
+          "the lists are impossible");
   require(p > 0 && p <= 2, "p is out of range");
-  Schema schema{kMetrics.at(metric), n_bits, dim, n_tables, key_bits, n_cells, p};
+  Schema schema{metric, n_bits, dim, n_tables, key_bits, n_lists, p};
   if (!centre.is_none()) {
     const auto values = eigen_vector(centre, dim, "centre");
     require(values.allFinite(), "the store's centre is not finite");
@@ -240,9 +237,17 @@ Schema make_schema(const std::string& metric, size_t n_bits, size_t dim, size_t 
 void bind_storage(py::module_& module) {
   module.attr("TILE_ROWS") = kTileRows;
   module.attr("BLOCK_ROWS") = kBlockRows;
+  py::native_enum<Metric>(module, "Metric", "enum.Enum")
+      .value("HAMMING", Metric::kHamming)
+      .value("TANIMOTO", Metric::kTanimoto)
+      .value("L2", Metric::kL2)
+      .value("COSINE", Metric::kCosine)
+      .value("INNER_PRODUCT", Metric::kInnerProduct)
+      .value("LP", Metric::kLp)
+      .finalize();
   py::class_<Schema>(module, "Schema")
       .def(py::init(&make_schema), "metric"_a, "n_bits"_a, "dim"_a, "n_tables"_a = 0,
-           "key_bits"_a = 0, "n_cells"_a = 0, "p"_a = 2, "centre"_a = py::none());
+           "key_bits"_a = 0, "n_lists"_a = 0, "p"_a = 2, "centre"_a = py::none());
   py::class_<Segment>(module, "Segment")
       .def(py::init(&segment_view), py::keep_alive<1, 3>())
       .def("codes_from_planes", codes_from_planes)

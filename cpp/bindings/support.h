@@ -62,7 +62,7 @@ void bind_storage(py::module_& module);
 void bind_stopping(py::module_& module);
 void bind_search(py::module_& module);
 void bind_tables(py::module_& module);
-void bind_cells(py::module_& module);
+void bind_ivf(py::module_& module);
 void bind_joins(py::module_& module);
 void bind_hex(py::module_& module);
 

@@ -1,44 +1,13 @@
 """Similarity search built on hashing."""
 
-from typing import TYPE_CHECKING
+import lazy_loader
 
-from bitkin import hashers
-from bitkin._core import simd
-from bitkin.codes import as_codes
-from bitkin.lazy import lazy_names
+from bitkin import _core  # noqa: F401  (a BITKIN_SIMD that cannot run fails the import)
+from bitkin.file import old_pickles
 
-if TYPE_CHECKING:
-    from bitkin import distributed as distributed
-    from bitkin import evaluation as evaluation
-    from bitkin.hashers import *  # noqa: F403
-    from bitkin.index.binary import BinaryIndex as BinaryIndex
-    from bitkin.index.hashed import HashIndex as HashIndex
-    from bitkin.index.loading import load as load
-    from bitkin.index.lsh import LSHIndex as LSHIndex
-    from bitkin.index.vector import VectorIndex as VectorIndex
-    from bitkin.io.faiss import from_faiss as from_faiss
-    from bitkin.io.faiss import to_faiss as to_faiss
-    from bitkin.io.reading import read as read
-    from bitkin.matching import match as match
-    from bitkin.neighbors import NeighborsTransformer as NeighborsTransformer
-    from bitkin.storage.archive import CorruptIndexError as CorruptIndexError
+__version__ = "0.2.0"
 
-_MODULES = dict.fromkeys(hashers.MODULES, "hashers") | {
-    "BinaryIndex": "index.binary",
-    "CorruptIndexError": "storage.archive",
-    "HashIndex": "index.hashed",
-    "LSHIndex": "index.lsh",
-    "NeighborsTransformer": "neighbors",
-    "VectorIndex": "index.vector",
-    "from_faiss": "io.faiss",
-    "load": "index.loading",
-    "match": "matching",
-    "read": "io.reading",
-    "to_faiss": "io.faiss",
-}
-
-__all__ = ["as_codes", "simd"]
-__all__ += _MODULES
-__getattr__, __dir__ = lazy_names(
-    globals(), _MODULES | {"distributed": "distributed", "evaluation": "evaluation"}
-)
+# The names in __init__.pyi load on first use, so that searching does not import scikit-learn.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__all__ = [name for name in __all__ if name not in ("distributed", "evaluation", "hashers")]
+old_pickles.register()

@@ -1,9 +1,10 @@
 from collections.abc import Callable, Sequence
+from enum import Enum
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from bitkin.matrices import Array, Matrix
+from bitkin._utils.matrices import Array, Matrix
 
 MAX_BITS: int
 MAX_MAGNITUDE: float
@@ -51,15 +52,23 @@ BLOCK_ROWS: int
 
 class ResultTooLarge(MemoryError): ...
 
+class Metric(Enum):
+    HAMMING = 0
+    TANIMOTO = 1
+    L2 = 2
+    COSINE = 3
+    INNER_PRODUCT = 4
+    LP = 5
+
 class Schema:
     def __init__(
         self,
-        metric: str,
+        metric: Metric,
         n_bits: int,
         dim: int,
         n_tables: int = 0,
         key_bits: int = 0,
-        n_cells: int = 0,
+        n_lists: int = 0,
         p: float = 2,
         centre: Array | None = None,
     ) -> None: ...
@@ -118,19 +127,21 @@ class StopRule:
 _Stages: TypeAlias = tuple[StopRule | None, StopRule | None, Array]
 _Distances: TypeAlias = Callable[[int, Array], Array]
 
-# A goal is an int k, giving (distances, ids), or a float radius, giving (offsets, distances, ids).
+# A search.results.Goal. Searches give (distances, ids), after offsets if there is no k.
+_Goal: TypeAlias = tuple[int | None, float]
+
 def search_codes(
-    snapshot: Snapshot, codes: Array, goal: float, n_threads: int, /
+    snapshot: Snapshot, codes: Array, goal: _Goal, n_threads: int, /
 ) -> tuple[Array, ...]: ...
 def search_exact(
-    snapshot: Snapshot, rows: Matrix, goal: float, n_threads: int, /
+    snapshot: Snapshot, rows: Matrix, goal: _Goal, n_threads: int, /
 ) -> tuple[Array, ...]: ...
 def search_hashed(
     snapshot: Snapshot,
     rows: Matrix,
     projector: Encoder | Array,
     hamming: bool,
-    goal: float,
+    goal: _Goal,
     stages: _Stages | None,
     distances: _Distances | None,
     n_threads: int,
@@ -146,7 +157,7 @@ def search_postings(
     snapshot: Snapshot,
     postings: Sequence[Postings | None],
     rows: Matrix,
-    goal: float,
+    goal: _Goal,
     n_threads: int,
     /,
 ) -> tuple[Array, ...]: ...
@@ -165,7 +176,7 @@ def search_buckets(
     rows: Matrix,
     projector: Encoder | Array,
     keying: Keying,
-    goal: float,
+    goal: _Goal,
     stages: _Stages | None,
     max_rows: int,
     n_threads: int,
@@ -193,7 +204,7 @@ def search_multi_index(
     snapshot: Snapshot,
     tables: Sequence[MultiIndex | None],
     codes: Array,
-    goal: float,
+    goal: _Goal,
     guess: float,
     n_threads: int,
     /,
@@ -204,17 +215,17 @@ def join_components(parents: Array, left: Array, right: Array, /) -> None: ...
 def hash_names(names: Array, name_starts: Array, /) -> Array: ...
 def check_result_size(n_results: float, bytes_each: float, remedy: str, /) -> None: ...
 
-# Cells
+# Inverted lists
 
-class CellCoder:
+class IvfCodec:
     UNUSED: int
     def __init__(
         self,
         schema: Schema,
         axes: Array,
         mean: Array,
-        centres: Array,
-        coarse: bool,
+        centroids: Array,
+        int8: bool,
         spreads: Array,
         outside: float,
         bits: Array,
@@ -223,16 +234,16 @@ class CellCoder:
     def row_bytes(self) -> int: ...
     def encode(self, rows: Matrix, /) -> Array: ...
 
-def nearest_centres(centres: Array, coarse: bool, points: Array, /) -> Array: ...
-def cell_sums(rows: Array, cells: Array, n_cells: int) -> Array: ...
-def cells_from_codes(schema: Schema, codes: Array, /) -> dict[str, Array]: ...
-def codes_from_cells(schema: Schema, segment: Segment, /) -> Array: ...
-def search_cells(
+def nearest_centroids(centroids: Array, int8: bool, points: Array, /) -> Array: ...
+def cluster_sums(rows: Array, clusters: Array, k: int, /) -> Array: ...
+def lists_from_codes(schema: Schema, codes: Array, /) -> dict[str, Array]: ...
+def codes_from_lists(schema: Schema, segment: Segment, /) -> Array: ...
+def search_ivf(
     snapshot: Snapshot,
-    coder: CellCoder,
+    codec: IvfCodec,
     rows: Matrix,
-    goal: float,
-    stages: _Stages,
+    goal: _Goal,
+    stages: _Stages | None,
     n_threads: int,
     /,
 ) -> tuple[Array, ...]: ...

@@ -4,12 +4,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bitkin.arguments import check_choice, check_number
-from bitkin.codes import as_codes
+from bitkin._utils.checks import check_choice, check_number
+from bitkin._utils.matrices import Array, MatrixLike
+from bitkin.codes.convert import as_codes
 from bitkin.index.base import Index
 from bitkin.index.binary import BinaryIndex
 from bitkin.index.vector import VectorIndex
-from bitkin.matrices import Array, MatrixLike
 
 
 class Matches(NamedTuple):
@@ -40,10 +40,11 @@ def match(
     check_choice("metric", metric, (None, "hamming", "l2"))
     if ratio is not None and not 0 < check_number("ratio", ratio) <= 1:
         raise ValueError(f"ratio must be above 0 and at most 1, not {ratio}")
-    if query is None or train is None or len(query) == 0 or len(train) < 1 + (ratio is not None):
+    sets: list[Any] = [() if X is None else X for X in (query, train)]
+    if len(sets[0]) == 0 or len(sets[1]) < 1 + (ratio is not None):
         return Matches(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0, np.float32))
-    binary = metric == "hamming" or (metric is None and np.asarray(train[:1]).dtype.kind != "f")
-    queries, trains = (as_codes(X) if binary else np.atleast_2d(X) for X in (query, train))
+    binary = metric == "hamming" or (metric is None and np.asarray(sets[1][:1]).dtype.kind != "f")
+    queries, trains = (as_codes(X) if binary else np.atleast_2d(X) for X in sets)
 
     def nearest(rows: Array, among: Array, k: int) -> tuple[Array, Array]:
         index: Index[Any] = BinaryIndex(8 * among.shape[1]) if binary else VectorIndex(recall=1)

@@ -10,13 +10,12 @@ from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from bitkin import _core
-from bitkin.arguments import check_choice, check_count, check_positive
+from bitkin._utils.checks import check_choice, check_count, check_positive, check_recall
+from bitkin._utils.matrices import Array, MatrixLike
 from bitkin.index.base import Index
 from bitkin.index.binary import BinaryIndex
-from bitkin.index.choosing import graph_index_for
+from bitkin.index.factory import graph_index_for
 from bitkin.index.lsh import LSHIndex
-from bitkin.index.model import check_recall
-from bitkin.matrices import Array, MatrixLike
 
 POWERS = {"euclidean": 2, "l2": 2, "sqeuclidean": 2, "manhattan": 1, "l1": 1, "cityblock": 1}
 BINARY = {"hamming": "hamming", "jaccard": "tanimoto"}
@@ -151,7 +150,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
             rows = self.index_.data if isinstance(self.index_, KDTree) else self.index_.rows(own)
             distances, ids = self._search(rows, k + 1)
             dropped = ids == own[:, None]
-            dropped[:, -1] = ~dropped[:, :-1].any(axis=1)  # its twins may have crowded a row out
+            dropped[:, -1] = ~dropped[:, :-1].any(axis=1)  # its copies may have crowded a row out
             distances, ids = distances[~dropped].reshape(-1, k), ids[~dropped].reshape(-1, k)
         return (distances, ids) if return_distance else ids
 

@@ -17,7 +17,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import bitkin
-from bitkin.storage import archive
+from bitkin.file import archive
 
 SCALARS = [None, True, -1, 0, 1, 7, 33, 2**31, 2**40, 2**64, -(2**63), 0.5, 1e300, "", "l2", "x"]
 SCALARS += [float("nan"), "planes", "cells", "os.system", [], {}, [1], {"$foreign": "hasher"}]

@@ -11,7 +11,7 @@ import pytest
 
 import bitkin
 import truth
-from bitkin.storage import atomic
+from bitkin.file import atomic
 from indexes.kinds import KINDS, every_kind
 
 

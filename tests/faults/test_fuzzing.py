@@ -10,7 +10,7 @@ import pytest
 from fuzzing import as_tree, check_read, fuzz_loader, fuzz_readers, places
 
 import bitkin
-from bitkin.storage import archive
+from bitkin.file import archive
 
 FORMAT_1 = Path(__file__).parents[1] / "format_1"
 

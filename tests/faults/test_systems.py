@@ -14,7 +14,7 @@ import pytest
 
 import bitkin
 from bitkin import _core
-from bitkin.storage.atomic import locked
+from bitkin.file.atomic import locked
 
 
 @pytest.fixture

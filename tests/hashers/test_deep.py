@@ -10,7 +10,7 @@ import bitkin
 import truth
 from bitkin.evaluation import diagnose_collapse
 from bitkin.hashers.batches import PlantedBatches
-from bitkin.similarity import Similarity
+from bitkin.hashers.training.similarity import Similarity
 from learners import DEEP
 
 torch = pytest.importorskip("torch", reason="needs the extra `deep`")

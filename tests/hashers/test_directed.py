@@ -18,8 +18,8 @@ from bitkin.hashers.batches import PlantedBatches
 from bitkin.hashers.information import information_loss
 from bitkin.hashers.neighbor import rank_loss
 from bitkin.hashers.network import Network, Term, loss_and_gradient
-from bitkin.labels import as_labels
-from bitkin.similarity import Similarity
+from bitkin.hashers.training.labels import as_labels
+from bitkin.hashers.training.similarity import Similarity
 
 
 def neighbor_batch(rng, n_near=0):

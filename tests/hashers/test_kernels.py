@@ -6,9 +6,9 @@ from sklearn.preprocessing import KernelCenterer
 
 import bitkin
 from bitkin import KLSH
-from bitkin.encoder import Encoder, cosine, kernel, stumps
+from bitkin._utils.matrices import as_matrix
+from bitkin.codes.encoder import Encoder, cosine, kernel, stumps
 from bitkin.hashers.kernels import choose_anchors
-from bitkin.matrices import as_matrix
 
 GAMMA = 0.3
 FORMULAS = {

@@ -10,15 +10,15 @@ from scipy import sparse
 from sklearn.metrics import mutual_info_score
 
 from bitkin import ITQ, AdaptiveHash, MIHash, OnlineKernelHash
+from bitkin._utils.linalg import unit_rows
+from bitkin.file import archive
 from bitkin.hashers.information import Bins
 from bitkin.hashers.live import LiveModel
 from bitkin.hashers.mihash import N_BINS, STEEPNESS
 from bitkin.hashers.pair_learners import squared_loss_slopes
 from bitkin.hashers.reservoir import Reservoir
 from bitkin.hashers.state import hasher_state, restore_hasher
-from bitkin.linalg import unit_rows
-from bitkin.similarity import Similarity
-from bitkin.storage import archive
+from bitkin.hashers.training.similarity import Similarity
 
 each_learner = pytest.mark.parametrize("cls", [OnlineKernelHash, AdaptiveHash, MIHash])
 

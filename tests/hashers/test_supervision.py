@@ -12,9 +12,9 @@ from bitkin.evaluation import hamming_ranking
 from bitkin.hashers.graph import neighbor_graph
 from bitkin.hashers.ksh import Residual, greedy_planes, relaxed_loss
 from bitkin.hashers.supervision import sample_with_partners
-from bitkin.hashers.training import TrainingSet
-from bitkin.labels import as_labels
-from bitkin.similarity import Similarity
+from bitkin.hashers.training.data import TrainingSet
+from bitkin.hashers.training.labels import as_labels
+from bitkin.hashers.training.similarity import Similarity
 
 LEARNERS = [
     bitkin.KSH,

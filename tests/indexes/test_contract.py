@@ -13,8 +13,8 @@ from scipy import sparse
 import bitkin
 import paths
 import truth
-from bitkin.index import writing
-from bitkin.storage import table
+from bitkin.index import base
+from bitkin.storage import dataset
 
 
 @every_kind
@@ -107,12 +107,12 @@ def test_random_changes_match_a_dictionary(kind, seed, tmp_path):
 
 @every_kind
 def test_a_large_add_is_cut_into_segments(kind, rng, monkeypatch):
-    monkeypatch.setattr(writing, "SEGMENT_BYTES", 9000)
-    monkeypatch.setattr(table, "SEGMENT_BYTES", 9000)
+    monkeypatch.setattr(base, "SEGMENT_BYTES", 9000)
+    monkeypatch.setattr(dataset, "SEGMENT_BYTES", 9000)
     X, ids = kind.rows(rng, 1200), rng.permutation(1200)
     index = kind.make()
     index.add(X, ids, names=map(str, ids))
-    assert len(index._state[0].segments) > 3
+    assert len(index.state.data.segments) > 3
     truth.assert_same(
         index.search(X[:9]), truth.nearest(truth.distances(X[:9], X, kind.metric), 10, ids)
     )
@@ -296,7 +296,7 @@ def test_a_search_after_each_add_sees_it_and_earlier_copies_do_not(kind, rng, na
         truth.assert_same(index.search(X[:3], 5), truth.nearest(exact[:, :last], 5))
         copies.append(copy.copy(index))
         first = last
-    assert len(index._state[0].segments) < 10
+    assert len(index.state.data.segments) < 10
     for twin in copies[::23]:
         twin.add(X[:1])
         assert twin.names(twin.ids) == [*names[: len(twin) - 1], None]

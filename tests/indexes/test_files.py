@@ -11,7 +11,7 @@ from kinds import KINDS, every_kind
 
 import bitkin
 import truth
-from bitkin.storage import archive
+from bitkin.file import archive
 
 
 @pytest.fixture
@@ -24,10 +24,10 @@ def test_the_file_is_a_zip_of_aligned_arrays(kind, rng, path):
     kind.filled(kind.rows(rng, 400)).save(path)
     with zipfile.ZipFile(path) as members, np.load(path, allow_pickle=False) as arrays:
         assert members.testzip() is None
-        assert json.loads(members.read("manifest.json"))["version"] == 2
+        assert json.loads(members.read("manifest.json"))["version"] == 3
         (name,) = (name for name in arrays if name.endswith("-ids"))
         assert arrays[name].tolist() == list(range(400))
-    (segment,) = bitkin.load(path, mmap=True)._state[0].segments
+    (segment,) = bitkin.load(path, mmap=True).state.data.segments
     for column in (segment.rows | segment.arranged).values():
         assert column.ctypes.data % 64 == 0
         assert not column.flags.writeable

@@ -11,7 +11,7 @@ import bitkin
 import truth
 from bitkin import KLSH, KSH, AdaptiveHash, HashIndex, MIHash, OnlineKernelHash
 from bitkin.hashers.reservoir import Reservoir
-from bitkin.index.removal import Removed
+from bitkin.index.forgetting import Removed
 from hashers.examples import labelled_rows
 
 OLD_FILES = Path(__file__).parents[1] / "format_1"
@@ -49,7 +49,7 @@ def test_copies_are_recognised_through_any_store(store, metric, layout):
     X, _ = labelled_rows(3000)
     index = HashIndex(bitkin.SimHash(8), metric, store=store)
     index.add(layout(X))
-    removed = Removed.of(index._state[0], np.arange(0, 3000, 2), store)
+    removed = Removed.of(index.state, np.arange(0, 3000, 2))
     assert removed(X).tolist() == removed(layout(X)).tolist() == [True, False] * 1500
 
 
@@ -148,7 +148,7 @@ def test_rows_that_were_given_to_tune_go_too(make, tmp_path):
     index.tune(0.9, queries=X[:100])
     index.remove(np.arange(5))
     contents = saved_bytes(index, tmp_path)
-    assert (truth.rows_in(contents, X[:5]), len(index._state[1].tuned_queries)) == (0, 95)
+    assert (truth.rows_in(contents, X[:5]), len(index.state.model.tuned_queries)) == (0, 95)
 
 
 def test_a_reservoir_fills_again_and_stays_a_sample_of_the_whole_stream(rng):

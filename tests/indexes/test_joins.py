@@ -6,7 +6,8 @@ from scipy.sparse.csgraph import connected_components
 
 import truth
 from bitkin import BinaryIndex, _core
-from bitkin.index import joins, multi_index
+from bitkin.search.exact import multi_index
+from bitkin.search.exact import self_join as joins
 
 CASES = [
     (64, "hamming", 0),
@@ -88,7 +89,7 @@ def test_tables_give_the_scans_results(rng, n_bits, metric, radius):
     X = duplicates(rng, 60_000, n_bits, metric)
     Q, index = X[:40] ^ truth.random_codes(rng, 40, n_bits, 0.004), BinaryIndex(n_bits, metric)
     index.add(X)
-    table = index._state[0]
+    table = index.state.data
     snapshot = table.snapshot().restrict(np.arange(0, 60_000, 2))
     bits = multi_index.Demand.of(table.layout, Q).bits(radius)
     for n_tables in {min(32, bits + 1), bits // 2 + 1, bits // 3 + 1}:

@@ -3,18 +3,20 @@ import pytest
 
 import truth
 from bitkin import LSHIndex, _core
-from bitkin.index import stable
-from bitkin.index.lsh_model import DistanceModel, Settings, gamma_quantiles
+from bitkin.search.pstable import collisions
+from bitkin.search.pstable.distance_model import DistanceModel, Settings, gamma_quantiles
 
 
 @pytest.mark.parametrize(("p", "expected"), [(2, [0.3687, 0.8005]), (1, [0.2794, 0.6186])])
 def test_collision_formulas(p, expected):
-    np.testing.assert_allclose(stable.collision_rate(p, np.array([1.0, 4.0])), expected, atol=1e-4)
+    np.testing.assert_allclose(
+        collisions.collision_rate(p, np.array([1.0, 4.0])), expected, atol=1e-4
+    )
 
 
 @pytest.mark.parametrize("p", [0.3, 1, 1.5])
 def test_the_sampler_is_stable(rng, p):
-    values = stable.draw(p, (200_000,), rng)
+    values = collisions.draw(p, (200_000,), rng)
     for t in (0.5, 1, 2):
         assert np.cos(t * values).mean() == pytest.approx(np.exp(-(t**p)), abs=0.01)
 
@@ -26,9 +28,11 @@ def test_the_index_hashes_collide_at_the_formulas_rate(rng, p, ratio):
     width, agreed = ratio * truth.distances(pair, pair, p)[0, 1], []
     for seed in range(4):
         index = LSHIndex(p, n_tables=1024, n_hashes=1, width=width, random_state=seed).fit(pair)
-        keys = index._router.codes(pair).view(np.uint32)
+        keys = index._router.encode(pair).view(np.uint32)
         agreed.append(keys[0] == keys[1])
-    assert np.mean(agreed) == pytest.approx(stable.collision_rate(p, np.array(ratio)), abs=0.025)
+    assert np.mean(agreed) == pytest.approx(
+        collisions.collision_rate(p, np.array(ratio)), abs=0.025
+    )
 
 
 @pytest.mark.parametrize(("p", "n_hashes", "n_probes", "ratio"), [(2, 18, 80, 3.2), (1, 12, 8, 7)])
@@ -36,17 +40,24 @@ def test_the_hit_rate_matches_a_simulation(rng, p, n_hashes, n_probes, ratio):
     keying, hits = _core.Keying(8, n_hashes, p), []
     for query in rng.random((150, 8 * n_hashes), np.float32):
         probed = {probe[1:] for probe in keying.first_probes(query, 8 * n_probes)}
-        rows = (query + stable.draw(p, (50, len(query)), rng) / ratio).astype(np.float32)
+        rows = (query + collisions.draw(p, (50, len(query)), rng) / ratio).astype(np.float32)
         hits += [not probed.isdisjoint(enumerate(keys)) for keys in keying.home_keys(rows).tolist()]
-    assert stable.hit_rate(p, np.ones(1), ratio, 8, n_hashes, n_probes) == pytest.approx(
-        np.mean(hits), abs=0.035
+    assert collisions.hit_rate(
+        p, np.ones(1), Settings(8, n_hashes, ratio), n_probes
+    ) == pytest.approx(np.mean(hits), abs=0.035)
+
+
+def test_the_model_reproduces_the_published_example(monkeypatch):
+    """The paper has an unstepped hash collide at the average rate, wherever its walls are."""
+    monkeypatch.setattr(collisions, "table_hit_rates", collisions.table_hit_rates.__wrapped__)
+    monkeypatch.setattr(
+        collisions,
+        "_stay_rates",
+        lambda p, within: 0 * within + collisions.collision_rate(p, collisions.RATIOS),
     )
-
-
-def test_the_model_reproduces_the_published_example():
     pairs = np.sqrt(gamma_quantiles(np.array(3.28031), np.array(2.90649), 20_000))
     laws = np.array([[0.831193, -0.160539, 0.150609], [0.825921, -0.186676, 0.177095]])
-    model = DistanceModel.from_power_laws(2, pairs, laws, 54387, 50, 2000)._replace(published=True)
+    model = DistanceModel.from_power_laws(2, pairs, laws, 54387, 50, 2000)
     settings = Settings(n_tables=8, n_hashes=20, width=4.32)
     assert model.recall(settings, 20, 50) == pytest.approx(0.8053, abs=2e-4)
     assert model.share_scanned(settings, 20) == pytest.approx(0.0968, abs=2e-4)

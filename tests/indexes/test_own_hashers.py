@@ -5,7 +5,7 @@ import pytest
 from scipy import sparse
 
 import bitkin
-from bitkin.encoder import Encoder, affine
+from bitkin.codes.encoder import Encoder, affine
 from hashers.examples import hidden_classes
 
 PLANES = np.eye(8, 2, dtype=np.float32)  # the two columns that hold the classes

@@ -172,9 +172,9 @@ def test_rows_that_only_might_win_under_ip_cost_other_queries_no_recall(rng, n_o
 def test_new_rows_set_off_learning_only_if_they_fit_badly(rng, shift, learns):
     X, Q = rows_and_queries(rng)
     index = filled(bitkin.VectorIndex(), [X[:-4000]])
-    before = index._state[1].router
+    before = index.state.model.router
     index.add(X[-4000:] + shift)
-    assert (index._state[1].router is not before) == learns
+    assert (index.state.model.router is not before) == learns
     assert index.measure(Q + shift).settings["candidates"] < 100
 
 

@@ -19,7 +19,7 @@ float round_to_shorts(const float* values, size_t n, int16_t* out) {
 
 ShortPanels::ShortPanels(const Eigen::Ref<const RowMajorMatrix>& matrix)
     : width_(round_up(matrix.rows(), 2)) {
-  const size_t padded = round_up(matrix.cols(), kCellGroup);
+  const size_t padded = round_up(matrix.cols(), kCentroidGroup);
   pairs_.setZero(padded * width_);
   starts_.setZero(padded);
   scales_ = biases_.setZero(padded);
@@ -27,8 +27,8 @@ ShortPanels::ShortPanels(const Eigen::Ref<const RowMajorMatrix>& matrix)
   for (size_t c = 0; c < size_t(matrix.cols()); ++c) {
     const Eigen::VectorXf column = matrix.col(c);
     scales_[c] = round_to_shorts(column.data(), column.size(), rounded.data());
-    int16_t* pairs = &pairs_[c / kCellGroup * kCellGroup * width_ + c % kCellGroup * 2];
-    for (size_t d = 0; d < width_; ++d) pairs[d / 2 * 2 * kCellGroup + d % 2] = rounded[d];
+    int16_t* pairs = &pairs_[c / kCentroidGroup * kCentroidGroup * width_ + c % kCentroidGroup * 2];
+    for (size_t d = 0; d < width_; ++d) pairs[d / 2 * 2 * kCentroidGroup + d % 2] = rounded[d];
   }
 }
 

@@ -85,7 +85,7 @@ float limit_keeping(const float* values, size_t n, size_t least, size_t most) {
   return high;
 }
 
-void keep_best(CellQuery& query, size_t least, size_t most) {
+void keep_best(ListQuery& query, size_t least, size_t most) {
   if (query.size <= most) return;
   query.limit = limit_keeping(query.estimates, query.size, least, most);
   query.size = uint32_t(kernels().keep_at_most(query.estimates, query.tags, query.size, query.limit,

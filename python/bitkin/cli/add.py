@@ -4,8 +4,8 @@ from argparse import ArgumentParser, Namespace
 
 from bitkin.cli import indexes
 from bitkin.cli.inputs import add_reading_arguments
-from bitkin.index.loading import load
-from bitkin.storage.atomic import locked
+from bitkin.file.atomic import locked
+from bitkin.index.factory import load
 
 EXAMPLE = "  bitkin add photos.bitkin new_hashes.csv"
 

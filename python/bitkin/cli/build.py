@@ -5,12 +5,12 @@ import shutil
 from argparse import ArgumentParser, Namespace
 from tempfile import TemporaryDirectory
 
+from bitkin._utils.metrics import CODE_METRICS
 from bitkin.cli import indexes
 from bitkin.cli.inputs import add_reading_arguments, blaming, read_rows
 from bitkin.cli.output import check_not_an_input, is_stream, opened
-from bitkin.index.binary import METRICS
+from bitkin.file.atomic import check_writable
 from bitkin.index.hashed import HashIndex
-from bitkin.storage.atomic import check_writable
 from bitkin.storage.vectors import STORES
 
 EXAMPLE = """\
@@ -49,7 +49,7 @@ def run(arguments: Namespace) -> None:
         metric = indexes.metric_of(rows, arguments.metric)
         given = {"recall": arguments.recall, "store": arguments.store}
         settings = {name: value for name, value in given.items() if value is not None}
-        if settings and metric in METRICS:
+        if settings and metric in CODE_METRICS:
             raise ValueError(f"--{min(settings)} is for vectors; codes are searched exactly")
         index = indexes.new_index(rows, metric, arguments.bits, arguments.hasher, **settings)
         if isinstance(index, HashIndex) and arguments.hasher:

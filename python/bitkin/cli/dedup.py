@@ -8,6 +8,8 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 from typing import Any
 
+from bitkin._utils.matrices import Array
+from bitkin._utils.metrics import CODE_METRICS
 from bitkin.cli import indexes
 from bitkin.cli.inputs import (
     add_reading_arguments,
@@ -17,10 +19,9 @@ from bitkin.cli.inputs import (
     read_rows,
 )
 from bitkin.cli.output import Batch, add_output_arguments, check_output, write
-from bitkin.index.binary import METRICS, BinaryIndex
-from bitkin.index.loading import load
-from bitkin.matrices import Array
-from bitkin.storage.archive import is_index
+from bitkin.file.archive import is_index
+from bitkin.index.binary import BinaryIndex
+from bitkin.index.factory import load
 
 EXAMPLE = "  bitkin dedup hashes.csv --radius 4 -o duplicates.csv"
 BATCH_ROWS = 1 << 17
@@ -42,7 +43,9 @@ def add_arguments(parser: ArgumentParser) -> None:
         help="keep: every listed row is within the radius of its kept row (default). components: "
         "follow chains of near rows. pairs: list every near pair",
     )
-    parser.add_argument("--metric", choices=METRICS, help="default: tanimoto for FPS, else hamming")
+    parser.add_argument(
+        "--metric", choices=CODE_METRICS, help="default: tanimoto for FPS, else hamming"
+    )
     add_output_arguments(parser)
     add_reading_arguments(parser)
 
@@ -78,11 +81,11 @@ def _index_of(arguments: Namespace) -> BinaryIndex:
             if not (
                 holds_codes(rows)
                 or arguments.metric
-                or rows.metric in METRICS
+                or rows.metric in CODE_METRICS
                 or (rows.data.dtype == "u1" and not rows.metric)
             ):
                 raise ValueError(NOT_CODES)
-            metric = arguments.metric or (rows.metric if rows.metric in METRICS else "hamming")
+            metric = arguments.metric or (rows.metric if rows.metric in CODE_METRICS else "hamming")
             index = indexes.new_index(rows, metric, arguments.bits)
             indexes.add_rows(index, rows, arguments.renumber)
     if index.metric == "tanimoto" and arguments.radius >= 1:

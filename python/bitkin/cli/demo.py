@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 import numpy as np
 
 import bitkin
-from bitkin.matrices import Array
+from bitkin._utils.matrices import Array
 
 EXAMPLE = "  bitkin demo"
 PATCH, K, N_QUERIES = 8, 10, 1000

@@ -13,17 +13,17 @@ from typing import Any
 import numpy as np
 
 import bitkin
-from bitkin.arguments import check_count
+from bitkin._utils.checks import check_count
+from bitkin._utils.extras import require
+from bitkin._utils.metrics import CODE_METRICS
 from bitkin.cli import indexes
 from bitkin.cli.inputs import add_reading_arguments, blaming, codes_of, read_rows
 from bitkin.cli.output import add_output_arguments, check_not_an_input, check_output, write
 from bitkin.evaluation.comparison import RECALLS, Trial, compare
 from bitkin.evaluation.plots import plot_comparison
-from bitkin.extras import require
+from bitkin.file.atomic import check_writable, replacing
 from bitkin.index.base import Index
-from bitkin.index.binary import METRICS
 from bitkin.io.rows import Rows
-from bitkin.storage.atomic import check_writable, replacing
 
 EXAMPLE = "  bitkin eval embeddings.npy --metric cosine --hashers ITQ:64 PCAHash:64 --plot eval.png"
 N_QUERIES = 1000
@@ -68,7 +68,7 @@ def run(arguments: Namespace) -> None:
         if metric == "l1":
             raise ValueError("eval compares indexes under l2, cosine or ip")
         candidates = _candidates(rows, metric, arguments)
-        data = codes_of(rows, arguments.bits)[0] if metric in METRICS else rows.data
+        data = codes_of(rows, arguments.bits)[0] if metric in CODE_METRICS else rows.data
         stored, held_out = _split(len(rows), check_count("--rows", arguments.rows))
         labels = [None if rows.labels is None else rows.labels[at] for at in (stored, held_out)]
         print(f"{len(stored):,} rows, {len(held_out):,} queries, {metric}", file=sys.stderr)
@@ -96,7 +96,7 @@ def _candidates(rows: Rows, metric: str, arguments: Namespace) -> dict[str, Inde
         if isinstance(default, bitkin.HashIndex) and arguments.hashers
         else {default.kind: default}
     )
-    if metric not in METRICS:
+    if metric not in CODE_METRICS:
         for text in arguments.hashers:
             candidates[text] = bitkin.HashIndex(indexes.new_hasher(text), metric, rescore=True)
     if arguments.lsh:

@@ -8,14 +8,15 @@ import numpy as np
 
 import bitkin
 from bitkin import hashers
+from bitkin._utils.matrices import is_sparse
+from bitkin._utils.metrics import CODE_METRICS
 from bitkin.cli.inputs import CONVENTIONS, blaming, codes_of, holds_codes, read_rows
 from bitkin.index.base import Index
-from bitkin.index.binary import METRICS, BinaryIndex
-from bitkin.index.choosing import index_for
+from bitkin.index.binary import BinaryIndex
+from bitkin.index.factory import index_for
 from bitkin.io.rows import Rows
-from bitkin.matrices import is_sparse
 
-ALL_METRICS = ("l2", "cosine", "ip", "l1", *METRICS)
+ALL_METRICS = ("l2", "cosine", "ip", "l1", *CODE_METRICS)
 
 
 def add_metric_argument(parser: ArgumentParser) -> None:
@@ -29,10 +30,10 @@ def add_metric_argument(parser: ArgumentParser) -> None:
 def metric_of(rows: Rows, given: str | None) -> str:
     metric = given or rows.metric
     if holds_codes(rows) and not given:
-        return metric if metric in METRICS else "hamming"
+        return metric if metric in CODE_METRICS else "hamming"
     if metric not in (None, *ALL_METRICS):
         raise ValueError(f"it was made for the distance {metric!r}; choose another with --metric")
-    if (rows.n_bits or "codes" in rows.conventions) and metric not in METRICS:
+    if (rows.n_bits or "codes" in rows.conventions) and metric not in CODE_METRICS:
         raise ValueError(f"it holds hashes, which --metric {metric} does not apply to")
     if metric is None and rows.data.dtype == np.uint8 and not is_sparse(rows.data):
         raise ValueError(
@@ -44,7 +45,7 @@ def metric_of(rows: Rows, given: str | None) -> str:
 def new_hasher(text: str) -> Any:
     """From NAME or NAME:BITS."""
     name, _, bits = text.partition(":")
-    known = {known.lower(): known for known in hashers.MODULES if known != "Hasher"}
+    known = {known.lower(): known for known in dir(hashers) if known != "Hasher"}
     if name.lower() not in known or (bits and not bits.isdecimal()):
         raise ValueError(f"{text!r} is not NAME:BITS, with NAME one of {', '.join(known.values())}")
     return getattr(hashers, known[name.lower()])(int(bits or 64))
@@ -58,10 +59,10 @@ def new_index(
     recall: float = 0.95,
     store: str = "float32",
 ) -> Index[Any]:
-    if hasher and metric in (*METRICS, "l1"):
+    if hasher and metric in (*CODE_METRICS, "l1"):
         raise ValueError(f"--hasher takes vectors under l2, cosine or ip, not {metric}")
     index: Index[Any]
-    if metric in METRICS:
+    if metric in CODE_METRICS:
         first = Rows(rows.data[:1000], n_bits=rows.n_bits, conventions=rows.conventions)
         index = BinaryIndex(codes_of(first, n_bits)[1], metric)
     elif metric == "l1":
@@ -78,7 +79,7 @@ def new_index(
 
 def add_rows(index: Index[Any], rows: Rows, renumber: bool = False, replace: bool = False) -> None:
     data = codes_of(rows, index.n_bits)[0] if isinstance(index, BinaryIndex) else rows.data
-    ids = None if renumber else rows.ids
+    ids: Any = None if renumber else rows.ids
     if replace and ids is None:
         raise ValueError("--replace goes by id, and the file has no column of distinct whole ids")
     (index.upsert if replace else index.add)(data, ids, names=rows.names)

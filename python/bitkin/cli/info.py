@@ -4,6 +4,7 @@ import json
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
+from bitkin._utils.matrices import is_sparse
 from bitkin.cli.inputs import (
     add_reading_arguments,
     blaming,
@@ -11,10 +12,9 @@ from bitkin.cli.inputs import (
     codes_of,
     read_rows,
 )
-from bitkin.index.loading import load
+from bitkin.file.archive import is_index
+from bitkin.index.factory import load
 from bitkin.io.rows import Rows
-from bitkin.matrices import is_sparse
-from bitkin.storage.archive import is_index
 
 EXAMPLE = "  bitkin info docs.bitkin\n  bitkin info embeddings.csv"
 SHOWN = 4

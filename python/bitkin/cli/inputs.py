@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from bitkin.codes import are_bits, as_codes
+from bitkin._utils.matrices import as_matrix, check_values, is_sparse, row_blocks
+from bitkin.codes.convert import are_bits, as_codes
 from bitkin.index.base import Index
 from bitkin.index.binary import BinaryIndex
 from bitkin.io.formats import READERS
 from bitkin.io.names import read_names
 from bitkin.io.reading import BYTE_TYPES, read_file
 from bitkin.io.rows import Options, Rows
-from bitkin.matrices import as_matrix, check_values, is_sparse, row_blocks
 
 CONVENTIONS = "file conventions"  # in an index's metadata
 READING = "format key columns names names_file labels header decimal encoding bits dtype codes"

@@ -14,8 +14,8 @@ from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
-from bitkin.storage.archive import is_index
-from bitkin.storage.atomic import check_writable, replacing
+from bitkin.file.archive import is_index
+from bitkin.file.atomic import check_writable, replacing
 
 Batch: TypeAlias = dict[str, Any]  # a column is an array of numbers, or a list of text and None
 

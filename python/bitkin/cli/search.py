@@ -6,6 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from bitkin._utils.matrices import as_matrix, check_values
+from bitkin._utils.progress import with_progress
 from bitkin.cli.inputs import (
     add_reading_arguments,
     blaming,
@@ -14,12 +16,10 @@ from bitkin.cli.inputs import (
     read_rows,
 )
 from bitkin.cli.output import Batch, add_output_arguments, check_output, write
-from bitkin.codes import are_bits
+from bitkin.codes.convert import are_bits
 from bitkin.index.binary import BinaryIndex
-from bitkin.index.loading import load
+from bitkin.index.factory import load
 from bitkin.io.rows import Rows
-from bitkin.matrices import as_matrix, check_values
-from bitkin.progress import with_progress
 
 EXAMPLE = """\
   bitkin search docs.bitkin queries.npy -k 5 -o results.csv
@@ -73,7 +73,7 @@ def _results(index: Any, queries: Rows, arguments: Namespace) -> Iterator[Batch]
     options = {"n_threads": arguments.threads}
     if arguments.recall is not None:
         options["recall"] = arguments.recall
-    for block in with_progress(blocks, n_queries, "searching", least_rows=2):
+    for block in with_progress(blocks, n_queries, "searching", min_rows=2):
         some = queries.data[block]
         if arguments.radius is None:
             distances, ids = index.search(some, arguments.k, **options)

@@ -4,10 +4,10 @@ from argparse import ArgumentParser, Namespace
 
 from bitkin.cli import indexes
 from bitkin.cli.inputs import add_reading_arguments, blaming, check_nothing_to_read, read_rows
+from bitkin.file.atomic import locked
 from bitkin.index.approximate import ApproximateIndex
-from bitkin.index.loading import load
-from bitkin.index.report import TuneReport
-from bitkin.storage.atomic import locked
+from bitkin.index.factory import load
+from bitkin.tuning.report import TuneReport
 
 EXAMPLE = """\
   bitkin tune docs.bitkin --recall 0.99

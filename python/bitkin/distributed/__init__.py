@@ -1,6 +1,6 @@
 """Indexes that span the workers of a Dask cluster."""
 
-from bitkin.extras import require
+from bitkin._utils.extras import require
 
 require("distributed", "dask", "bitkin.distributed")
 

@@ -17,7 +17,7 @@ from distributed.protocol import to_serialize
 from distributed.utils import set_thread_state
 
 from bitkin import _core
-from bitkin.extras import require
+from bitkin._utils.extras import require
 
 POLL_SECONDS = 0.2
 SCATTER_BYTES = 1 << 22  # larger arguments are sent as data, so that the scheduler keeps no copy

@@ -6,10 +6,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from bitkin.file import archive
+from bitkin.file.atomic import locked, reserve
+from bitkin.file.serialization import pack
 from bitkin.index.base import Index
-from bitkin.index.loading import reading, restored
-from bitkin.storage import archive
-from bitkin.storage.atomic import locked, reserve
+from bitkin.index.factory import restored
 
 MANIFEST = "manifest.bitkin"
 _SHARD_FILE = re.compile(r"shard-\d+-[0-9a-f]{32}\.bitkin")
@@ -27,7 +28,8 @@ def save(folder: Path, manifest: Manifest, write_shards: Callable[[list[str]], N
     folder.mkdir(exist_ok=True)
     token = os.urandom(16).hex()
     files = [f"shard-{number}-{token}.bitkin" for number in range(len(manifest.sizes))]
-    state = manifest._replace(files=files)._asdict() | {"empty": manifest.empty._saved_state()}
+    empty = pack(manifest.empty.kind, manifest.empty.state, manifest.empty.metadata)
+    state = {"empty": empty, "next_id": manifest.next_id, "files": files, "sizes": manifest.sizes}
     with locked(folder):
         before = _manifest_inode(folder)
         try:
@@ -70,7 +72,7 @@ def _delete(folder: Path, chosen: Callable[[str], bool]) -> None:
 
 
 def read_manifest(folder: Path, own_code: dict[str, Any]) -> Manifest:
-    with reading(folder / MANIFEST, False, own_code) as saved:
+    with archive.reading(folder / MANIFEST, False, own_code) as saved:
         files, sizes = list(saved["files"]), list(map(int, saved["sizes"]))
         if not 0 < len(set(files)) == len(files) == len(sizes):
             raise ValueError("it does not list each shard once")

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from bitkin import _core
+from bitkin._utils.matrices import Array
 from bitkin.distributed.shards import Shards
 from bitkin.index.binary import BinaryIndex
-from bitkin.matrices import Array
 
 BLOCK_QUERIES = 4096
 
@@ -26,7 +26,7 @@ def _side(index: BinaryIndex, radius: float) -> _Side:
     ids, kept_ids = index.groups(radius, "components")
     rows_near = ids != kept_ids
     rows_near[np.searchsorted(ids, kept_ids[rows_near])] = True
-    codes = index._state[0].codes()[1]
+    codes = index.state.data.codes()[1]
     places = _core.number_distinct(codes)
     firsts = np.unique(places, return_index=True)[1]
     return _Side(codes[firsts], places, rows_near[firsts])

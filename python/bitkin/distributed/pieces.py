@@ -8,10 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import xxhash
 
-from bitkin.index.base import Index
-from bitkin.index.filters import Filter
-from bitkin.io.reading import read
-from bitkin.matrices import (
+from bitkin._utils.matrices import (
     Array,
     Csr,
     as_matrix,
@@ -21,6 +18,10 @@ from bitkin.matrices import (
     take_rows,
     to_library,
 )
+from bitkin.index import shard
+from bitkin.index.base import Index
+from bitkin.index.filters import Filter
+from bitkin.io.reading import read
 
 PIECE_BYTES = 1 << 28
 LEAST_SPLIT = 1024  # fewer rows go to one shard
@@ -80,7 +81,7 @@ def query_runs(empty: Index[Any], Q: Any, filter: Filter, most: int) -> list[tup
     """Q in up to `most` runs of about one length, each with its own filter."""
     if most == 1:
         return [(Q, filter)]
-    queries, _ = empty._queries(empty._state, Q)
+    queries = shard.checked_queries(empty, Q)
     if (n_queries := queries.shape[0]) < 2:
         return [(Q, filter)]
     # These are checked here, so that an error counts the caller's rows.

@@ -14,26 +14,32 @@ from typing import Any, NoReturn, Self
 import dask
 import numpy as np
 
-from bitkin.arguments import check_choice, check_count
+from bitkin._utils.checks import check_choice, check_count, check_recall
+from bitkin._utils.matrices import Array, MatrixLike
+from bitkin._utils.user_code import user_objects_in
 from bitkin.distributed import folder, joins, merging, pieces, verbs
 from bitkin.distributed.cluster import Call, Cluster, local_client
 from bitkin.distributed.shards import Shards
 from bitkin.distributed.worker import Change
 from bitkin.distributed.writes import Write
-from bitkin.foreign import foreign_in
+from bitkin.file.archive import CorruptIndexError
+from bitkin.file.atomic import PathLike, locked
+from bitkin.file.serialization import pack
 from bitkin.index.approximate import ApproximateIndex
 from bitkin.index.base import Index
 from bitkin.index.binary import BinaryIndex
-from bitkin.index.filters import Filter, IdsLike
-from bitkin.index.ids import as_ids, ids_by_name, is_id
-from bitkin.index.joins import Groups, Pairs
-from bitkin.index.model import check_recall
-from bitkin.index.query_sample import recalls
-from bitkin.index.report import TuneReport
-from bitkin.index.results import Found, Neighbors, RangeResult, join_results
-from bitkin.matrices import Array, MatrixLike
-from bitkin.storage.archive import CorruptIndexError
-from bitkin.storage.atomic import PathLike, locked
+from bitkin.index.filters import Filter
+from bitkin.index.ids import IdsLike, as_ids, ids_by_name, is_id
+from bitkin.search.results import (
+    Groups,
+    Neighbors,
+    Pairs,
+    RangeResult,
+    concatenate_results,
+    merge_ranges,
+)
+from bitkin.tuning.query_sample import recalls
+from bitkin.tuning.report import TuneReport
 
 MAX_SHARDS = 4096
 
@@ -67,7 +73,7 @@ class ShardedIndex:
             raise ValueError(
                 f"index must be empty, but has {len(index):,} rows; add them afterwards"
             )
-        self._open(index, index._state[0].next_id, client, n_shards, n_workers, replicas)
+        self._open(index, index.state.data.next_id, client, n_shards, n_workers, replicas)
         self._begin(lambda number: Change(verbs.start, (self._empty,)))
 
     def _open(
@@ -80,8 +86,8 @@ class ShardedIndex:
         replicas: int,
     ) -> None:
         for name, count in ("n_shards", n_shards), ("n_workers", n_workers):
-            check_count(name, 1 if count is None else count, most=MAX_SHARDS)
-        replicas = check_count("replicas", replicas, most=MAX_SHARDS // (n_shards or 1))
+            check_count(name, 1 if count is None else count, max_value=MAX_SHARDS)
+        replicas = check_count("replicas", replicas, max_value=MAX_SHARDS // (n_shards or 1))
         if client is not None and n_workers is not None:
             raise ValueError(
                 "n_workers is for a cluster that the index starts, but you gave a client"
@@ -243,30 +249,32 @@ class ShardedIndex:
         Q: MatrixLike,
         k: int = 10,
         *,
-        allow: IdsLike = None,
-        deny: IdsLike = None,
+        allow: IdsLike | None = None,
+        deny: IdsLike | None = None,
         **options: Any,
     ) -> Neighbors:
         """As for one index. `n_threads`, `recall` and `candidates` are for each shard."""
         answers = self._search("search", Q, k, Filter.of(allow, deny), options)
-        return Neighbors(*join_results([merging.nearest(parts, k) for parts in answers]))
+        return Neighbors(
+            *concatenate_results([merging.merge_neighbors(parts, k) for parts in answers])
+        )
 
     def range_search(
         self,
         Q: MatrixLike,
         radius: float,
         *,
-        allow: IdsLike = None,
-        deny: IdsLike = None,
+        allow: IdsLike | None = None,
+        deny: IdsLike | None = None,
         **options: Any,
     ) -> RangeResult:
         """As for one index. `n_threads` and `recall` are for each shard."""
         answers = self._search("range_search", Q, radius, Filter.of(allow, deny), options)
-        return RangeResult(*join_results([merging.within(parts) for parts in answers]))
+        return RangeResult(*concatenate_results([merge_ranges(parts) for parts in answers]))
 
     def _search(
         self, verb: str, Q: MatrixLike, goal: float, filter: Filter, options: dict[str, Any]
-    ) -> list[list[Found]]:
+    ) -> list[list[Any]]:
         """For each run of the queries, every shard's results."""
         with self._lock:
             runs = pieces.query_runs(self._empty, Q, filter, self._shards.replicas)
@@ -314,7 +322,7 @@ class ShardedIndex:
             sizes = [shard.n_rows for shard in shards.all]
             manifest = folder.Manifest(self._empty, self._next_id, [], sizes)
             paths = folder.save(Path(path).absolute(), manifest, write_shards)
-            own_code = foreign_in(self._empty._saved_state()["model"])
+            own_code = user_objects_in(pack(self._empty.kind, self._empty.state, {})["model"])
             shards.restart_journal([Change(verbs.start_from, (p, False, own_code)) for p in paths])
 
     @classmethod

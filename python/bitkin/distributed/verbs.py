@@ -6,15 +6,19 @@ from typing import Any
 import numpy as np
 from distributed import get_worker
 
+from bitkin._utils.matrices import Array
 from bitkin.distributed.pieces import stacked
+from bitkin.index import forgetting, shard
 from bitkin.index.approximate import ApproximateIndex
 from bitkin.index.base import Index
-from bitkin.index.hashed import HashIndex
-from bitkin.index.loading import load
-from bitkin.index.model import planned, relearned
-from bitkin.index.removal import Removed
-from bitkin.matrices import Array
+from bitkin.index.factory import load
+from bitkin.index.forgetting import EVERYTHING, NOTHING, Removed
 from bitkin.storage import names
+from bitkin.storage.dataset import State
+from bitkin.tuning.maintenance import retrained
+from bitkin.tuning.model import ModelState
+
+MAX_EMPTY_LISTS = 0.02
 
 
 def start(_: None, empty: Index[Any]) -> tuple[Index[Any], None]:
@@ -31,47 +35,55 @@ def remove(index: Index[Any], ids: Array) -> tuple[Index[Any], None]:
 
 
 def may_copy_rows(index: Index[Any]) -> bool:
-    return index._may_copy_rows(index._state)
+    return forgetting.may_copy_rows(index.state.model)
 
 
 def about_to_go(index: ApproximateIndex, ids: Array) -> Removed:
-    return index._removed(index._state, ids[held(index, ids)])
+    return Removed.of(index.state, ids[held(index, ids)])
 
 
 def forget(index: Index[Any], removed: Removed) -> tuple[Index[Any], None]:
-    index._state = index._forgetting(index._state, removed)
+    shard.update(index, forgetting.forget, removed)
     return index, None
 
 
-def catch_up(index: HashIndex, has_gaps: bool) -> tuple[Index[Any], None]:
-    index._catch_up(has_gaps)
+def catch_up(index: Index[Any], has_gaps: bool) -> tuple[Index[Any], None]:
+    """Forget what release 0.1 may have left. A shard cannot see which rows the others have."""
+    shard.update(index, forgetting.forget_in_hasher, EVERYTHING if has_gaps else NOTHING, True)
     return index, None
 
 
 def learn(empty: ApproximateIndex, y: Any, n_rows: int | None, *parts: Any) -> ApproximateIndex:
     empty = copy.copy(empty)
-    empty._fit_for(n_rows, stacked(parts), y)
+    shard.fit(empty, stacked(parts), y, n_rows)
     return empty
 
 
 def adopt(index: ApproximateIndex, fitted: ApproximateIndex) -> tuple[Index[Any], None]:
-    index._adopt(fitted)
+    shard.adopt(index, fitted)
     return index, None
+
+
+def _balanced(state: ModelState) -> ModelState:
+    """Empty inverted lists take up probes, and leave the others crowded."""
+    data, model = state
+    sizes = [
+        np.diff(s.arranged["list_starts"]) for s in data.segments if "list_starts" in s.arranged
+    ]
+    is_unbalanced = sizes and (np.sum(sizes, axis=0) == 0).mean() > MAX_EMPTY_LISTS
+    return retrained(data, model) if is_unbalanced and model.can_train(data.n_rows) else state
 
 
 def settle(index: ApproximateIndex) -> tuple[Index[Any], None]:
     """Rows that came sorted leave each shard only a part of what the shared model describes."""
-    table, model = index._state
-    if model.can_learn(table.n_rows) and not model.router.suits(table):
-        index._state = planned(*relearned(table, model))
+    shard.update(index, _balanced)
     return index, None
 
 
 def tune(index: ApproximateIndex, recall: float, k: int, queries: Any) -> tuple[Index[Any], Any]:
     if len(index):
         return index, index.tune(recall, k, queries)
-    table, model = index._state
-    index._state = table, model._replace(recall=recall, tuned_k=k)
+    shard.update(index, lambda s: State(s.data, s.model._replace(recall=recall, tuned_k=k)))
     return index, None
 
 
@@ -82,12 +94,12 @@ def measure(index: ApproximateIndex, queries: Any, k: int) -> Any:
 def search(index: Index[Any], verb: str, Q: Any, goal: float, options: dict[str, Any]) -> Any:
     if options.get("n_threads") is None:
         options = options | {"n_threads": get_worker().state.nthreads}
-    return tuple(getattr(index, verb)(Q, goal, **options))
+    return getattr(index, verb)(Q, goal, **options)
 
 
 def held(index: Index[Any], ids: Array) -> Array:
     """Where in `ids` this shard's own are."""
-    return np.flatnonzero(index._state[0].contains(ids))
+    return np.flatnonzero(index.state.data.contains(ids))
 
 
 def look_up(index: Index[Any], verb: str, ids: Array) -> tuple[Array, Any]:
@@ -96,4 +108,4 @@ def look_up(index: Index[Any], verb: str, ids: Array) -> tuple[Array, Any]:
 
 
 def ids_named(index: Index[Any], wanted: list[str]) -> list[tuple[str, int]]:
-    return names.ids_named(index._state[0].segments, wanted)
+    return names.ids_named(index.state.data.segments, wanted)

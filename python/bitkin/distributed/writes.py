@@ -7,17 +7,18 @@ from typing import Any
 import dask
 import numpy as np
 
+from bitkin._utils.matrices import Array, Csr, take_rows, to_library
 from bitkin.distributed import pieces, verbs
 from bitkin.distributed.cluster import Call
 from bitkin.distributed.shards import Shards
 from bitkin.distributed.worker import Change
+from bitkin.index import shard
 from bitkin.index.approximate import ApproximateIndex
 from bitkin.index.base import Index
+from bitkin.index.forgetting import Removed, may_hold_old_rows
 from bitkin.index.hashed import HashIndex
-from bitkin.index.ids import check_names, check_new_ids, counted_ids, id_taken_error
-from bitkin.index.model import REPLAN_SHARE, learning_rows
-from bitkin.index.removal import Removed
-from bitkin.matrices import Array, Csr, take_rows, to_library
+from bitkin.index.ids import check_names, id_taken_error, new_ids
+from bitkin.tuning.maintenance import CALIBRATION_SHARE, training_size
 
 
 class Write:
@@ -26,8 +27,8 @@ class Write:
     def __init__(self, shards: Shards, empty: Index[Any], next_id: int) -> None:
         self.shards, self.empty, self.next_id = shards, copy.copy(empty), next_id
         self.changes: dict[int, list[Change]] = {number: [] for number in range(len(shards))}
-        self.sizes = [shard.n_rows for shard in shards.all]
-        if isinstance(empty, HashIndex) and not empty._router.coder.forgets:
+        self.sizes = [each.n_rows for each in shards.all]
+        if isinstance(empty, HashIndex) and may_hold_old_rows(empty.state.model):
             self._change_models(verbs.catch_up, sum(self.sizes) != next_id)
 
     def remove(self, ids: Array, places: Sequence[Array]) -> None:
@@ -156,17 +157,19 @@ class Write:
     def _fit_first(self, n_new: int, samples: Callable[[int], tuple[list[Any], list[Any]]]) -> None:
         if not isinstance(self.empty, ApproximateIndex) or self.empty.is_trained or not n_new:
             return
-        table, model = self.empty._state
+        data, model = self.empty.state
         each = (sum(self.sizes) + n_new) // len(self.sizes)
         # Distances between codes, or under a learned kernel, compare only under one model.
-        must_share = not model.router.rescores or getattr(self.empty, "metric", "") == "kernel"
-        if must_share and n_new < model.router.least_rows:
+        must_share = (
+            not model.router.traits.rescores or getattr(self.empty, "metric", "") == "kernel"
+        )
+        if must_share and n_new < model.router.traits.min_training_rows:
             raise ValueError(
                 f"all shards must share one hasher, and {n_new} rows are too few to learn it "
-                f"from; call fit first, or add at least {model.router.least_rows}"
+                f"from; call fit first, or add at least {model.router.traits.min_training_rows}"
             )
-        if must_share or model.can_learn(n_new // len(self.sizes)):
-            step = max(1, n_new // learning_rows(model, table.layout.dim, each))
+        if must_share or model.can_train(n_new // len(self.sizes)):
+            step = max(1, n_new // training_size(model, data.layout.dim, each))
             self.fit(None, max(each, 1), lambda: samples(step))
 
     def _place(self, number: int) -> str:
@@ -174,17 +177,12 @@ class Write:
 
     def _accepted(self, X: Any) -> Any:
         """The first rows settle the shape for every shard."""
-        state, rows = self.empty._accept(self.empty._state, X)
-        if rows.shape[0]:
-            self.empty._state = state
-        return rows
+        return shard.accept(self.empty, X)
 
     def _ids(self, given: Any, n_rows: int, replace: bool) -> tuple[Array, Array]:
         """The ids, and the shard that holds each already, or -1."""
         homes = np.full(n_rows, -1, np.int32)
-        if given is None:
-            return counted_ids(self.next_id, n_rows), homes
-        ids = check_new_ids(given, n_rows)[0].copy()
+        ids = new_ids(given, n_rows, self.next_id)[0]
         if n_rows and int(ids.min()) < self.next_id:
             for number, places in enumerate(self.shards.ask(verbs.held, ids)):
                 homes[places] = number
@@ -193,7 +191,9 @@ class Write:
         return ids, homes
 
     def _commit(self, ids: Array) -> Array:
-        if isinstance(self.empty, ApproximateIndex) and len(ids) > REPLAN_SHARE * sum(self.sizes):
+        if isinstance(self.empty, ApproximateIndex) and len(ids) > CALIBRATION_SHARE * sum(
+            self.sizes
+        ):
             for changes in self.changes.values():
                 changes.append(Change(verbs.settle, ()))
         self.shards.change(self.changes)

@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import special
 
-from bitkin.arguments import check_count
-from bitkin.matrices import Array, row_blocks
+from bitkin._utils.checks import check_count
+from bitkin._utils.matrices import Array, row_blocks
 
 RAREST = 0.01  # a bit is constant if fewer rows than this share take its other value
 SAME_BIT = 0.95  # and repeats another if their correlation is beyond this, either way
@@ -46,7 +46,7 @@ def _packed(codes: Any, n_bits: int | None) -> tuple[Array, int]:
     # More bits than columns says that bytes are packed, whatever their values.
     if (array.dtype != np.uint8 or (n_bits or 0) <= array.shape[1]) and are_unpacked(array):
         array, most = np.packbits(array > 0, axis=1), array.shape[1]
-    return array, most if n_bits is None else check_count("n_bits", n_bits, most=most)
+    return array, most if n_bits is None else check_count("n_bits", n_bits, max_value=most)
 
 
 def _bit_blocks(codes: Array, n_bits: int) -> Iterator[Array]:

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from bitkin._utils.matrices import Array, MatrixLike, as_matrix, to_float32
 from bitkin.evaluation.hamming import hamming_ranking
 from bitkin.evaluation.results import recall_at_k
 from bitkin.index.approximate import ApproximateIndex
 from bitkin.index.base import Index
-from bitkin.index.choosing import index_for
+from bitkin.index.factory import index_for
 from bitkin.index.hashed import HashIndex
-from bitkin.matrices import Array, MatrixLike, as_matrix, to_float32
-from bitkin.storage.vectors import unit_rows
 
 RECALLS = (0.8, 0.9, 0.95, 0.99)
 SHORTLIST = 100
@@ -63,14 +62,14 @@ def compare(
         quality: tuple[float | None, ...] = ()
         if truth is not None and isinstance(index, HashIndex) and index.is_trained:
             quality = _code_quality(index, X, queries, truth[1], labels, query_labels)
-        by_code = isinstance(index, HashIndex) and not index._router.rescores
+        by_code = isinstance(index, HashIndex) and not index.state.model.router.traits.rescores
         tunable = isinstance(index, ApproximateIndex) and truth is not None and not by_code
         for target in recalls if tunable else [np.nan if by_code else 1.0]:
             if isinstance(index, ApproximateIndex) and tunable:
                 index.tune(target, k)
             start = time.perf_counter()
             found = index.search(queries, k)
-            speed = queries.shape[0] / (time.perf_counter() - start)
+            speed = len(found.ids) / (time.perf_counter() - start)
             truth = truth or found
             kth = truth[0][:, -1:]
             as_near = found[0] <= kth + 1e-5 * np.abs(kth)
@@ -88,9 +87,9 @@ def _wants_labels(index: HashIndex) -> bool:
 def _code_quality(
     index: HashIndex, X: Any, queries: Any, true_ids: Array, labels: Any, query_labels: Any
 ) -> tuple[float, float | None]:
-    router, asked = index._router, to_float32(as_matrix(queries))
-    projected = router.coder.project_queries(unit_rows(asked) if router.unit else asked)
-    codes = np.packbits(projected > 0, axis=1), index._state[0].codes()[1]
+    router: Any = index.state.model.router
+    projected = router.project_queries(to_float32(as_matrix(queries)))
+    codes = np.packbits(projected > 0, axis=1), index.state.data.codes()[1]
     shortlisted = hamming_ranking(*codes, neighbors=true_ids).recall_at_k(
         min(SHORTLIST, X.shape[0])
     )

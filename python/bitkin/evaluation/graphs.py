@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bitkin.similarity import Similarity, as_graph
+from bitkin.hashers.training.similarity import Similarity, as_graph
 
 
 def graph_asymmetry(graph: Any) -> float:

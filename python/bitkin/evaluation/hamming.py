@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse, special
 
-from bitkin.arguments import check_choice, check_count
+from bitkin._utils.checks import check_choice, check_count
+from bitkin._utils.matrices import Array
 from bitkin.evaluation.codes import are_unpacked, as_rows
-from bitkin.labels import as_labels, join_labels, label_matrix
-from bitkin.matrices import Array
-from bitkin.similarity import Similarity, as_graph
+from bitkin.hashers.training.labels import as_labels, join_labels, label_matrix
+from bitkin.hashers.training.similarity import Similarity, as_graph
 
 BLOCK_ROWS = 1 << 16  # compared with a query at a time, so that they stay in cache
 
@@ -93,7 +93,7 @@ class HammingRanking:
 
     def within_radius(self, radius: int) -> RadiusScores:
         """The scores of a look-up, inclusive. A query that finds no row has precision 0."""
-        at = min(check_count("radius", radius, least=0), self.rows.shape[1] - 1)
+        at = min(check_count("radius", radius, min_value=0), self.rows.shape[1] - 1)
         precision, recall = (float(each[:, at].mean()) for each in self._within_each_radius())
         return RadiusScores(precision, recall, 2 * precision * recall / (precision + recall or 1))
 

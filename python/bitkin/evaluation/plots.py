@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from bitkin._utils.extras import require
 from bitkin.evaluation.comparison import Trial
 from bitkin.evaluation.hamming import HammingRanking
-from bitkin.extras import require
 
 
 def _axes(ax: Any) -> Any:

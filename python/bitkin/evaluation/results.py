@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from bitkin.arguments import check_count
-from bitkin.matrices import Array
+from bitkin._utils.checks import check_count
+from bitkin._utils.matrices import Array
 
 
 def _first_ids(ids: Any, k: int | None, name: str) -> Array:

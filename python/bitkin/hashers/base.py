@@ -9,11 +9,18 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
 from bitkin import _core
-from bitkin.arguments import check_choice, check_count
-from bitkin.blas import reserve_scipy_blas
-from bitkin.encoder import Encoder
-from bitkin.hashers.training import TrainingSet
-from bitkin.matrices import Array, Matrix, MatrixLike, as_matrix, check_features, check_values
+from bitkin._utils.blas import reserve_scipy_blas
+from bitkin._utils.checks import check_choice, check_count
+from bitkin._utils.matrices import (
+    Array,
+    Matrix,
+    MatrixLike,
+    as_matrix,
+    check_features,
+    check_values,
+)
+from bitkin.codes.encoder import Encoder
+from bitkin.hashers.training.data import TrainingSet
 
 
 # scikit-learn's DataFrame wrapper is left off: it would cost more than encoding one row.
@@ -71,7 +78,7 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
         return self
 
     def _check_arguments(self) -> None:
-        check_count("n_bits", self.n_bits, most=_core.MAX_BITS)
+        check_count("n_bits", self.n_bits, max_value=_core.MAX_BITS)
         check_choice("published", getattr(self, "published", False), (True, False))
 
     @contextmanager

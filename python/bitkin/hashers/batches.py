@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from bitkin.matrices import Array
-from bitkin.similarity import Similarity
+from bitkin._utils.matrices import Array
+from bitkin.hashers.training.similarity import Similarity
 
 RARE = 0.01  # a smaller share of similar pairs means neighbours, and a larger one classes
 

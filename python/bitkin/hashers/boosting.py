@@ -5,13 +5,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bitkin.arguments import check_count
-from bitkin.encoder import Encoder, Layer, affine, stumps
+from bitkin._utils.checks import check_count
+from bitkin._utils.linalg import centred_scores, column_means, principal_axes, to_dense, with_mixes
+from bitkin._utils.matrices import Array
+from bitkin.codes.encoder import Encoder, Layer, affine, stumps
 from bitkin.hashers.supervision import LearnsSimilarity
-from bitkin.hashers.training import TrainingSet
-from bitkin.linalg import centred_scores, column_means, principal_axes, to_dense, with_mixes
-from bitkin.matrices import Array
-from bitkin.similarity import Similarity
+from bitkin.hashers.training.data import TrainingSet
+from bitkin.hashers.training.similarity import Similarity
 
 SAMPLE_ROWS = 20_000
 RAW_COLUMNS = 512  # of the data's own, those with the most variance
@@ -152,7 +152,7 @@ class ForgivingHash(LearnsSimilarity):
         self.published = published
 
     def _fit(self, data: TrainingSet) -> Encoder:
-        table_bits = check_count("table_bits", self.table_bits, most=10)
+        table_bits = check_count("table_bits", self.table_bits, max_value=10)
         n_stumps = check_count("n_stumps", self.n_stumps)
         X, similarity = self._similar_rows(data, SAMPLE_ROWS)
         candidates = Candidates(X, self.published, data.rng)

@@ -6,8 +6,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from bitkin.linalg import precision_for, random_directions, top_eigenpairs, unit_rows
-from bitkin.matrices import Array
+from bitkin._utils.linalg import precision_for, random_directions, top_eigenpairs, unit_rows
+from bitkin._utils.matrices import Array
 
 HUB_DAMPING = 0.75
 LEAST_ROUGHNESS = 1e-3  # of the roughest column's; it bounds the distance between components

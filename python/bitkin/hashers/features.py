@@ -9,13 +9,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy import sparse
 
-from bitkin.arguments import check_count
-from bitkin.encoder import Encoder, Layer, affine, check_not_negative
-from bitkin.hashers.base import Hasher
-from bitkin.hashers.kernels import FOR_HISTOGRAMS, KernelMap, check_kernel, choose_anchors
-from bitkin.hashers.reservoir import Examples, RowTest
-from bitkin.hashers.training import TrainingSet
-from bitkin.linalg import (
+from bitkin._utils.checks import check_count
+from bitkin._utils.linalg import (
     COVARIANCE_FEATURES,
     centred_scores,
     column_means,
@@ -23,7 +18,12 @@ from bitkin.linalg import (
     to_dense,
     unit_rows,
 )
-from bitkin.matrices import Array, Matrix, MatrixLike, as_matrix
+from bitkin._utils.matrices import Array, Matrix, MatrixLike, as_matrix
+from bitkin.codes.encoder import Encoder, Layer, affine, check_not_negative
+from bitkin.hashers.base import Hasher
+from bitkin.hashers.kernels import FOR_HISTOGRAMS, KernelMap, check_kernel, choose_anchors
+from bitkin.hashers.reservoir import Examples, RowTest
+from bitkin.hashers.training.data import TrainingSet
 
 MAX_ANCHORS = 10_000  # whitening takes the cube of this in time
 MAP_ROWS = 4096  # enough to place the default anchors and to estimate their covariance
@@ -175,7 +175,7 @@ class KernelHasher(Hasher):
         return FeatureMap(self.kernel_map_, centre, matrix)
 
     def _check_kernel(self, X: Matrix) -> None:
-        check_count("n_anchors", self.n_anchors, most=MAX_ANCHORS)
+        check_count("n_anchors", self.n_anchors, max_value=MAX_ANCHORS)
         if self._kernel is not None:
             check_kernel(self._kernel, self.gamma, self.degree, self.coef0)
         if self.kernel in FOR_HISTOGRAMS:

@@ -6,14 +6,20 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bitkin import VectorIndex, encoder
-from bitkin.linalg import column_means, mean_squared_distance, squared_lengths, unit_rows
-from bitkin.matrices import Array, as_matrix
-from bitkin.similarity import Similarity
+from bitkin._utils.linalg import column_means, mean_squared_distance, squared_lengths, unit_rows
+from bitkin._utils.matrices import Array, as_matrix, to_float32
+from bitkin.codes import encoder
+from bitkin.hashers.training.similarity import Similarity
+from bitkin.search.ivf.router import MAX_FEATURES, IvfRouter
+from bitkin.search.results import Goal
+from bitkin.search.router import Scope
+from bitkin.storage.dataset import Dataset
+from bitkin.storage.vectors import store_rows
+from bitkin.tuning.maintenance import after_write
+from bitkin.tuning.model import Model
 
 BLOCK_SCORES = 1 << 21
 EXACT_ROWS = 10_000
-SEARCHED_FEATURES = 8192  # the most that VectorIndex takes
 SEARCH_RECALL = 0.9
 GROUP = 16  # scores that share one maximum in the first round of selection
 
@@ -94,7 +100,17 @@ def neighbor_graph(
 
 def is_searchable(X: Any) -> bool:
     """Whether `nearest_edges` has a way round comparing every pair of these rows."""
-    return isinstance(X, np.ndarray) and X.shape[1] <= SEARCHED_FEATURES
+    return isinstance(X, np.ndarray) and X.shape[1] <= MAX_FEATURES
+
+
+def approximate_neighbors(X: Array, k: int, recall: float) -> Array:
+    """The row numbers of each float32 row's k nearest, by the search that VectorIndex uses."""
+    (n_rows, dim), router = X.shape, IvfRouter("l2", random_state=0)
+    layout = router.layout(dim, n_rows)
+    data = Dataset(layout).appended({"ids": np.arange(n_rows)} | store_rows(X, "float32", layout))
+    model = Model(router, "float32", recall, sparse=False, row_values=dim)
+    data, model = after_write(data, model, n_rows, 0)
+    return model.searcher(Scope.whole(data), k, recall).search(to_float32(X), Goal(k))[0].ids
 
 
 def nearest_edges(X: Any, k: int) -> Any:
@@ -102,9 +118,7 @@ def nearest_edges(X: Any, k: int) -> Any:
     n_rows = X.shape[0]
     if n_rows <= max(EXACT_ROWS, 10 * k) or not is_searchable(X):
         return neighbor_graph(X, k, natural_metric(X))
-    index = VectorIndex(recall=SEARCH_RECALL)
-    index.add(X)
-    found = index.search(X, k + 1).ids
+    found = approximate_neighbors(X, k + 1, SEARCH_RECALL)
     others = found != np.arange(n_rows)[:, None]
     others[others.all(axis=1), -1] = False  # a row with many twins need not find itself
     entries = np.ones(n_rows * k, np.float32), found[others], k * np.arange(n_rows + 1)

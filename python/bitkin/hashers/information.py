@@ -5,8 +5,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy import special
 
+from bitkin._utils.matrices import Array
 from bitkin.hashers.batches import Batch
-from bitkin.matrices import Array
 
 FLOOR = 1e-3  # of one pair: keeps the logarithm of an empty bin finite
 

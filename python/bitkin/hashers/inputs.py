@@ -6,8 +6,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
-from bitkin.encoder import Encoder, activation, affine
-from bitkin.linalg import (
+from bitkin._utils.linalg import (
     centred_scores,
     column_means,
     itq_rotation,
@@ -17,7 +16,8 @@ from bitkin.linalg import (
     unit_rows,
     used_columns,
 )
-from bitkin.matrices import Array, as_matrix
+from bitkin._utils.matrices import Array, as_matrix
+from bitkin.codes.encoder import Encoder, activation, affine
 
 SAMPLE_ROWS = 20_000
 LEAST_AXES, MOST_AXES = 128, 256

@@ -7,18 +7,16 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bitkin import _core, encoder
-from bitkin.arguments import check_choice, check_count, check_number, check_positive
-from bitkin.hashers.graph import dot_products
-from bitkin.hashers.reservoir import stack_rows
-from bitkin.linalg import (
+from bitkin import _core
+from bitkin._utils.checks import check_choice, check_count, check_number, check_positive
+from bitkin._utils.linalg import (
     column_means,
     mean_squared_distance,
     squared_lengths,
     to_dense,
     unit_rows,
 )
-from bitkin.matrices import (
+from bitkin._utils.matrices import (
     Array,
     Csr,
     Matrix,
@@ -28,6 +26,9 @@ from bitkin.matrices import (
     to_float32,
     to_library,
 )
+from bitkin.codes import encoder
+from bitkin.hashers.graph import dot_products
+from bitkin.hashers.reservoir import stack_rows
 
 NAMES = ("rbf", "polynomial", "poly", "linear", "chi2", "intersection")
 FOR_HISTOGRAMS = ("chi2", "intersection")
@@ -45,7 +46,7 @@ def check_kernel(kernel: Any, gamma: Any, degree: Any, coef0: Any) -> None:
         check_choice("kernel", kernel, NAMES)
     if gamma is not None:
         check_positive("gamma", gamma)
-    check_count("degree", degree, most=_core.MAX_DEGREE)
+    check_count("degree", degree, max_value=_core.MAX_DEGREE)
     if not 0 <= check_number("coef0", coef0) < 1e38:
         raise ValueError(f"coef0 must be finite and not negative, not {coef0}")
 

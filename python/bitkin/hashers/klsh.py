@@ -5,12 +5,12 @@ from typing import Any
 import numpy as np
 from scipy import linalg
 
-from bitkin.arguments import check_choice
-from bitkin.encoder import Encoder, affine
+from bitkin._utils.checks import check_choice
+from bitkin._utils.linalg import column_means, fix_signs, median_cuts, random_directions
+from bitkin._utils.matrices import Array, as_matrix
+from bitkin.codes.encoder import Encoder, affine
 from bitkin.hashers.features import KernelHasher
-from bitkin.hashers.training import TrainingSet
-from bitkin.linalg import column_means, fix_signs, median_cuts, random_directions
-from bitkin.matrices import Array, as_matrix
+from bitkin.hashers.training.data import TrainingSet
 
 NOISE = 1e-6  # of the top eigenvalue: what float32 kernel values leave in the null space
 MARKED_ANCHORS = 30

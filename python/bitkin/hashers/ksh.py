@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 from scipy import linalg, optimize
 
-from bitkin.arguments import check_count
-from bitkin.encoder import Encoder
+from bitkin._utils.checks import check_count
+from bitkin._utils.linalg import top_eigenpairs
+from bitkin._utils.matrices import Array
+from bitkin.codes.encoder import Encoder
 from bitkin.hashers.features import KernelHasher
 from bitkin.hashers.supervision import LearnsSimilarity, warn_if_directed
-from bitkin.hashers.training import TrainingSet
-from bitkin.linalg import top_eigenpairs
-from bitkin.matrices import Array
-from bitkin.similarity import Similarity
+from bitkin.hashers.training.data import TrainingSet
+from bitkin.hashers.training.similarity import Similarity
 
 RIDGE = 1e-6  # of the top eigenvalue of K'K
 
@@ -97,7 +97,7 @@ class KSH(KernelHasher, LearnsSimilarity):
         self.published = published
 
     def _fit(self, data: TrainingSet) -> Encoder:
-        n_iter = check_count("n_iter", self.n_iter, least=0)
+        n_iter = check_count("n_iter", self.n_iter, min_value=0)
         X, similarity = self._similar_rows(data, check_count("max_samples", self.max_samples, 2))
         if data.graph is not None:
             warn_if_directed(self, similarity)

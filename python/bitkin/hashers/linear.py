@@ -2,11 +2,8 @@
 
 from typing import Any
 
-from bitkin.arguments import check_choice, check_count
-from bitkin.encoder import Encoder, affine
-from bitkin.hashers.base import Hasher
-from bitkin.hashers.training import TrainingSet
-from bitkin.linalg import (
+from bitkin._utils.checks import check_choice, check_count
+from bitkin._utils.linalg import (
     centred_scores,
     column_means,
     itq_rotation,
@@ -14,6 +11,9 @@ from bitkin.linalg import (
     random_directions,
     with_mixes,
 )
+from bitkin.codes.encoder import Encoder, affine
+from bitkin.hashers.base import Hasher
+from bitkin.hashers.training.data import TrainingSet
 
 SAMPLE_ROWS = 32_768
 
@@ -57,7 +57,7 @@ class ITQ(Hasher):
         self.n_iter = n_iter
 
     def _fit(self, data: TrainingSet) -> Encoder:
-        n_iter = check_count("n_iter", self.n_iter, least=0)
+        n_iter = check_count("n_iter", self.n_iter, min_value=0)
         X = data.sample(SAMPLE_ROWS)
         mean = column_means(X)
         axes = principal_axes(X, mean, self.n_bits, data.rng)

@@ -5,17 +5,17 @@ from typing import Any, Self
 
 import numpy as np
 
-from bitkin.arguments import check_choice, check_number
+from bitkin._utils.checks import check_choice, check_number
+from bitkin._utils.matrices import Array, MatrixLike, as_matrix, check_values
+from bitkin._utils.user_code import UserObject
 from bitkin.evaluation.hamming import HammingRanking
-from bitkin.foreign import Foreign
 from bitkin.hashers.features import KernelHasher
 from bitkin.hashers.online import OnlineHasher, float_chunks
 from bitkin.hashers.reservoir import Examples, Reservoir, RowTest
 from bitkin.hashers.state import hasher_state, pack, restore_hasher, unpack
 from bitkin.hashers.supervision import own_neighbors
-from bitkin.labels import as_labels
-from bitkin.matrices import Array, MatrixLike, as_matrix, check_values
-from bitkin.similarity import Similarity
+from bitkin.hashers.training.labels import as_labels
+from bitkin.hashers.training.similarity import Similarity
 
 THRESHOLD = 0.005
 GROWTH = 1 / 3
@@ -98,7 +98,7 @@ class LiveModel:
         return {
             "threshold": self.threshold,
             "eager": self.eager,
-            "learner": published if isinstance(published, Foreign) else learner,
+            "learner": published if isinstance(published, UserObject) else learner,
             "published": published,
             "reservoir": pack("reservoir", self._reservoir),
             "counts": self._counts,

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
-from bitkin.arguments import check_choice, check_count
-from bitkin.encoder import Encoder, activation
+from bitkin._utils.checks import check_choice, check_count
+from bitkin._utils.matrices import Array, Matrix, MatrixLike
+from bitkin.codes.encoder import Encoder, activation
 from bitkin.hashers.batches import RARE, PlantedBatches
 from bitkin.hashers.information import Bins, information_loss, information_slopes, monotone
 from bitkin.hashers.inputs import starting_planes
 from bitkin.hashers.monitor import History
 from bitkin.hashers.network import LAST_STEEPNESS, MAX_HIDDEN, Network, Term, Training, usual_steps
 from bitkin.hashers.online import OnlineHasher
-from bitkin.hashers.training import TrainingSet
-from bitkin.matrices import Array, Matrix, MatrixLike
-from bitkin.similarity import Similarity
+from bitkin.hashers.training.data import TrainingSet
+from bitkin.hashers.training.similarity import Similarity
 
 STEEPNESS = 5.0  # a relaxed bit is tanh(STEEPNESS * projection)
 N_BINS = 16

@@ -6,9 +6,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from bitkin._utils.matrices import Array
+from bitkin._utils.progress import DELAY_SECONDS
 from bitkin.evaluation.codes import Collapse, diagnose_collapse
-from bitkin.matrices import Array
-from bitkin.progress import DELAY_SECONDS
 
 CHECKS = 20
 LEAST_GAP = 50  # steps between two checks

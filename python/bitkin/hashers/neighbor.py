@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 from scipy import special
 
-from bitkin.arguments import check_choice, check_count, check_positive
-from bitkin.encoder import Encoder
+from bitkin._utils.checks import check_choice, check_count, check_positive
+from bitkin._utils.matrices import Array, as_matrix
+from bitkin.codes.encoder import Encoder
 from bitkin.hashers.batches import RARE, Batch, PlantedBatches
 from bitkin.hashers.inputs import fit_inputs, starting_planes
 from bitkin.hashers.monitor import History
 from bitkin.hashers.network import MAX_HIDDEN, Network, Term, Training, usual_steps
 from bitkin.hashers.supervision import LearnsSimilarity, whitening_for
-from bitkin.hashers.training import TrainingSet
-from bitkin.matrices import Array, as_matrix
-from bitkin.similarity import Similarity
+from bitkin.hashers.training.data import TrainingSet
+from bitkin.hashers.training.similarity import Similarity
 
 MOST_STEPS = 4500
 MOST_HIDDEN = 768

@@ -5,10 +5,10 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from bitkin.encoder import Layer, activation, affine
+from bitkin._utils.matrices import Array
+from bitkin.codes.encoder import Layer, activation, affine
 from bitkin.hashers.batches import Batch, PlantedBatches
 from bitkin.hashers.monitor import History, Monitor, probe_rows
-from bitkin.matrices import Array
 
 MAX_HIDDEN = 16_384
 LAST_STEEPNESS = 3.0  # a relaxed bit is tanh(steepness * z), and steepness starts at 1

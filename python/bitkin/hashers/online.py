@@ -8,17 +8,17 @@ from typing import Any, Self
 import numpy as np
 from scipy import linalg
 
-from bitkin.arguments import check_count, check_positive
-from bitkin.encoder import Encoder
+from bitkin._utils.checks import check_count, check_positive
+from bitkin._utils.linalg import unit_rows
+from bitkin._utils.matrices import Array, Matrix, MatrixLike, take_rows, to_float32, to_library
+from bitkin.codes.encoder import Encoder
 from bitkin.hashers.features import FeatureMap, KernelHasher
 from bitkin.hashers.kernels import KernelMap
 from bitkin.hashers.reservoir import Examples, Reservoir, RowTest, stack_rows
 from bitkin.hashers.supervision import LearnsSimilarity, own_neighbors
-from bitkin.hashers.training import TrainingSet, as_batch
-from bitkin.labels import Labels, as_labels
-from bitkin.linalg import unit_rows
-from bitkin.matrices import Array, Matrix, MatrixLike, take_rows, to_float32, to_library
-from bitkin.similarity import Similarity
+from bitkin.hashers.training.data import TrainingSet, as_batch
+from bitkin.hashers.training.labels import Labels, as_labels
+from bitkin.hashers.training.similarity import Similarity
 
 FIT_ROWS = 100_000  # the most that `fit` streams
 FIT_ARRIVALS = 20_000  # with fewer rows than this, `fit` passes over them again

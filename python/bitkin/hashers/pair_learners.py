@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from bitkin.arguments import check_number
+from bitkin._utils.checks import check_number
+from bitkin._utils.matrices import Array
 from bitkin.hashers.online import OnlineHasher, unit_columns
-from bitkin.matrices import Array
 
 STEEPNESS = 50  # projections of unit rows are small, and the paper's sigmoid is linear over them
 MOST_PENALTY = 0.3  # a larger step toward orthogonality overshoots

@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from bitkin.labels import Labels, join_labels
-from bitkin.linalg import to_dense
-from bitkin.matrices import Array
+from bitkin._utils.linalg import to_dense
+from bitkin._utils.matrices import Array
+from bitkin.hashers.training.labels import Labels, join_labels
 
 RowTest: TypeAlias = Callable[[Any], Array]  # a boolean for each row
 Examples: TypeAlias = Callable[[], Any] | None  # reads some rows, if they are needed

@@ -6,15 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from bitkin.arguments import check_choice, check_count, check_positive
-from bitkin.encoder import Encoder, Layer
-from bitkin.hashers.eigenmap import commute_map, damp_hubs, eigenmap
-from bitkin.hashers.features import FeatureMap, KernelHasher
-from bitkin.hashers.graph import natural_metric, neighbor_graph
-from bitkin.hashers.supervision import given_similarity, sample_with_partners, warn_if_directed
-from bitkin.hashers.svm import fit_svms
-from bitkin.hashers.training import TrainingSet
-from bitkin.linalg import (
+from bitkin._utils.checks import check_choice, check_count, check_positive
+from bitkin._utils.linalg import (
     centred_scores,
     column_means,
     itq_rotation,
@@ -26,8 +19,15 @@ from bitkin.linalg import (
     used_columns,
     with_mixes,
 )
-from bitkin.matrices import Array
-from bitkin.similarity import as_graph
+from bitkin._utils.matrices import Array
+from bitkin.codes.encoder import Encoder, Layer
+from bitkin.hashers.eigenmap import commute_map, damp_hubs, eigenmap
+from bitkin.hashers.features import FeatureMap, KernelHasher
+from bitkin.hashers.graph import natural_metric, neighbor_graph
+from bitkin.hashers.supervision import given_similarity, sample_with_partners, warn_if_directed
+from bitkin.hashers.svm import fit_svms
+from bitkin.hashers.training.data import TrainingSet
+from bitkin.hashers.training.similarity import as_graph
 
 EIGENVECTORS = 64
 TOPIC_SHARE = 0.01  # of the rows: each one's neighbours in the second graph

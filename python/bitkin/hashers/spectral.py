@@ -6,11 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bitkin.encoder import Encoder, affine, cosine
-from bitkin.hashers.base import Hasher
-from bitkin.hashers.linear import SAMPLE_ROWS
-from bitkin.hashers.training import TrainingSet
-from bitkin.linalg import (
+from bitkin._utils.linalg import (
     centred_scores,
     column_means,
     median_cuts,
@@ -19,7 +15,11 @@ from bitkin.linalg import (
     used_columns,
     with_mixes,
 )
-from bitkin.matrices import Array
+from bitkin._utils.matrices import Array
+from bitkin.codes.encoder import Encoder, affine, cosine
+from bitkin.hashers.base import Hasher
+from bitkin.hashers.linear import SAMPLE_ROWS
+from bitkin.hashers.training.data import TrainingSet
 
 RANK_TOLERANCE = 1e-12  # of the top squared singular value, in double precision
 TAIL = 0.01  # of the rows, at each end of an axis

@@ -7,8 +7,8 @@ import numpy as np
 from scipy import sparse
 
 from bitkin import hashers
-from bitkin.encoder import Encoder
-from bitkin.foreign import Foreign
+from bitkin._utils.user_code import UserObject
+from bitkin.codes.encoder import Encoder
 from bitkin.hashers.features import FeatureMap
 from bitkin.hashers.kernels import KernelMap
 from bitkin.hashers.reservoir import Reservoir
@@ -17,11 +17,11 @@ from bitkin.hashers.reservoir import Reservoir
 PARTS: dict[str, Any] = {part.__name__: part for part in (FeatureMap, KernelMap, Reservoir)}
 
 
-def hasher_state(hasher: Any) -> dict[str, Any] | Foreign:
+def hasher_state(hasher: Any) -> dict[str, Any] | UserObject:
     """Our own hashers are their parameters and fitted attributes. Any other class is foreign."""
     name = type(hasher).__name__
-    if name not in hashers.MODULES or getattr(hashers, name) is not type(hasher):
-        return Foreign("hasher", hasher)
+    if name not in dir(hashers) or getattr(hashers, name) is not type(hasher):
+        return UserObject("hasher", hasher)
     parameters = hasher.get_params(deep=False)
     fitted = {key: value for key, value in vars(hasher).items() if key.endswith("_")}
     return {
@@ -31,8 +31,8 @@ def hasher_state(hasher: Any) -> dict[str, Any] | Foreign:
     }
 
 
-def restore_hasher(state: dict[str, Any] | Foreign) -> Any:
-    if isinstance(state, Foreign):
+def restore_hasher(state: dict[str, Any] | UserObject) -> Any:
+    if isinstance(state, UserObject):
         return state.value
     parameters = {  # JSON turned tuples into lists
         key: tuple(value) if isinstance(value, list) else unpack(value)
@@ -57,7 +57,7 @@ def pack(name: str, value: Any) -> Any:
         return {"csr": [value.data, value.indices, value.indptr, [int(n) for n in value.shape]]}
     if isinstance(value, np.random.Generator | np.random.RandomState):
         return None  # a generator's position is not kept; a later fit draws afresh
-    return Foreign(name, value) if callable(value) else value
+    return UserObject(name, value) if callable(value) else value
 
 
 def unpack(value: Any) -> Any:
@@ -70,4 +70,4 @@ def unpack(value: Any) -> Any:
             matrix = sparse.csr_matrix((values, columns, starts), tuple(shape), copy=True)
             matrix.check_format()
             return matrix
-    return value.value if isinstance(value, Foreign) else value
+    return value.value if isinstance(value, UserObject) else value

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
+from bitkin._utils.matrices import Array
 from bitkin.hashers.base import Hasher
 from bitkin.hashers.graph import is_searchable, natural_metric, nearest_edges, neighbor_graph
-from bitkin.hashers.training import TrainingSet
-from bitkin.labels import as_labels
-from bitkin.matrices import Array
-from bitkin.similarity import Similarity, as_graph
+from bitkin.hashers.training.data import TrainingSet
+from bitkin.hashers.training.labels import as_labels
+from bitkin.hashers.training.similarity import Similarity, as_graph
 
 NEIGHBOR_ROWS = 10_000  # the sample whose own neighbours stand in for labels
 NEIGHBOR_SHARE = 0.01

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bitkin.linalg import used_columns
-from bitkin.matrices import Array
+from bitkin._utils.linalg import used_columns
+from bitkin._utils.matrices import Array
 
 MAX_STEPS = 300
 LINE_STEPS = 2

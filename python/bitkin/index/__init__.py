@@ -1,1 +1,1 @@
-"""The indexes: thin arrangements of one storage layer and one search pipeline."""
+"""The public index classes."""

@@ -1,35 +1,12 @@
-"""What the indexes of float rows share: a store, learning as they grow, and a recall to keep."""
+"""What the indexes of float rows share: a store, training as they grow, and a recall to keep."""
 
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from bitkin import _core
-from bitkin.arguments import check_count, check_radius
-from bitkin.index import migration, postings
-from bitkin.index.base import Index
-from bitkin.index.conversion import for_core, from_origin, like_store, shaped_by, with_origin
-from bitkin.index.filters import IdsLike
-from bitkin.index.model import (
-    Indexed,
-    Model,
-    after_change,
-    calibrated,
-    check_recall,
-    fitted_by,
-    planned,
-    quiet_changes,
-    recoded,
-    relearned,
-    sample,
-)
-from bitkin.index.query_sample import recalls
-from bitkin.index.queue import Queue
-from bitkin.index.removal import Removed
-from bitkin.index.report import TuneReport, timed_search
-from bitkin.index.results import Found, Neighbors, RangeResult, join_results, no_results
-from bitkin.index.router import CALIBRATION_QUERIES, Router, Scope
-from bitkin.matrices import (
+from bitkin._utils.checks import MAX_ROWS, check_count, check_radius, check_recall
+from bitkin._utils.matrices import (
     Array,
     Matrix,
     MatrixLike,
@@ -43,14 +20,26 @@ from bitkin.matrices import (
     to_float32,
     to_library,
 )
+from bitkin.index import conversion, forgetting
+from bitkin.index.base import Index, top_k, within
+from bitkin.index.ids import IdsLike
+from bitkin.search.results import Goal, Neighbors, RangeResult, Results, concatenate_results
+from bitkin.search.router import Router, Scope
+from bitkin.search.searcher import search_range
+from bitkin.search.stopping import Limits
 from bitkin.storage.columns import Columns
-from bitkin.storage.table import Table
-from bitkin.storage.vectors import FLOAT16_MAX, check_fits, read_rows, store_rows
+from bitkin.storage.dataset import BUFFER_ROWS, Dataset, State
+from bitkin.storage.vectors import check_fits, read_rows, store_rows
+from bitkin.tuning import maintenance
+from bitkin.tuning.model import Model, ModelState
+from bitkin.tuning.query_sample import recalls
+from bitkin.tuning.report import TuneReport, timed_search
 
-REPORTED_QUERIES = 200  # stored rows that `tune` times
+REPORTED_QUERIES = 200  # `tune` times this many stored rows
+BLOCK_QUERIES = 1 << 14  # queries are converted and searched this many at a time
 
 
-class Options(NamedTuple):
+class SearchOptions(NamedTuple):
     """What one call asks for in place of the index's own recall."""
 
     recall: float | None = None
@@ -59,152 +48,130 @@ class Options(NamedTuple):
 
 class ApproximateIndex(Index[Model]):
     __slots__ = ()
-    router_class: ClassVar[type[Router]]
 
-    def _start_empty(self, router: Router, store: str | None, recall: float) -> None:
-        model = Model(router, store, check_recall(recall), pinned=router.fitted)
-        self._start(Table(router.layout(router.n_features or 0, 0)), model)
+    def __init__(self, router: Router, store: str | None, recall: float) -> None:
+        data = Dataset(router.layout(router.traits.n_features or 0, 0))
+        self._start(
+            State(data, Model(router, store, check_recall(recall), router.traits.is_trained))
+        )
 
     @property
     def recall(self) -> float:
         """The recall that searches aim at. `tune` changes it."""
-        return self._state[1].recall
+        return self._state.model.recall
 
     @property
     def store(self) -> str | None:
-        return self._state[1].store
+        """How the rows are kept for rescoring."""
+        return self._state.model.store
 
     @property
     def n_features(self) -> int | None:
-        """None until the first rows, or a fitted hasher, settle it."""
-        return self._state[0].layout.dim or None
+        """The rows' width. None until the first rows, or a fitted hasher, settle it."""
+        return self._state.data.layout.dim or None
 
     @property
     def is_trained(self) -> bool:
-        """Until then, the index searches exactly."""
-        return self._state[1].router.fitted
+        """Whether the index has learned its codes. Until then, it searches exactly."""
+        return self._state.model.router.traits.is_trained
 
     # Rows
 
-    def _rows(self, state: Indexed, ids: Array) -> Any:
-        table, model = state
+    def _rows(self, state: ModelState, ids: Array) -> Any:
+        data, model = state
         if model.store is None:
             raise ValueError("with store=None the index keeps codes, and no rows")
         if len(ids) == 0:
-            return to_library(like_store(model, np.empty((0, table.layout.dim), np.float32)))
-        return model.as_given(read_rows(table.take(ids), table.layout))
+            return to_library(conversion.like_store(model, np.empty((0, data.layout.dim), "f4")))
+        return model.as_given(read_rows(data.take(ids), data.layout))
 
-    def _conform(self, state: Indexed, X: MatrixLike, name: str, any_width: bool = False) -> Matrix:
-        matrix, most = as_matrix(X, name), state[1].router.most_features
-        if (dim := state[0].layout.dim) and not any_width:
-            check_features(matrix, dim, "the index", name)
-        elif matrix.shape[1] > most:
+    def _check_rows(self, model: Model, rows: Matrix, name: str, dim: int) -> Matrix:
+        """A `dim` of 0 allows any width that the router can take."""
+        if dim:
+            check_features(rows, dim, "the index", name)
+        elif rows.shape[1] > (limit := model.router.traits.max_features):
             raise ValueError(
-                f"{name} has {matrix.shape[1]} features, and this {self.kind} takes at most "
-                f"{most}; HashIndex takes more, and keeps sparse rows sparse"
+                f"{name} has {rows.shape[1]} features, and this {self.kind} takes at most "
+                f"{limit}; HashIndex takes more, and keeps sparse rows sparse"
             )
-        state[1].router.check_rows(matrix, name)
-        return matrix
+        return rows
 
-    def _accept(self, state: Indexed, X: MatrixLike) -> tuple[Indexed, Matrix]:
-        table, model = state
-        batch, lone = as_batch(X, table.layout.dim)
-        if batch.shape[0] == 0 == table.layout.dim:
-            return state, batch
-        rows = self._conform(state, X if lone else batch, "X")
-        if not model.router.fitted:
-            if model.store is None:
-                raise ValueError("store=None keeps no rows to learn from; call fit before add")
-            model.router.check_can_learn_alone()
+    def _accept(self, state: ModelState, X: MatrixLike) -> tuple[ModelState, Matrix]:
+        data, model = state
+        rows, is_single = as_batch(X, data.layout.dim)
+        if rows.shape[0] == 0 == data.layout.dim:
+            return state, rows
+        # A 1-D X might also be one feature of many rows, so `as_matrix` refuses it.
+        self._check_rows(model, as_matrix(X) if is_single else rows, "X", data.layout.dim)
         check_values(rows)
         if model.row_values == 0 and rows.shape[0]:
-            table, model = shaped_by(table, model, rows)
-        rows = like_store(model, rows)
-        check_fits(from_origin(model, rows) if model.store == "float16" else rows, model.store)
-        return (table, model), rows
+            data, model = state = conversion.shaped_by(data, model, rows)
+        rows = conversion.like_store(model, rows)
+        if model.store == "float16":
+            check_fits(conversion.from_origin(model, rows))
+        return state, rows
 
-    def _columns(self, state: Indexed, rows: Matrix) -> Columns:
-        table, model = state
-        columns, rows = {}, from_origin(model, rows)
-        if model.store is not None:
-            columns = store_rows(rows, model.store, table.layout)
-        if model.router.fitted:
-            columns["codes"] = model.router.codes_of(
-                rows, lambda block: to_float32(take_rows(rows, block))
+    def _append(self, data: Dataset, model: Model, rows: Matrix, labels: Columns) -> Dataset:
+        layout, router, rows = data.layout, model.router, conversion.from_origin(model, rows)
+        batch = labels | store_rows(rows, model.store, layout) if model.store else labels
+        if not router.traits.is_trained:
+            return data.appended(batch)
+        buffer = data.segments[-1] if data.segments else None
+        if buffer and not buffer.arranged and buffer.n_rows + rows.shape[0] > BUFFER_ROWS:
+            codes = maintenance.encode_segment(buffer, layout, model.store, router)
+            data = data.compacted(
+                (*data.segments[:-1], buffer.with_codes(layout, codes)), data.next_id
             )
-        return columns
+        # Rows that searches can scan in the write buffer are encoded together, once it is full.
+        if rows.shape[0] > BUFFER_ROWS or not router.traits.scans_buffer:
+            batch["codes"] = maintenance.encode_blocks(
+                router, rows, lambda at: to_float32(take_rows(rows, at))
+            )
+        return data.appended(batch)
 
-    def _new_queue(self, state: Indexed) -> Queue | None:
-        table, model = state
-        dense = model.row_values > 0 and not model.sparse and model.origin is None
-        return Queue(table, np.float32, table.layout.dim, quiet_changes(*state)) if dense else None
+    def _after_write(
+        self, before: ModelState, data: Dataset, n_added: int, removed: Array
+    ) -> ModelState:
+        state = forgetting.after_removal(before, data, removed)
+        return maintenance.after_write(*state, n_added, len(removed))
 
-    def _can_wait(self, state: Indexed, rows: Array) -> bool:
-        model = state[1]
-        if not _core.all_within(
-            rows, FLOAT16_MAX if model.store == "float16" else _core.MAX_MAGNITUDE
-        ):
-            return False
-        if model.router.may_refuse_rows:
-            model.router.check_rows(rows, "X")
-            if model.router.fitted:
-                model.router.codes(rows)
-        return True
-
-    def _cached_bytes(self, table: Table) -> int:
-        return postings.cached_bytes(table)
-
-    def _changed(self, state: Indexed, n_added: int, n_removed: int) -> Indexed:
-        return after_change(*state, n_added, n_removed)
-
-    def _may_copy_rows(self, state: Indexed) -> bool:
-        return state[1].tuned_queries is not None
-
-    def _removed(self, state: Indexed, ids: Array) -> Removed:
-        return Removed.of(state[0], ids, state[1].store, state[1].origin)
-
-    def _forgetting(self, state: Indexed, removed: Removed) -> Indexed:
-        table, model = state
-        if (queries := model.tuned_queries) is not None:
-            kept = np.flatnonzero(~removed(queries, model.origin))
-            model = model._replace(tuned_queries=take_rows(queries, kept) if len(kept) else None)
-        return table, model
-
-    # Learning
+    # Training
 
     def fit(self, X: MatrixLike, y: Any = None) -> Self:
-        """Learn from these rows, without adding them, and re-encode the rows that the index has.
+        """Train on these rows, without adding them, and encode the index's own rows again.
 
-        This is optional: left alone, the index learns from its own rows, and again as it grows.
+        This is Faiss's `train`, but it is optional: left alone, the index trains on its own rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_rows, n_features)
+        y : ignored
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> import bitkin, numpy as np
+        >>> index = bitkin.VectorIndex().fit(np.random.default_rng(0).random((3000, 8)))
+        >>> index.is_trained, len(index)
+        (True, 0)
         """
-        self._fit_for(None, X, y)
-        return self
+        return self._fit(X, y, None)
 
-    def _fit_for(self, n_rows: int | None, X: MatrixLike, y: Any) -> None:
+    def _fit(self, X: MatrixLike, y: Any, n_rows: int | None) -> Self:
         """For an index that is to have `n_rows`; by default, as many as it or X has."""
         with self._lock:
-            table, model = self._state
-            rows = self._training_rows(X)
-            n_rows = n_rows or table.n_rows or rows.shape[0]
-            if model.row_values == 0:
-                model = with_origin(model._replace(router=model.router.unfitted()), rows)
-            rows = from_origin(model, rows)
-            router = model.router.learn(rows, y, n_rows, model.recall, model.tuned_k)
-            self._state = fitted_by(table, model, router, n_rows)
+            (data, model), rows = self._state, self._training_rows(X)
+            n_rows = n_rows or data.n_rows or rows.shape[0]
+            model = conversion.with_origin(model, rows) if model.row_values == 0 else model
+            rows = conversion.from_origin(model, rows)
+            router = model.router.train(rows, y, n_rows, model.recall, model.tuned_k)
+            self._state = maintenance.with_router(data, model, router, n_rows)
+        return self
 
-    def _adopt(self, fitted: "ApproximateIndex") -> None:
-        """Take up what an empty index of the same settings has learned."""
-        with self._lock:
-            (table, model), theirs = self._state, fitted._state[1]
-            self._check_can_recode()
-            if model.row_values == 0:
-                model = model._replace(origin=theirs.origin)
-            # Otherwise it learns for itself, once it has the rows.
-            if theirs.router.can_move_origin or np.all(model.origin == theirs.origin):
-                router = theirs.router.at_origin(model.origin)
-                self._state = fitted_by(table, model, router, theirs.until_refit // 2)
-
-    def _check_can_recode(self) -> None:
+    def _check_can_reencode(self) -> None:
         if self.store is None and len(self):
             raise ValueError(
                 "with store=None the index has only codes, which cannot be re-encoded; "
@@ -212,8 +179,9 @@ class ApproximateIndex(Index[Model]):
             )
 
     def _training_rows(self, X: MatrixLike) -> Matrix:
-        self._check_can_recode()
-        rows = self._conform(self._state, X, "X", any_width=self._state[1].row_values == 0)
+        self._check_can_reencode()
+        data, model = self._state
+        rows = self._check_rows(model, as_matrix(X), "X", model.row_values and data.layout.dim)
         check_values(rows)
         if rows.shape[0] == 0:
             raise ValueError("X has 0 rows; learning needs at least one")
@@ -248,33 +216,31 @@ class ApproximateIndex(Index[Model]):
         """
         recall, k = check_recall(recall), check_count("k", k)
         with self._lock:
-            table, model = self._state
-            router = model.router
-            self._check_measurable("tune")
+            data, model = state = self._measurable_state("tune")
             if queries is not None:
-                rows = self._sample_queries(queries)
-                n_kept = min(rows.shape[0], CALIBRATION_QUERIES)
+                rows = self._sample_queries(state, queries)
+                n_kept = min(rows.shape[0], maintenance.CALIBRATION_QUERIES)
                 chosen = np.linspace(0, rows.shape[0] - 1, n_kept).astype(np.int64)
-                model = model._replace(tuned_queries=for_core(model, take_rows(rows, chosen)))
-            new_target = (recall, k) != (model.recall, model.tuned_k)
+                model = model._replace(
+                    tuned_queries=conversion.for_core(model, take_rows(rows, chosen))
+                )
+            traits, is_new = model.router.traits, (recall, k) != (model.recall, model.tuned_k)
             model = model._replace(recall=recall, tuned_k=k)
-            stale = (new_target and router.follows_recall) or not router.fitted
-            if stale and model.can_learn(table.n_rows):
-                table, model = relearned(table, model)
-            table, model, assured = calibrated(table, model)
-            own_ids, rows = (
-                sample(table, REPORTED_QUERIES)
-                if model.tuned_queries is None
-                else (None, model.tuned_queries)
-            )
-            report = timed_search(table, model, rows, k, own_ids)[1]
-            if not report.settings.get("exact"):
-                report = report._replace(recall=assured.get(min(k, table.n_rows // 4), recall))
-            self._state = table, model
-        return report
+            is_stale = (is_new and traits.retrains_for_recall) or not traits.is_trained
+            retrains = is_stale and model.can_train(data.n_rows)
+            update = maintenance.retrained if retrains else maintenance.calibrated
+            data, model = state = update(data, model)
+            if model.tuned_queries is None:
+                own_ids, rows = maintenance.sample(data, REPORTED_QUERIES)
+                report = timed_search(state, rows, k, own_ids)[1]
+            else:
+                report = timed_search(state, model.tuned_queries, k)[1]
+            self._state = state
+        measured = model.calibration.measured_recalls.get(min(k, data.n_rows // 4), recall)
+        return report if report.settings.get("exact") else report._replace(recall=measured)
 
     def measure(self, queries: MatrixLike, k: int = 10) -> TuneReport:
-        """The recall and speed that these queries get now. The index does not change.
+        """Measure the recall and speed that these queries get now. The index does not change.
 
         Parameters
         ----------
@@ -294,30 +260,29 @@ class ApproximateIndex(Index[Model]):
         >>> index.measure(rows[5000:]).recall > 0.93
         True
         """
-        self._check_measurable("measure")
-        table, model = self._state
-        rows = for_core(model, self._sample_queries(queries))
-        k = min(check_count("k", k), table.n_rows)
+        data, model = state = self._measurable_state("measure")
+        rows = conversion.for_core(model, self._sample_queries(state, queries))
+        k = min(check_count("k", k), data.n_rows)
         _core.check_result_size(rows.shape[0] * k, 48, "use a smaller k, or fewer queries")
-        distances, report = timed_search(table, model, rows, k)
-        true_distances = model.router.exact(Scope.whole(table), rows, k)[0]
-        return report._replace(recall=float(recalls(distances, true_distances).mean()))
+        distances, report = timed_search(state, rows, k)
+        truth = model.router.search_exact(Scope.whole(data), rows, Goal(k))
+        return report._replace(recall=float(recalls(distances, truth.distances).mean()))
 
-    def _check_measurable(self, verb: str) -> None:
-        if len(self) == 0:
+    def _measurable_state(self, verb: str) -> ModelState:
+        if (state := self._state).data.n_rows == 0:
             raise ValueError(f"the index is empty; add rows before {verb}")
         self._check_rescores()
+        return state
 
     def _check_rescores(self) -> None:
-        if not self._state[1].router.rescores:
+        if not self._state.model.router.traits.rescores:
             raise ValueError(
                 "recall is limited by the codes, since this index ranks by code and does not "
                 "rescore; build it with a store and rescore=True"
             )
 
-    def _sample_queries(self, queries: MatrixLike) -> Matrix:
-        rows = self._queries(self._state, queries)[0]
-        check_values(rows, "queries")
+    def _sample_queries(self, state: ModelState, queries: MatrixLike) -> Matrix:
+        check_values(rows := self._queries(state, queries)[1], "queries")
         if rows.shape[0] == 0:
             raise ValueError("queries has 0 rows")
         return rows
@@ -329,30 +294,35 @@ class ApproximateIndex(Index[Model]):
         Q: MatrixLike,
         k: int = 10,
         *,
-        allow: IdsLike = None,
-        deny: IdsLike = None,
+        allow: IdsLike | None = None,
+        deny: IdsLike | None = None,
         n_threads: int | None = None,
         recall: float | None = None,
+        candidates: int | None = None,
     ) -> Neighbors:
-        """Each query's min(k, eligible rows) nearest rows, ordered by (distance, id).
+        """Find each query's k nearest rows, to the index's recall.
 
         Parameters
         ----------
         Q : array-like or sparse matrix of shape (n_queries, n_features), or of shape (n_features,)
-            A lone query gives 1-D results.
+            A single 1-D query gives 1-D results.
         k : int, default=10
-        allow, deny : ids, or one set of ids for each query, optional
+        allow, deny : array-like of int64, or one such for each query, optional
             The only ids that may be returned, and ids that may not. Unknown ids are ignored.
         n_threads : int, optional
             By default, one for each CPU that the process may use.
         recall : float, optional
             This call's target, in place of the index's own. With 1, search is exact.
+        candidates : int, optional
+            For `HashIndex` and `LSHIndex`, in place of a recall: rescore exactly so many rows, and
+            at least k, in order of code distance or of probing.
 
         Returns
         -------
         Neighbors
-            `distances` and `ids`, of shape (n_queries, min(k, eligible rows)). If that differs
-            between the queries, they are 1-D arrays that hold an array for each query.
+            float32 `distances` and int64 `ids` of shape (n_queries, min(k, eligible rows)), ordered
+            by (distance, id). A smaller distance is always nearer: "l2" is not squared, "cosine" is
+            1 - similarity, and "ip" is the negated inner product.
 
         Examples
         --------
@@ -362,25 +332,32 @@ class ApproximateIndex(Index[Model]):
         >>> index.search([0.9, 0.1], k=2, deny=[1], recall=0.99).ids.tolist()
         [0, 2]
         """
-        return self._nearest(Q, k, allow, deny, n_threads, self._options(recall))
+        options = self._options(recall, candidates)
+        return self._search(Q, top_k(k), allow, deny, n_threads, options)  # type: ignore[return-value]
 
     def range_search(
         self,
         Q: MatrixLike,
         radius: float,
         *,
-        allow: IdsLike = None,
-        deny: IdsLike = None,
+        allow: IdsLike | None = None,
+        deny: IdsLike | None = None,
         n_threads: int | None = None,
         recall: float | None = None,
     ) -> RangeResult:
-        """The rows at `radius` or nearer, to the recall. No row beyond it is ever returned.
+        """Find the rows within a distance of each query, to the index's recall.
 
         Parameters
         ----------
-        Q, allow, deny, n_threads, recall
-            As for `search`.
+        Q : array-like or sparse matrix of shape (n_queries, n_features), or of shape (n_features,)
         radius : float
+            Rows at exactly this distance are included, and no row beyond it is ever returned.
+        allow, deny : array-like of int64, or one such for each query, optional
+            As for `search`.
+        n_threads : int, optional
+            As for `search`.
+        recall : float, optional
+            As for `search`.
 
         Returns
         -------
@@ -395,72 +372,52 @@ class ApproximateIndex(Index[Model]):
         >>> index.range_search([0.9, 0.1], radius=1).ids.tolist()
         [1, 0]
         """
-        return self._within(Q, radius, allow, deny, n_threads, self._options(recall))
+        options = self._options(recall, None)
+        return self._search(Q, within(radius), allow, deny, n_threads, options)  # type: ignore[return-value]
 
-    def _options(self, recall: float | None) -> Options | None:
-        if recall is None:
-            return None
-        self._check_rescores()
-        return Options(recall=check_recall(recall))
+    def _options(self, recall: float | None, candidates: int | None) -> SearchOptions | None:
+        if candidates is not None:
+            if not self._state.model.router.traits.exposes_codes:
+                raise TypeError(f"a {self.kind} chooses its own candidates; give recall instead")
+            if recall is not None:
+                raise ValueError("candidates fixes the work, so it cannot go with recall; give one")
+            return SearchOptions(candidates=min(check_count("candidates", candidates), MAX_ROWS))
+        if recall is not None:
+            self._check_rescores()
+            return SearchOptions(recall=check_recall(recall))
+        return None
 
-    def _queries(self, state: Indexed, Q: MatrixLike) -> tuple[Matrix, bool]:
-        Q, lone = as_batch(Q, state[0].layout.dim, "Q")
-        return self._conform(state, Q, "Q"), lone
+    def _queries(self, state: ModelState, Q: MatrixLike) -> tuple[Dataset, Matrix, bool]:
+        queries, is_single = as_batch(Q, dim := state.data.layout.dim, "Q")
+        return state.data, self._check_rows(state.model, queries, "Q", dim), is_single
 
     def _find(
-        self,
-        state: Indexed,
-        snapshot: _core.Snapshot,
-        queries: Matrix,
-        goal: float,
-        n_threads: int,
-        options: Options | None,
-    ) -> Found:
-        table, model = state
-        n_queries, n_eligible = queries.shape[0], len(snapshot)
-        if table.layout.metric != "ip" or not model.router.rescores:
-            check_radius(goal)
+        self, model: Model, scope: Scope, queries: Matrix, goal: Goal, options: SearchOptions | None
+    ) -> Results:
+        router, n_queries, n_eligible = model.router, queries.shape[0], len(scope.snapshot)
+        if goal.k is None and not (scope.data.layout.metric.is_product and router.traits.rescores):
+            check_radius(goal.radius)
         if n_eligible == 0 or n_queries == 0:
             check_values(queries, "Q")
-            return no_results(n_queries, min(goal, n_eligible) if isinstance(goal, int) else None)
-        scope = Scope(table, snapshot, n_threads)
+            return goal.no_results(n_queries, n_eligible)
         recall, candidates = options or (None, None)
-
-        def find(rows: Matrix) -> Found:
-            rows = for_core(model, rows)
-            if candidates is None:
-                return model.search(scope, rows, goal, recall or model.recall)
-            if model.router.fitted and max(candidates, goal) < n_eligible:
-                return model.router.search_first(scope, rows, int(goal), max(candidates, int(goal)))
-            return model.router.exact(scope, rows, goal)
-
+        recall, parts = recall or model.recall, []
+        blocks = n_queries > 1 and row_blocks(queries, BLOCK_QUERIES, dense=model.sparse is False)
         try:
-            if n_queries == 1:
-                return find(queries)
-            blocks = row_blocks(queries, 1 << 14, dense=model.sparse is False)
-            return join_results([find(take_rows(queries, block)) for block in blocks])
+            for block in blocks or [None]:
+                rows = conversion.for_core(model, take_rows(queries, block) if block else queries)
+                if goal.k is None:
+                    parts.append(
+                        search_range(rows, goal, lambda k: model.searcher(scope, k, recall))
+                    )
+                elif candidates is None:
+                    parts.append(model.searcher(scope, goal.k, recall).search(rows, goal)[0])
+                elif router.traits.is_trained and max(candidates, goal.k) < n_eligible:
+                    parts.append(
+                        router.search(scope, rows, goal, Limits(None, max(candidates, goal.k)))
+                    )
+                else:
+                    parts.append(router.search_exact(scope, rows, goal))
         except _core.BadValue:
             raise bad_value_error(queries, "Q") from None
-
-    # Saving
-
-    def _model_state(self, model: Model) -> dict[str, Any]:
-        return model.state()
-
-    @classmethod
-    def _restore_model(cls, table: Table, saved: dict[str, Any]) -> Model:
-        return Model.from_state(saved, cls.router_class.from_state(saved["router"]), table)
-
-    def _restore(self, saved: dict[str, Any]) -> Self:
-        if not migration.needs_calibration(saved):
-            return super()._restore(saved)
-        if migration.has_outdated_codes(saved):
-            super()._restore(migration.without_codes(migration.without_plan(saved)))
-            table, model = self._state
-            router = self.router_class.from_state(saved["model"]["router"])
-            table, recoded_model = recoded(table, model, router)
-            self._state = table, recoded_model._replace(until_refit=model.until_refit)
-        else:
-            super()._restore(migration.without_plan(saved))
-        self._state = planned(*self._state)
-        return self
+        return concatenate_results(parts)

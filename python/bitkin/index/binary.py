@@ -8,147 +8,249 @@ from typing import Any, Self
 import numpy as np
 
 from bitkin import _core
-from bitkin.arguments import check_choice, check_count, check_number, check_radius
-from bitkin.codes import convert_codes
-from bitkin.index import multi_index, signs
-from bitkin.index.base import Index, check_threads
-from bitkin.index.joins import Groups, Pairs, SelfJoin
-from bitkin.index.queue import MOST_WRITES, Queue
-from bitkin.index.results import Found
-from bitkin.index.writing import State
-from bitkin.matrices import Array, Matrix, MatrixLike
+from bitkin._utils.checks import (
+    check_choice,
+    check_count,
+    check_number,
+    check_radius,
+    check_threads,
+)
+from bitkin._utils.matrices import Array, Matrix, MatrixLike
+from bitkin._utils.metrics import CODE_METRICS, METRICS, TANIMOTO
+from bitkin.codes.convert import convert_codes
+from bitkin.index.base import Index
+from bitkin.search.exact import float_queries, multi_index
+from bitkin.search.exact.self_join import SelfJoin
+from bitkin.search.results import Goal, Groups, Pairs, Results
+from bitkin.search.router import Scope
 from bitkin.storage.columns import Columns
+from bitkin.storage.dataset import Dataset, State
 from bitkin.storage.layout import Layout
-from bitkin.storage.table import Table
-
-METRICS = ("hamming", "tanimoto")
 
 
 class BinaryIndex(Index[None]):
     """Exact search of binary codes of any length, by Hamming or Tanimoto distance.
 
-    Codes and queries are anything that `as_codes` accepts. Hamming distances count differing bits.
-    Tanimoto distance is 1 - similarity, and a code of zeros is at 1 from everything.
+    It scans the codes as bit planes, and builds multi-index hash tables [1]_ by itself where they
+    are faster. Codes and queries are anything that `as_codes` accepts.
 
     If the codes are the signs of embeddings, a query may be the embedding itself. Its distance is
-    the sum of |value| over the bits that differ from its signs, which ranks like a dot product.
+    the sum of abs(value) over the bits that differ from its signs, which ranks like a dot product.
+
+    Parameters
+    ----------
+    n_bits : int
+        The codes' length, from 1 to 65,536.
+    metric : {"hamming", "tanimoto"}, default="hamming"
+        Hamming distance counts differing bits. Tanimoto distance is 1 - similarity, and a code of
+        zeros is at 1 from everything.
+
+    Attributes
+    ----------
+    metadata : dict
+        Your own notes, which are saved with the index as JSON.
+
+    See Also
+    --------
+    HashIndex : Makes the codes from float rows, and rescores by the rows.
+
+    References
+    ----------
+    .. [1] M. Norouzi, A. Punjani and D. Fleet, "Fast search in Hamming space with multi-index
+       hashing", CVPR, 2012.
+
+    Examples
+    --------
+    >>> import bitkin
+    >>> index = bitkin.BinaryIndex(64)
+    >>> _ = index.add(["8f373714acfcf4d0", "0000000000000000"], names=["cat.jpg", "blank.png"])
+    >>> distances, ids = index.search("8f373714acfcf4d1", k=1)
+    >>> distances.tolist(), index.names(ids)
+    ([1], ['cat.jpg'])
     """
 
     __slots__ = ()
     kind = "BinaryIndex"
 
     def __init__(self, n_bits: int, metric: str = "hamming") -> None:
-        n_bits = check_count("n_bits", n_bits, most=_core.MAX_BITS)
-        check_choice("metric", metric, METRICS)
-        self._start(Table(Layout(metric, n_bits=n_bits, arrangement="planes")), None)
+        n_bits = check_count("n_bits", n_bits, max_value=_core.MAX_BITS)
+        check_choice("metric", metric, CODE_METRICS)
+        self._start(State(Dataset(Layout(METRICS[metric], 0, n_bits, "planes")), None))
 
     @property
     def n_bits(self) -> int:
-        return self._current[0][0].layout.n_bits
+        """The codes' length."""
+        return self._state.data.layout.n_bits
 
     @property
     def metric(self) -> str:
-        return self._state[0].layout.metric
+        """The distance's name."""
+        return self._state.data.layout.metric.name
 
     def __repr__(self) -> str:
         return f"<BinaryIndex({self.n_bits}, metric={self.metric!r}) of {len(self):,} rows>"
 
     def fit(self, X: MatrixLike, y: Any = None) -> Self:
-        """Check the codes. An exact index has nothing to learn."""
-        self._accept(self._current[0], X)
+        """Check the codes. An exact index has nothing to learn.
+
+        Parameters
+        ----------
+        X : codes, in any form that `as_codes` accepts
+        y : ignored
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> len(bitkin.BinaryIndex(64).fit([1, 2, 3]))
+        0
+        """
+        self._accept(self._state, X)
         return self
 
     def pairs(self, radius: float, *, n_threads: int | None = None) -> Pairs:
-        """Every pair of rows at `radius` or nearer, ordered by (left, right).
+        """Find every pair of rows within a distance of each other.
 
-        A result that would take over half of the machine's memory raises MemoryError.
+        Parameters
+        ----------
+        radius : float
+            Pairs at exactly this distance are included.
+        n_threads : int, optional
+            By default, one for each CPU that the process may use.
+
+        Returns
+        -------
+        Pairs
+            Ordered by (left, right).
+
+        Raises
+        ------
+        MemoryError
+            If they would take over half of the machine's memory. `iter_pairs` streams them.
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> index = bitkin.BinaryIndex(64)
+        >>> _ = index.add([0, 1, 3, 255])
+        >>> left, right, distances = index.pairs(radius=1)
+        >>> left.tolist(), right.tolist()
+        ([0, 1], [1, 2])
         """
         return self._join(radius, n_threads).pairs()
 
     def iter_pairs(self, radius: float, *, n_threads: int | None = None) -> Iterator[Pairs]:
-        """The same pairs in no set order, in batches of at most about a million."""
+        """Stream the pairs that `pairs` finds, in no set order.
+
+        Parameters
+        ----------
+        radius : float
+        n_threads : int, optional
+
+        Returns
+        -------
+        iterator of Pairs
+            Each has at most about a million.
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> index = bitkin.BinaryIndex(64)
+        >>> _ = index.add([0, 1, 3, 255])
+        >>> sum(len(batch.left) for batch in index.iter_pairs(radius=1))
+        2
+        """
         return self._join(radius, n_threads).batches()
 
     def count_pairs(self, radius: float, *, n_threads: int | None = None) -> int:
+        """Count the pairs that `pairs` finds, without holding them.
+
+        Parameters
+        ----------
+        radius : float
+        n_threads : int, optional
+
+        Returns
+        -------
+        int
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> index = bitkin.BinaryIndex(64)
+        >>> _ = index.add([5] * 1000)
+        >>> index.count_pairs(radius=0)
+        499500
+        """
         return self._join(radius, n_threads).count()
 
     def groups(
         self, radius: float, method: str = "keep", *, n_threads: int | None = None
     ) -> Groups:
-        """Every id, and the id that stands for its group.
+        """Group near-duplicates, each group under the id that stands for it.
 
-        "keep": in id order, a row joins the nearest kept row within the radius, or is kept. It is
-        safe to delete where `ids != kept_ids`. "components": a group is all that chains of pairs
-        connect, under its lowest id, so its ends may be far apart.
+        Parameters
+        ----------
+        radius : float
+        method : {"keep", "components"}, default="keep"
+            "keep": in id order, a row joins the nearest kept row within the radius, or is kept. It
+            is safe to delete where `ids != kept_ids`. "components": a group is all that chains of
+            pairs connect, under its lowest id, so its ends may be far apart.
+        n_threads : int, optional
+
+        Returns
+        -------
+        Groups
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> index = bitkin.BinaryIndex(64)
+        >>> _ = index.add([0, 1, 3, 255])
+        >>> index.groups(1).kept_ids.tolist(), index.groups(1, "components").kept_ids.tolist()
+        ([0, 0, 2, 3], [0, 0, 0, 3])
         """
         check_choice("method", method, ("keep", "components"))
         join = self._join(radius, n_threads)
         return join.kept() if method == "keep" else join.components()
 
     def _join(self, radius: float, n_threads: int | None) -> SelfJoin:
-        table = self._state[0]
-        radius = exact_radius(table.layout, check_number("radius", radius))
-        return SelfJoin(table, radius, check_threads(n_threads))
-
-    def _queries(self, state: State[None], Q: MatrixLike) -> tuple[Matrix, bool]:
-        if signs.are_floats(Q):
-            return signs.float_queries(state[0].layout, Q)
-        codes = convert_codes(Q, None, state[0].layout.n_bits)
-        return (codes[None], True) if codes.ndim == 1 else (codes, False)
-
-    def _searched(self, state: State[None], queries: Any) -> Table:
-        return state[0] if queries.itemsize == 1 else signs.in_blocks(state[0])
+        data = self._state.data
+        radius = exact_radius(data.layout, check_number("radius", radius))
+        return SelfJoin(data, radius, check_threads(n_threads))
 
     def _accept(self, state: State[None], X: MatrixLike) -> tuple[State[None], Matrix]:
-        codes = convert_codes(X, None, state[0].layout.n_bits)
-        return state, codes[None] if codes.ndim == 1 else codes
+        return state, np.atleast_2d(convert_codes(X, None, state.data.layout.n_bits))
 
-    def _new_queue(self, state: State[None]) -> Queue:
-        return Queue(state[0], np.uint8, -(-state[0].layout.n_bits // 8), MOST_WRITES)
-
-    def _can_wait(self, state: State[None], rows: Array) -> bool:
-        n_spare = -state[0].layout.n_bits % 8
-        return not n_spare or len(rows) > 1 or not rows.item(-1) & (1 << n_spare) - 1
-
-    def _cached_bytes(self, table: Table) -> int:
-        return multi_index.cached_bytes(table) + signs.cached_bytes(table)
+    def _append(self, data: Dataset, model: None, rows: Any, labels: Columns) -> Dataset:
+        return data.appended(labels | {"codes": rows})
 
     def _rows(self, state: State[None], ids: Array) -> Array:
-        return state[0].take_codes(ids)
+        return state.data.take_codes(ids)
 
-    def _columns(self, state: State[None], rows: Any) -> Columns:
-        return {"codes": rows}
+    def _queries(self, state: State[None], Q: MatrixLike) -> tuple[Dataset, Matrix, bool]:
+        if float_queries.are_floats(Q):
+            queries, is_single = float_queries.checked(state.data.layout, Q)
+            return float_queries.in_blocks(state.data), queries, is_single
+        codes = convert_codes(Q, None, state.data.layout.n_bits)
+        return (state.data, codes[None], True) if codes.ndim == 1 else (state.data, codes, False)
 
-    def _find(
-        self,
-        state: State[None],
-        snapshot: _core.Snapshot,
-        queries: Any,
-        goal: float,
-        n_threads: int,
-        options: None,
-    ) -> Found:
+    def _find(self, model: None, scope: Scope, queries: Any, goal: Goal, options: None) -> Results:
         if queries.itemsize > 1:
-            return signs.search(snapshot, queries, check_radius(goal), n_threads)
-        if type(goal) is float:
-            goal = exact_radius(state[0].layout, goal)
-        return multi_index.search(state[0], snapshot, queries, goal, n_threads)
-
-    def _model_state(self, model: None) -> dict[str, Any]:
-        return {}
-
-    @classmethod
-    def _restore_model(cls, table: Table, saved: dict[str, Any]) -> None:
-        check_choice("metric", table.layout.metric, METRICS)
-        check_choice("arrangement", table.layout.arrangement, ["planes"])
-        check_count("n_bits", table.layout.n_bits)
-        table.check_columns(set())
+            check_radius(goal.radius)
+            return float_queries.search(scope.snapshot, queries, goal, scope.n_threads)
+        if goal.k is None:
+            goal = Goal(radius=exact_radius(scope.data.layout, goal.radius))
+        return multi_index.search(scope.data, scope.snapshot, queries, goal, scope.n_threads)
 
 
 def exact_radius(layout: Layout, radius: float) -> float:
     """The radius that the user means: whole bits, or the fraction that a float stands for."""
     check_radius(radius)
-    if layout.metric != "tanimoto":
+    if layout.metric != TANIMOTO:
         return float(math.floor(min(radius, layout.n_bits)))
     if radius >= 1:
         return 1.0

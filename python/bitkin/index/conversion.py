@@ -4,13 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from bitkin.index.model import Indexed, Model
-from bitkin.matrices import Csr, Matrix, to_float32
+from bitkin._utils.matrices import Csr, Matrix, to_float32
+from bitkin.storage.dataset import Dataset, State
 from bitkin.storage.offsets import SAMPLE_ROWS, choose_centre, choose_origin, relative_to
-from bitkin.storage.table import Table
+from bitkin.tuning.model import Model, ModelState
 
 
 def like_store(model: Model, rows: Matrix) -> Matrix:
+    """Dense or sparse, as the stored rows are."""
     if model.sparse is None or model.sparse == isinstance(rows, Csr):
         return rows
     if isinstance(rows, Csr):
@@ -21,9 +22,9 @@ def like_store(model: Model, rows: Matrix) -> Matrix:
 
 
 def from_origin(model: Model, rows: Matrix) -> Matrix:
-    if model.origin is None:
+    if (origin := model.router.origin) is None:
         return rows
-    return relative_to(model.origin, rows.to_dense() if isinstance(rows, Csr) else rows)
+    return relative_to(origin, rows.to_dense() if isinstance(rows, Csr) else rows)
 
 
 def for_core(model: Model, queries: Matrix) -> Matrix:
@@ -32,19 +33,20 @@ def for_core(model: Model, queries: Matrix) -> Matrix:
 
 def with_origin(model: Model, rows: Matrix) -> Model:
     """An index that has never had rows takes its origin from the first that it sees."""
-    if not model.router.can_move_origin:
+    if not model.router.traits.shift_invariant:
         return model
     origin = None if isinstance(rows, Csr) or model.store is None else choose_origin(rows)
-    return model._replace(origin=origin, router=model.router.at_origin(origin))
+    return model._replace(router=replace(model.router, origin=origin))
 
 
-def shaped_by(table: Table, model: Model, rows: Matrix) -> Indexed:
+def shaped_by(data: Dataset, model: Model, rows: Matrix) -> ModelState:
     """An index's first rows settle its width, whether it is sparse, and its offsets."""
-    n_rows, dim = rows.shape
-    sparse = isinstance(rows, Csr) and model.router.keeps_sparse if model.store else None
-    model = with_origin(model, rows)._replace(sparse=sparse, row_values=dim)
-    layout = model.router.layout(dim, n_rows)
+    (n_rows, dim), traits = rows.shape, model.router.traits
+    if traits.restores_origin or not traits.is_trained:
+        model = with_origin(model, rows)
+    sparse = isinstance(rows, Csr) and traits.keeps_sparse if model.store else None
+    model, layout = model._replace(sparse=sparse, row_values=dim), model.router.layout(dim, n_rows)
     if not isinstance(rows, Csr):
         some = np.asarray(from_origin(model, rows[:: n_rows // SAMPLE_ROWS + 1]))
-        layout = replace(layout, centre=choose_centre(some, model.store, layout.metric == "cosine"))
-    return Table(layout, next_id=table.next_id), model
+        layout = replace(layout, centre=choose_centre(some, model.store, layout.metric.unit_rows))
+    return State(Dataset(layout, next_id=data.next_id), model)

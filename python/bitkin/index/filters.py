@@ -6,13 +6,12 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 
 from bitkin import _core
-from bitkin.index.ids import as_ids
-from bitkin.matrices import Array
+from bitkin._utils.matrices import Array
+from bitkin.index.ids import IdsLike, as_ids
 
 IdSets: TypeAlias = Array | list[Array] | None  # one set of ids, one for each query, or no filter
-IdsLike: TypeAlias = Any  # an id, any iterable of ids, or one such iterable for each query
 
-LONGEST_PLAIN_IDS = 2  # a longer run of zeros and ones repeats itself, and so is a mask
+LONGEST_PLAIN_IDS = 2  # more than this many zeros and ones must repeat an id, so they are a mask
 
 
 class Filter(NamedTuple):
@@ -20,7 +19,7 @@ class Filter(NamedTuple):
     deny: IdSets
 
     @classmethod
-    def of(cls, allow: IdsLike, deny: IdsLike) -> "Filter":
+    def of(cls, allow: IdsLike | None, deny: IdsLike | None) -> "Filter":
         return cls(_id_sets(allow, "allow"), _id_sets(deny, "deny"))
 
     @property
@@ -44,15 +43,15 @@ class Filter(NamedTuple):
             snapshot = snapshot.restrict(self.allow)
         return snapshot.exclude(self.deny) if isinstance(self.deny, np.ndarray) else snapshot
 
-    def groups(self, snapshot: _core.Snapshot) -> Iterator[tuple[list[int], _core.Snapshot]]:
-        """The queries that have the same sets, such as one tenant's, and their rows."""
-        snapshot, own = self.shared(snapshot), [sets for sets in self if isinstance(sets, list)]
+    def groups(self, snapshot: _core.Snapshot) -> Iterator[tuple[Array, _core.Snapshot]]:
+        """The queries whose own sets are the same, such as one tenant's, and their rows."""
+        own = [sets for sets in self if isinstance(sets, list)]
         groups: dict[tuple[bytes, ...], list[int]] = {}
         for query, sets in enumerate(zip(*own, strict=True)):
             groups.setdefault(tuple([ids.tobytes() for ids in sets]), []).append(query)
         for queries in groups.values():
             first = Filter(*(sets[queries[0]] if isinstance(sets, list) else None for sets in self))
-            yield queries, first.shared(snapshot)
+            yield np.array(queries), first.shared(snapshot)
 
 
 def _is_collection(item: object) -> bool:
@@ -60,14 +59,13 @@ def _is_collection(item: object) -> bool:
     return isinstance(item, Iterable) and not is_text and getattr(item, "ndim", 1) > 0
 
 
-def _id_sets(given: IdsLike, name: str) -> IdSets:
+def _id_sets(given: Any, name: str) -> IdSets:
     if given is None:
         return None
     if hasattr(given, "__array__"):
         given = np.asarray(given)
-        nested = given.ndim > 1 or (
-            given.dtype == object and any(map(_is_collection, given.flat[:1]))
-        )
+        has_sets = given.dtype == object and any(map(_is_collection, given.flat[:1]))
+        nested = given.ndim > 1 or has_sets
     else:
         given = list(given) if _is_collection(given) else [given]
         nested = any(map(_is_collection, given[:1]))

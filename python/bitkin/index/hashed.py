@@ -1,44 +1,75 @@
 """Search of float rows through any hasher's codes."""
 
 import copy
-from collections.abc import Callable
 from dataclasses import replace
-from functools import cache
-from typing import Any, Self
+from typing import Any, Self, cast
 
-from bitkin.arguments import check_choice, check_number
-from bitkin.index.candidate import CandidateIndex
-from bitkin.index.coder import Coder, WithGraph, blaming_saved_hasher
-from bitkin.index.hash_routers import LOOKUPS, ScanRouter
-from bitkin.index.model import Indexed, planned, recoded, sample
-from bitkin.index.queue import Queue
-from bitkin.index.removal import EVERYTHING, NOTHING, Removed
-from bitkin.matrices import Array, MatrixLike, take_rows, to_float32, to_library
-from bitkin.storage.table import NO_IDS, Table
-from bitkin.storage.vectors import STORES, unit_rows
+from bitkin._utils.checks import check_choice, check_number
+from bitkin._utils.matrices import Matrix, MatrixLike, take_rows, to_float32, to_library, unit_rows
+from bitkin.codes.encoder import check_not_negative
+from bitkin.index import forgetting
+from bitkin.index.approximate import ApproximateIndex
+from bitkin.search.hashing.buckets import LOOKUPS
+from bitkin.search.hashing.fitted_hasher import FittedHasher, WithGraph
+from bitkin.search.hashing.scan import ScanRouter
+from bitkin.storage.dataset import NO_IDS, State
+from bitkin.storage.vectors import STORES
+from bitkin.tuning.maintenance import calibrated, reencoded
+from bitkin.tuning.model import Model, ModelState
 
-EXAMPLE_ROWS = 4096
 
+class HashIndex(ApproximateIndex):
+    """Search dense or CSR rows by a hasher's codes, and rescore the best by the true metric.
 
-class HashIndex(CandidateIndex):
-    """Search dense or CSR rows by a hasher's codes, then rescore the best by the true metric.
+    Parameters
+    ----------
+    hasher : Hasher
+        One that is fitted is copied and kept as it is. Otherwise the index searches exactly until
+        it has 256 rows, fits the hasher, and fits it again as the rows double.
+    metric : {"l2", "cosine", "ip", "kernel"}, default="l2"
+        As for `VectorIndex`. "kernel" is the distance under a kernel hasher's kernel.
+    lookup : {"scan", "buckets"}, default="scan"
+        "scan" reads every code. "buckets" keys hash tables on the code's bits, and probes their
+        buckets in order [1]_ until it has enough rows.
+    order : {"qd", "hamming"}, default="qd"
+        "qd" ranks by quantization distance [1]_, the float query against the stored bits.
+        "hamming" ranks by differing bits, which scans faster and needs more candidates.
+    n_tables : int, default=1
+        For "buckets": the number of tables, up to 64, each keyed on different bits.
+    rescore : bool or "auto", default="auto"
+        False ranks by code and returns code distances. "auto" does so for hashers that learn a
+        similarity of their own, as from labels.
+    recall : float, default=0.95
+        The share of the true neighbours that searches find, on average.
+    store : {"float32", "float16", "int8"} or None, default="float32"
+        How the rows are kept for rescoring. None keeps the codes alone.
 
-    hasher: any hasher. One that is fitted is copied and kept as it is. Otherwise the index
-        searches exactly until it has 256 rows, fits it, and fits it again as the rows double.
-    metric: "l2", "cosine", "ip", or "kernel" for the distance under a kernel hasher's kernel.
-    lookup: "scan" reads every code. "buckets" keys `n_tables` tables on different bits of the code,
-        and visits their buckets in order until it has enough rows.
-    order: "qd" ranks by quantization distance, the float query against the stored bits. "hamming"
-        ranks by differing bits, which scans faster and needs more candidates.
-    rescore: False ranks by code and returns code distances. "auto" does so for hashers that learn
-        a similarity of their own.
-    recall: the share of the true neighbours that a search aims to find.
-    store: what rescoring reads: "float32", "float16" or "int8". None keeps codes alone.
+    Attributes
+    ----------
+    metadata : dict
+        Your own notes, which are saved with the index as JSON.
+
+    See Also
+    --------
+    VectorIndex : Faster for dense rows, and needs no hasher.
+
+    References
+    ----------
+    .. [1] J. Li, X. Yan, J. Zhang, A. Xu, J. Cheng, J. Liu, K. Ng and T. Cheng, "A general and
+       efficient querying method for learning to hash", SIGMOD, 2018.
+
+    Examples
+    --------
+    >>> import bitkin, numpy as np
+    >>> rows = np.random.default_rng(0).standard_normal((5000, 32))
+    >>> index = bitkin.HashIndex(bitkin.ITQ(32))
+    >>> _ = index.add(rows)
+    >>> index.search(rows[:3], k=5, candidates=100).ids[:, 0]
+    array([0, 1, 2])
     """
 
     __slots__ = ()
     kind = "HashIndex"
-    router_class = ScanRouter
 
     def __init__(
         self,
@@ -54,131 +85,121 @@ class HashIndex(CandidateIndex):
     ) -> None:
         check_choice("lookup", lookup, list(LOOKUPS))
         check_choice("store", store, [*STORES, None])
-        coder = Coder.of(copy.deepcopy(hasher))
-        router = LOOKUPS[lookup](coder, metric, order, rescore, n_tables, store == "float32")
-        if metric == "kernel" and not (
-            hasattr(hasher, "kernel_distances") and getattr(hasher, "kernel", True)
-        ):
+        held = FittedHasher.of(copy.deepcopy(hasher))
+        router = LOOKUPS[lookup](held, metric, order, rescore, n_tables, store == "float32")
+        has_kernel = hasattr(hasher, "kernel_distances") and getattr(hasher, "kernel", True)
+        if metric == "kernel" and not has_kernel:
             raise ValueError(f"metric='kernel' needs a kernel hasher such as KLSH, not {hasher!r}")
-        if store is None:
-            if rescore is True:
-                raise ValueError("rescore=True needs the rows, but store=None keeps only codes")
-            router = replace(router, rescore=False)
-        self._start_empty(router, store, recall)
+        if store is None and rescore is True:
+            raise ValueError("rescore=True needs the rows, but store=None keeps only codes")
+        super().__init__(router if store else replace(router, rescore=False), store, recall)
 
     @property
     def _router(self) -> ScanRouter:
-        return _router_of(self._state)
+        return cast(ScanRouter, self._state.model.router)
 
     @property
     def hasher(self) -> Any:
         """A copy of the hasher that made the stored codes."""
-        return copy.deepcopy(self._router.coder.hasher)
+        return copy.deepcopy(self._router.hasher.estimator)
 
     @property
     def metric(self) -> str:
+        """The distance's name."""
         return self._router.metric
 
     def __repr__(self) -> str:
-        hasher = self._router.coder.hasher
+        hasher = self._router.hasher.estimator
         return f"<HashIndex({hasher!r}, metric={self.metric!r}) of {len(self):,} rows>"
 
-    def fit(self, X: MatrixLike, y: Any = None, *, graph: Any = None) -> Self:
-        """Fit the hasher on these rows, without adding them, and re-encode the index's own rows.
+    def _check_rows(self, model: Model, rows: Matrix, name: str, dim: int) -> Matrix:
+        # This is checked even before the hasher is fitted, or one such row would fail every fit.
+        if cast(ScanRouter, model.router).hasher.needs_histograms:
+            check_not_negative(rows, name)
+        return super()._check_rows(model, rows, name, dim)
 
-        `y` or `graph` says which rows of X are similar, as in the hasher's `fit`.
+    def _accept(self, state: ModelState, X: MatrixLike) -> tuple[ModelState, Matrix]:
+        accepted, rows = super()._accept(state, X)
+        if rows.shape[0] and not (hasher := self._router.hasher).n_bits:
+            if state.model.store is None:
+                raise ValueError("store=None keeps no rows to learn from; call fit before add")
+            if hasher.needs_labels:
+                name = type(hasher.estimator).__name__
+                raise ValueError(f"{name} learns from labels; call index.fit(X, y) before add")
+        return accepted, rows
+
+    def fit(self, X: MatrixLike, y: Any = None, *, graph: Any = None) -> Self:
+        """Fit the hasher on these rows, without adding them, and encode the index's rows again.
+
+        The index then keeps this hasher, however many rows are added.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_rows, n_features)
+        y : array-like of shape (n_rows,) or (n_rows, n_labels), optional
+            Labels, for a hasher that learns from them.
+        graph : sparse matrix of shape (n_rows, n_rows), optional
+            Which rows are similar, for a hasher that learns from a graph.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> from sklearn.datasets import load_digits
+        >>> X, y = load_digits(return_X_y=True)
+        >>> bitkin.HashIndex(bitkin.KSH(8)).fit(X[:500], y[:500]).is_trained
+        True
         """
-        return super().fit(X, y if graph is None else WithGraph(y, graph))
+        return self._fit(X, y if graph is None else WithGraph(y, graph), None)
 
     def partial_fit(self, X: MatrixLike, y: Any = None, *, threshold: float | None = None) -> Self:
         """Let an online hasher learn from a batch of a stream. No rows are added.
 
-        The learner runs ahead of the index, which takes it up and re-encodes only once it tells
-        similar rows from others better by `threshold`, in normalised mutual information (0.005 at
-        first, and then as last given). Queries always use the model that made the stored codes.
+        The learner runs ahead of the index, which takes it up and encodes its rows again only once
+        it is clearly better. Queries always use the model that made the stored codes.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_rows, n_features)
+        y : array-like of shape (n_rows,) or (n_rows, n_labels), optional
+            Labels. Without them, each row's nearest neighbours count as similar to it.
+        threshold : float, optional
+            The gain, in normalised mutual information between code distance and similarity, at
+            which the learner is taken up. It is 0.005 at first, and then as last given.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> from sklearn.datasets import load_digits
+        >>> X, y = load_digits(return_X_y=True)
+        >>> index = bitkin.HashIndex(bitkin.MIHash(16))
+        >>> for first in range(0, 600, 200):
+        ...     batch = slice(first, first + 200)
+        ...     _ = index.partial_fit(X[batch], y[batch]).add(X[batch])
+        >>> len(index)
+        600
         """
         from bitkin.hashers.live import LiveModel
 
         with self._lock:
-            table, model = state = self._after_removal(self._state, self._state[0], NO_IDS)
-            router = _router_of(state)
-            rows = self._training_rows(X)
-            unit = router.unit if router.fitted else router.metric == "cosine"
-            live = copy.copy(_live_model(router)) or LiveModel(router.coder.hasher)
+            data, model = forgetting.after_removal(self._state, self._state.data, NO_IDS)
+            router, rows = cast(ScanRouter, model.router), self._training_rows(X)
+            unit = router.unit_rows if self.is_trained else data.layout.metric.unit_rows
+            live = copy.copy(router.live_model()) or LiveModel(router.hasher.estimator)
             if threshold is not None:
                 live.threshold = check_number("threshold", threshold)
             better = live.observe(to_library(unit_rows(to_float32(rows)) if unit else rows), y)
-            router, model = replace(router, live=live, unit=unit), model._replace(pinned=True)
-            if better is None:
-                self._state = table, model._replace(router=router)
-            else:
-                coder = Coder.of(better, take_rows(rows, slice(0, 1)), taught=y is not None)
-                router = replace(router, coder=coder)
-                self._state = planned(*recoded(table, model, router))
+            router = replace(router, live=live, unit_rows=unit)
+            state = State(data, model._replace(router=router, is_pinned=True))
+            if better is not None:
+                hasher = FittedHasher.of(better, take_rows(rows, slice(0, 1)), taught=y is not None)
+                state = calibrated(*reencoded(*state, replace(router, hasher=hasher)))
+            self._state = state
         return self
-
-    # Forgetting removed rows
-
-    def _may_copy_rows(self, state: Indexed) -> bool:
-        router = _router_of(state)
-        return (
-            router.coder.may_copy_rows or router.live is not None or super()._may_copy_rows(state)
-        )
-
-    def _forgetting(self, state: Indexed, removed: Removed) -> Indexed:
-        return _hashers_forgetting(super()._forgetting(state, removed), removed, removed.shared)
-
-    def _new_queue(self, state: Indexed) -> Queue | None:
-        return super()._new_queue(state) if _router_of(state).coder.forgets else None
-
-    def _after_removal(self, before: Indexed, table: Table, ids: Array) -> Indexed:
-        """A model saved by release 0.1 may still hold rows that were removed then.
-
-        A gap in the ids is the only sign of those, so it then keeps copies of live rows alone.
-        """
-        state = super()._after_removal(before, table, ids)
-        if _router_of(before).coder.forgets:
-            return state
-        if before[0].n_rows == before[0].next_id or not self._may_copy_rows(state):
-            return _hashers_forgetting(state, NOTHING)
-        if state[1].store is None:
-            return _hashers_forgetting(state, EVERYTHING)
-        is_live = self._removed(state, table.ids())
-        return _hashers_forgetting(state, lambda rows: ~is_live(rows))
-
-    def _catch_up(self, has_gaps: bool) -> None:
-        """Likewise for a shard, which cannot see the live rows of the others."""
-        self._state = _hashers_forgetting(self._state, EVERYTHING if has_gaps else NOTHING, True)
-
-
-def _hashers_forgetting(
-    state: Indexed, is_removed: Callable[[Any], Array], shared: bool = False
-) -> Indexed:
-    """New anchors keep the codes' meaning, so old codes serve where rows cannot be re-encoded."""
-    (table, model), router = state, _router_of(state)
-    # Under cosine the store drops the rows' lengths, which a hasher that came fitted may read.
-    has_rows = model.store is not None and router.unit == (router.metric == "cosine")
-    examples = None
-    if has_rows and table.n_rows and not shared:
-        examples = cache(lambda: model.as_given(sample(table, EXAMPLE_ROWS)[1]))
-    with blaming_saved_hasher():
-        coder, new_codes = router.coder.forgetting(is_removed, examples)
-        live = _live_model(router)
-        router = replace(router, coder=coder, live=live and live.forgetting(is_removed, examples))
-    model = model._replace(router=router)
-    if not new_codes:
-        return table, model
-    return planned(recoded(table, model, router)[0] if has_rows else table, model)
-
-
-def _router_of(state: Indexed) -> ScanRouter:
-    return state[1].router  # type: ignore[return-value]
-
-
-def _live_model(router: ScanRouter) -> Any:
-    """The learner that runs ahead of the index, or None."""
-    if not isinstance(router.live, dict):
-        return router.live
-    from bitkin.hashers.live import LiveModel
-
-    return LiveModel.from_state(router.live)

@@ -2,16 +2,18 @@
 
 from collections.abc import Callable, Iterable
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
-from bitkin.arguments import check_choice
-from bitkin.index.queue import SMALL_WRITE
-from bitkin.matrices import Array, aligned
+from bitkin._utils.checks import check_choice
+from bitkin._utils.matrices import Array, aligned
 
 MAX_ID = 2**63 - 1
-_INT64 = np.dtype(np.int64)
+
+IdsLike: TypeAlias = ArrayLike | Iterable[int] | Iterable[Iterable[int]]
+NamesLike: TypeAlias = str | Iterable[str | None] | None
 
 
 def as_ids(ids: Any, name: str = "ids") -> Array:
@@ -40,9 +42,13 @@ def _not_integers(name: str, value: object) -> TypeError:
     return TypeError(f"{name} must be integers, not {value!r}{hints.get(type(value), '')}")
 
 
-def check_new_ids(ids: Any, n_rows: int) -> tuple[Array, Array | None]:
-    """The ids, and the order that sorts them unless they are sorted already."""
-    array = as_ids(ids)
+def new_ids(given: IdsLike | None, n_rows: int, next_id: int) -> tuple[Array, Array | None]:
+    """A new array of the rows' ids, and the order that sorts them unless they are sorted."""
+    if given is None:
+        if next_id + n_rows - 1 > MAX_ID:
+            raise ValueError("the id counter has reached the end of int64; pass ids")
+        return np.arange(next_id, next_id + n_rows, dtype=np.int64), None
+    array = as_ids(given).copy()
     if array.shape != (n_rows,):
         raise ValueError(f"ids has shape {array.shape}, but there are {n_rows} rows")
     if n_rows < 2 or (array[1:] > array[:-1]).all():
@@ -56,36 +62,8 @@ def check_new_ids(ids: Any, n_rows: int) -> tuple[Array, Array | None]:
 
 
 def is_id(value: object) -> bool:
-    return (
-        (type(value) is int or isinstance(value, Integral))
-        and not isinstance(value, bool)
-        and -MAX_ID - 1 <= int(value) <= MAX_ID
-    )
-
-
-def few_ids(ids: Any) -> list[int] | None:
-    """The ids as a list if they are few and plainly valid, which is far quicker than `as_ids`."""
-    if type(ids) is np.ndarray:
-        return (
-            ids.tolist()
-            if ids.dtype == _INT64 and ids.ndim == 1 and len(ids) <= SMALL_WRITE
-            else None
-        )
-    items = ids if type(ids) is list else [ids]
-    if len(items) > SMALL_WRITE:
-        return None
-    found = [
-        int(id)
-        for id in items
-        if type(id) is np.int64 or (type(id) is int and -MAX_ID <= id <= MAX_ID)
-    ]
-    return found if len(found) == len(items) else None
-
-
-def counted_ids(next_id: int, n_rows: int) -> Array:
-    if next_id + n_rows - 1 > MAX_ID:
-        raise ValueError("the id counter has reached the end of int64; pass ids")
-    return np.arange(next_id, next_id + n_rows, dtype=np.int64)
+    is_integer = isinstance(value, int | Integral) and not isinstance(value, bool)
+    return is_integer and -MAX_ID - 1 <= int(value) <= MAX_ID  # type: ignore[call-overload]
 
 
 def id_taken_error(ids: Array, taken: Array) -> ValueError:

@@ -12,10 +12,10 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.lib.npyio import NpzFile
 
-from bitkin.extras import require
+from bitkin._utils.extras import require
+from bitkin._utils.matrices import Array, as_array, is_sparse
 from bitkin.io import cells
 from bitkin.io.rows import Options, Rows, make_codes
-from bitkin.matrices import Array, as_array, is_sparse
 
 DATA_KEYS = ("train", "base", "X", "data", "vectors", "embeddings", "codes")
 COMPANIONS = ("names", "ids", "labels", "y")

@@ -11,13 +11,14 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 import pyarrow as pa
 
-from bitkin import _core, hexadecimal
-from bitkin.codes import as_codes
+from bitkin import _core
+from bitkin._utils.matrices import Array
+from bitkin.codes import hexadecimal
+from bitkin.codes.convert import as_codes
 from bitkin.io import cells
 from bitkin.io.roles import Field, Roles, span
 from bitkin.io.rows import Options, Rows
 from bitkin.io.text import shown
-from bitkin.matrices import Array
 
 LEAST_DISTINCT_IDS = 20  # fewer values may well all differ by chance
 Place: TypeAlias = Callable[[int], str]  # names a row in an error

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from bitkin.extras import require
+from bitkin._utils.extras import require
 from bitkin.index.binary import BinaryIndex
 from bitkin.index.vector import VectorIndex
 from bitkin.io.rows import Options, Rows

@@ -14,10 +14,10 @@ from importlib import import_module
 from typing import Any
 
 from bitkin import _core
-from bitkin.arguments import check_choice, check_count
+from bitkin._utils.checks import check_choice, check_count
+from bitkin.file.atomic import PathLike
 from bitkin.io.formats import READERS, format_of
 from bitkin.io.rows import Column, Options, Rows, make_codes
-from bitkin.storage.atomic import PathLike
 
 BYTE_TYPES = ("float16", "float32", "float64", "int8", "uint8")
 
@@ -91,7 +91,7 @@ def read_file(path: PathLike, options: Options, **defaults: Any) -> Rows:
         raise ValueError("names= takes a column, or False")
     if options.n_bits is not None:
         options = replace(
-            options, n_bits=check_count("n_bits", options.n_bits, most=_core.MAX_BITS)
+            options, n_bits=check_count("n_bits", options.n_bits, max_value=_core.MAX_BITS)
         )
     name = os.fspath(path)
     try:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from bitkin.codes import are_bits, as_codes
-from bitkin.matrices import Array
+from bitkin._utils.matrices import Array
+from bitkin.codes.convert import are_bits, as_codes
 
 Column: TypeAlias = str | int
 Buffer: TypeAlias = bytes | mmap.mmap

@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
+from bitkin._utils.matrices import Array
 from bitkin.io.rows import Options, Rows
 from bitkin.io.text import Text
-from bitkin.matrices import Array
 
 MAX_LABEL_CELLS = 1 << 30
 

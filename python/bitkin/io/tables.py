@@ -13,12 +13,12 @@ import numpy as np
 import pyarrow as pa
 from pyarrow import csv as arrow_csv
 
+from bitkin._utils.matrices import Array
 from bitkin.io import cells, columns
 from bitkin.io.roles import Field, Roles, choose_roles, type_of
 from bitkin.io.rows import Options, Rows
 from bitkin.io.shape import Shape, find_shape, is_comment
 from bitkin.io.text import MAX_LINE_BYTES, Record, Text, shown
-from bitkin.matrices import Array
 
 BLOCK_BYTES, BLOCK_ROWS = 1 << 21, 1 << 10
 PIECE_BLOCKS = 8

@@ -1,1 +1,1 @@
-"""How rows are held, changed and saved. Every index uses this one layer."""
+"""Rows in memory."""

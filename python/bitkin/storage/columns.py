@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from bitkin import _core
-from bitkin.matrices import Array, ragged_positions
+from bitkin._utils.matrices import Array, ragged_positions
 
 Columns: TypeAlias = dict[str, Array]
 
@@ -18,10 +18,6 @@ STARTS = frozenset(RAGGED.values())
 def empty(shape: Sequence[int], dtype: Any) -> Array:
     """An array on a cache line, so that a row spans as few lines as it can."""
     return _core.aligned_empty(shape, np.dtype(dtype))
-
-
-def n_bytes(columns: Columns) -> int:
-    return sum([column.nbytes for column in columns.values()])
 
 
 def take(columns: Columns, rows: Array) -> Columns:
@@ -39,7 +35,8 @@ def take(columns: Columns, rows: Array) -> Columns:
 
 def in_id_order(columns: Columns) -> Columns:
     ids = columns["ids"]
-    return columns if (ids[1:] > ids[:-1]).all() else take(columns, ids.argsort(kind="stable"))
+    is_sorted = not np.count_nonzero(ids[1:] <= ids[:-1])
+    return columns if is_sorted else take(columns, ids.argsort(kind="stable"))
 
 
 def concatenate(batches: Sequence[Columns]) -> Columns:

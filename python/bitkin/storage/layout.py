@@ -1,14 +1,15 @@
 """How a segment arranges its rows' codes for searching."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from bitkin import _core
-from bitkin.matrices import Array
+from bitkin._utils.matrices import Array
+from bitkin._utils.metrics import Metric
 from bitkin.storage.columns import Columns, empty
 
 
@@ -16,38 +17,20 @@ from bitkin.storage.columns import Columns, empty
 class Layout:
     """What all of an index's segments share. With no arrangement, rows have no codes."""
 
-    metric: str
+    metric: Metric
     dim: int = 0
     n_bits: int = 0
     arrangement: str | None = None
     n_tables: int = 0
     key_bits: int = 0
-    n_cells: int = 0
+    n_lists: int = 0
     p: float = 2.0  # of the metric "lp"
     centre: Array | None = field(default=None, compare=False)  # see storage.offsets
 
     @cached_property
     def schema(self) -> _core.Schema:
-        return _core.Schema(
-            self.metric,
-            self.n_bits,
-            self.dim,
-            self.n_tables,
-            self.key_bits,
-            self.n_cells,
-            self.p,
-            self.centre,
-        )
-
-    def holds_same_codes(self, other: "Layout") -> bool:
-        """Whether they differ at most in settings that follow the row count."""
-        return replace(self, key_bits=other.key_bits) == other
-
-    def fits(self, arranged: Columns) -> bool:
-        if self.arrangement is None:
-            return not arranged
-        needed = ARRANGEMENTS[self.arrangement].columns
-        return needed <= arranged.keys() <= needed | {"slot_rows", "table_keys"}
+        sizes = self.n_bits, self.dim, self.n_tables, self.key_bits, self.n_lists
+        return _core.Schema(self.metric.native, *sizes, self.p, self.centre)
 
     def arrange(self, codes: Array | None) -> Columns:
         """New arrays that hold these row-major codes."""
@@ -55,16 +38,14 @@ class Layout:
             return {}
         return ARRANGEMENTS[self.arrangement].arrange(self, codes)
 
-    def read_codes(self, arranged: Columns, segment: _core.Segment, n_rows: int) -> Columns:
-        if self.arrangement is None:
-            return {}
-        return {"codes": ARRANGEMENTS[self.arrangement].read(self, arranged, segment)[:n_rows]}
+    def read_codes(self, arranged: Columns, segment: _core.Segment) -> Array:
+        """Row-major codes, perhaps with padding rows at the end."""
+        return ARRANGEMENTS[self.arrangement or ""].read(self, arranged, segment)
 
 
 class Arrangement(NamedTuple):
     arrange: Callable[[Layout, Array], Columns]
     read: Callable[[Layout, Columns, _core.Segment], Array]
-    columns: set[str]
 
 
 def _blocks_from_codes(layout: Layout, codes: Array) -> Columns:
@@ -113,28 +94,14 @@ ARRANGEMENTS = {
     "planes": Arrangement(
         lambda layout, codes: _core.planes_from_codes(layout.schema, codes),
         lambda layout, arranged, segment: segment.codes_from_planes(),
-        {"planes"},
     ),
-    "blocks": Arrangement(_blocks_from_codes, _codes_from_blocks, {"blocks"}),
-    "cells": Arrangement(
-        lambda layout, codes: _core.cells_from_codes(layout.schema, codes),
-        lambda layout, arranged, segment: _core.codes_from_cells(layout.schema, segment),
-        {
-            "cell_starts",
-            "cell_rows",
-            "cell_constants",
-            "cell_factors",
-            "cell_excesses",
-            "cell_bounds",
-            "cell_codes",
-        },
+    "blocks": Arrangement(_blocks_from_codes, _codes_from_blocks),
+    "lists": Arrangement(
+        lambda layout, codes: _core.lists_from_codes(layout.schema, codes),
+        lambda layout, arranged, segment: _core.codes_from_lists(layout.schema, segment),
     ),
-    "buckets": Arrangement(
-        _buckets_from_codes, _codes_from_buckets, {"table_directory", "table_rows", "table_codes"}
-    ),
+    "buckets": Arrangement(_buckets_from_codes, _codes_from_buckets),
     "keys": Arrangement(
-        lambda layout, codes: _core.tables_from_codes(layout.schema, codes),
-        _codes_from_keys,
-        {"table_directory", "table_rows", "table_keys"},
+        lambda layout, codes: _core.tables_from_codes(layout.schema, codes), _codes_from_keys
     ),
 }

@@ -1,22 +1,15 @@
-"""Finding a segment's rows by name.
-
-A segment sorts the hashes of its names on its first look-up. They are a cache, and are never saved.
-"""
+"""Finding rows by name. A segment sorts the hashes of its names on its first look-up."""
 
 from collections.abc import Iterable, Sequence
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from bitkin import _core
-from bitkin.matrices import Array
+from bitkin._utils.matrices import Array
 from bitkin.storage.columns import Columns, name_columns, read_names
 from bitkin.storage.segment import Segment
 
 ROW_MASK = np.uint64(2**32 - 1)
-
-# Each entry holds a name's hash in its upper half, and its row in the lower.
-_entries: WeakKeyDictionary[_core.Segment, Array] = WeakKeyDictionary()
 
 
 def _shifted_hashes(columns: Columns) -> Array:
@@ -24,10 +17,11 @@ def _shifted_hashes(columns: Columns) -> Array:
 
 
 def _sorted_entries(segment: Segment) -> Array:
-    if (entries := _entries.get(segment.native)) is None:
+    """Each holds a name's hash in its upper half, and its row in the lower."""
+    if (entries := segment.cache.get("names")) is None:
         entries = _shifted_hashes(segment.rows) | np.arange(segment.n_rows, dtype=np.uint64)
         entries.sort()
-        _entries[segment.native] = entries
+        segment.cache["names"] = entries
     return entries
 
 
@@ -45,7 +39,3 @@ def ids_named(segments: Iterable[Segment], names: Sequence[str]) -> list[tuple[s
         pairs = zip(read_names(segment.rows, rows), segment.rows["ids"][rows].tolist(), strict=True)
         found += [(name, id) for name, id in pairs if name in wanted]  # hashes may collide
     return found
-
-
-def cached_bytes(segments: Iterable[Segment]) -> int:
-    return sum(_entries[s.native].nbytes for s in segments if s.native in _entries)

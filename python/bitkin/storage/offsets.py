@@ -6,13 +6,13 @@ The centre is for the float16 and int8 stores, and concerns only what they keep.
 
 import numpy as np
 
-from bitkin.matrices import Array
+from bitkin._utils.matrices import Array
 
 SAMPLE_ROWS = 1024
-FAR = 2.0**8  # times the rows' spread from zero, where float32 has lost a third of its digits
-MIN_GAIN = {"float16": 4, "int8": 2}  # in precision; below this, rows are stored as they come
+FAR = 2.0**8  # at this many times their spread from zero, float32 rows lose a third of their digits
+MIN_GAIN = {"float16": 4, "int8": 2}  # a centre must multiply the precision by this much
 MIN_ROWS = 8  # with fewer, a column's mean says little unless it stands out
-LOUD = 10  # median absolute deviations from a row's median
+OUTLIER_DEVIATIONS = 10  # a column stands out at this many median absolute deviations
 
 
 def _sample(rows: Array) -> Array:
@@ -50,7 +50,7 @@ def choose_centre(rows: Array, store: str | None, unit: bool) -> Array | None:
         deviation = np.median(np.abs(centre - middle))
         if deviation == 0:
             return None
-        centre = np.where(np.abs(centre - middle) > LOUD * deviation, centre, middle)
+        centre = np.where(np.abs(centre - middle) > OUTLIER_DEVIATIONS * deviation, centre, middle)
 
     def error(values: Array) -> float:
         """What the rounding is proportional to."""

@@ -1,19 +1,20 @@
 """A run of rows that never changes. Removing rows makes a new mask over the same arrays."""
 
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from bitkin import _core
-from bitkin.matrices import Array
-from bitkin.storage.columns import Columns, in_id_order, n_bytes, take
+from bitkin._utils.matrices import Array
+from bitkin.storage.columns import Columns, in_id_order, take
 from bitkin.storage.layout import Layout
 
-PICKING_COST = 128  # of one row out of bit planes, in rows decoded in bulk
+# Reading one row out of bit planes takes about as long as decoding this many in bulk.
+ROW_READ_COST = 128
 
 
-def _all_live(n_rows: int) -> Array:
+def _full_mask(n_rows: int) -> Array:
     live = np.zeros(-(-n_rows // _core.TILE_ROWS) * _core.TILE_ROWS // 64, np.uint64)
     live[: n_rows // 64] = 2**64 - 1
     if n_rows % 64:
@@ -21,7 +22,7 @@ def _all_live(n_rows: int) -> Array:
     return live
 
 
-_all_live_shared = lru_cache(_core.TILE_ROWS)(_all_live)
+_shared_full_mask = lru_cache(_core.TILE_ROWS)(_full_mask)
 
 
 class Segment(NamedTuple):
@@ -32,29 +33,28 @@ class Segment(NamedTuple):
     n_rows: int
     n_live: int
     nbytes: int
+    # Structures that searches derive from the rows, each with an `nbytes`. They are never saved and
+    # never change a result. Threads take no lock on them, and at worst build one twice.
+    cache: dict[str, Any]
 
     @classmethod
     def of(cls, layout: Layout, rows: Columns, arranged: Columns) -> "Segment":
-        n_rows = len(rows["ids"])
-        live = (_all_live_shared if n_rows <= _core.TILE_ROWS else _all_live)(n_rows)
-        columns = rows | arranged
+        n_rows, columns = len(rows["ids"]), rows | arranged
+        live = (_shared_full_mask if n_rows <= _core.TILE_ROWS else _full_mask)(n_rows)
+        nbytes = sum([column.nbytes for column in columns.values()], live.nbytes)
         native = _core.Segment(layout.schema, columns)
-        return cls(rows, arranged, native, live, n_rows, n_rows, n_bytes(columns) + live.nbytes)
+        return cls(rows, arranged, native, live, n_rows, n_rows, nbytes, {})
 
     @classmethod
     def build(cls, layout: Layout, batch: Columns) -> "Segment":
-        """From rows in any order, with their row-major codes in the column "codes"."""
-        return cls.in_order(layout, in_id_order(batch))
+        """From rows in any order, with any row-major codes in the column "codes"."""
+        rows = dict(in_id_order(batch))
+        return cls.of(layout, rows, layout.arrange(rows.pop("codes", None)))
 
-    @classmethod
-    def in_order(cls, layout: Layout, batch: Columns) -> "Segment":
-        rows = dict(batch)
-        arranged = layout.arrange(rows.pop("codes", None))
-        return cls.of(layout, rows, arranged)
-
-    @property
-    def live_bytes(self) -> float:
-        return self.nbytes * self.n_live / self.n_rows
+    def with_codes(self, layout: Layout, codes: Array) -> "Segment":
+        """The stored rows are shared, not copied."""
+        new = Segment.of(layout, self.rows, layout.arrange(codes))
+        return new._replace(live=self.live, n_live=self.n_live)
 
     def live_rows(self) -> Array:
         return np.flatnonzero(np.unpackbits(self.live.view(np.uint8), bitorder="little"))
@@ -68,17 +68,18 @@ class Segment(NamedTuple):
         np.bitwise_xor.at(live, rows >> 6, np.uint64(1) << (rows & 63).astype(np.uint64))
         return self._replace(live=live, n_live=self.n_live - len(rows))
 
-    def codes(self, layout: Layout) -> Columns:
-        return layout.read_codes(self.arranged, self.native, self.n_rows)
+    def codes(self, layout: Layout) -> Array:
+        """Row-major, with those of removed rows."""
+        return layout.read_codes(self.arranged, self.native)[: self.n_rows]
 
     def take_codes(self, layout: Layout, rows: Array) -> Array:
-        if layout.arrangement == "planes" and len(rows) * PICKING_COST < self.n_rows:
+        if layout.arrangement == "planes" and len(rows) * ROW_READ_COST < self.n_rows:
             return self.native.rows_from_planes(rows)
-        return self.codes(layout)["codes"].take(rows, axis=0)
+        return self.codes(layout).take(rows, axis=0)
 
     def batch(self, layout: Layout) -> Columns:
         """The live rows, as `build` takes them."""
-        columns = self.rows | self.codes(layout)
+        columns = self.rows | {"codes": self.codes(layout)} if self.arranged else self.rows
         return columns if self.n_live == self.n_rows else take(columns, self.live_rows())
 
     def compacted(self, layout: Layout) -> "Segment":
@@ -86,6 +87,6 @@ class Segment(NamedTuple):
         if self.n_live == self.n_rows:
             return self
         new = Segment.build(layout, self.batch(layout))
-        # Cells are probed in order of these bounds, which removed rows may have set.
-        bounds = {name: self.arranged[name] for name in self.arranged.keys() & {"cell_bounds"}}
+        # Inverted lists are probed in order of these bounds, which removed rows may have set.
+        bounds = {name: self.arranged[name] for name in self.arranged.keys() & {"list_bounds"}}
         return Segment.of(layout, new.rows, new.arranged | bounds) if bounds else new

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from bitkin import _core
-from bitkin.matrices import (
+from bitkin._utils.matrices import (
     Array,
     Csr,
     Matrix,
@@ -13,8 +13,10 @@ from bitkin.matrices import (
     row_blocks,
     take_rows,
     to_float32,
+    unit_rows,
 )
-from bitkin.progress import with_progress
+from bitkin._utils.metrics import L2
+from bitkin._utils.progress import with_progress
 from bitkin.storage.columns import Columns, empty
 from bitkin.storage.layout import Layout
 
@@ -22,8 +24,9 @@ STORES = {"float32": np.float32, "float16": np.float16, "int8": np.uint8}
 FLOAT16_MAX = 65504.0
 
 
-def check_fits(X: Matrix, store: str | None) -> None:
-    if store == "float16" and (found := first_beyond(X, FLOAT16_MAX)):
+def check_fits(X: Matrix) -> None:
+    """For the float16 store."""
+    if found := first_beyond(X, FLOAT16_MAX):
         raise ValueError(
             f"X has {found[1]:g} in row {found[0]}, which overflows float16; "
             "use store='float32' or 'int8'"
@@ -41,7 +44,7 @@ def store_rows(X: Matrix, store: str, layout: Layout) -> Columns:
 
     Under cosine the stored rows have length 1, and a zero row has a scale and offset of zero.
     """
-    unit, centre = layout.metric == "cosine", layout.centre
+    unit, centre = layout.metric.unit_rows, layout.centre
     n_rows = X.shape[0]
     if isinstance(X, Csr):
         raw = empty(X.values.shape, STORES[store])
@@ -90,24 +93,17 @@ def _all_bytes(X: Array) -> bool:
 
 def _quantize(rows: Matrix) -> tuple[Array, Array, Array]:
     """256 even steps over each row's own range, so that no row is ever clipped."""
-    if isinstance(rows, Csr):
-        values, lengths = rows.values, np.diff(rows.starts)
+    values = rows.values if isinstance(rows, Csr) else rows
 
-        def reduce(operation: np.ufunc, items: Array) -> Array:
-            result = np.zeros(len(lengths), items.dtype)
-            result[lengths > 0] = operation.reduceat(items, rows.starts[:-1][lengths > 0])
-            return result
+    def reduce(operation: np.ufunc, items: Array) -> Array:
+        if not isinstance(rows, Csr):
+            return np.asarray(operation.reduce(items, axis=1))
+        result, filled = np.zeros(rows.shape[0], items.dtype), np.diff(rows.starts) > 0
+        result[filled] = operation.reduceat(items, rows.starts[:-1][filled])
+        return result
 
-        def spread(per_row: Array) -> Array:
-            return np.repeat(per_row, lengths)
-    else:
-        values = rows
-
-        def reduce(operation: np.ufunc, items: Array) -> Array:
-            return operation.reduce(items, axis=1)  # type: ignore[no-any-return]
-
-        def spread(per_row: Array) -> Array:
-            return per_row[:, None]
+    def spread(per_row: Array) -> Array:
+        return per_row.repeat(np.diff(rows.starts)) if isinstance(rows, Csr) else per_row[:, None]
 
     low = reduce(np.minimum, values)
     scale = (reduce(np.maximum, values) - low) / np.float32(255)
@@ -128,7 +124,7 @@ def read_rows(columns: Columns, layout: Layout, block: slice = slice(None)) -> M
     """Stored rows as float32. The result may be a view of the store."""
     raw = take_rows(raw_rows(columns, layout.dim), block)
     part: dict[str, Any] = {k: columns[k][block] for k in columns.keys() & {"scales", "offsets"}}
-    schema = _core.Schema("l2", 0, layout.dim)
+    schema = _core.Schema(L2.native, 0, layout.dim)
     if not part:
         rows = to_float32(raw)
     elif isinstance(raw, Csr):
@@ -138,13 +134,5 @@ def read_rows(columns: Columns, layout: Layout, block: slice = slice(None)) -> M
         rows = _core.decode(schema, part | {"vectors": raw}, len(raw)).reshape(raw.shape)
     if layout.centre is None:
         return rows
-    nonzero = part["scales"][:, None] > 0 if layout.metric == "cosine" else True
+    nonzero = part["scales"][:, None] > 0 if layout.metric.unit_rows else True
     return np.asarray(np.asarray(rows) + layout.centre * nonzero)
-
-
-def unit_rows(rows: Matrix) -> Matrix:
-    """Float32 rows scaled to length 1; a zero row stays zero."""
-    factors = _core.inverse_norms(rows)
-    if isinstance(rows, Csr):
-        return rows._replace(values=rows.values * np.repeat(factors, np.diff(rows.starts)))
-    return rows * factors[:, None]

@@ -5,7 +5,7 @@
 namespace bitkin {
 
 // One block of an image network: 3 x 3 filters over zero padding, ReLU, and the maximum of each
-// 2 x 2 cell. Rows in and out are (height, width, channels); an odd edge keeps its half cells.
+// 2 x 2 list. Rows in and out are (height, width, channels); an odd edge keeps its half lists.
 class Convolution final : public Layer {
  public:
   static constexpr size_t kTaps = 9;

@@ -5,8 +5,8 @@
 #include <memory>
 #include <vector>
 
-#include "bitkin/routing/table.h"
 #include "bitkin/search/pipeline.h"
+#include "bitkin/storage/hash_table.h"
 
 namespace bitkin {
 

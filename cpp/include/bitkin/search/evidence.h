@@ -2,7 +2,7 @@
 
 // What one query has seen so far, as the inputs of a predictor of its missed neighbours.
 //
-// A stage of a search examines units in order of a cheap score: cells by their centroid's distance,
+// A stage of a search examines units in order of a cheap score: lists by their centroid's distance,
 // buckets by their probe cost, or candidates by their code's distance. If the best hits come from
 // the last units as often as from the first, there are more to come.
 

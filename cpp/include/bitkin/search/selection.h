@@ -18,7 +18,7 @@ size_t sort_least(float* values, uint32_t* tags, size_t n, size_t wanted);
 float limit_keeping(const float* values, size_t n, size_t least, size_t most);
 
 // Cuts a query's hits to the best `least` or more, and to at most `most`, in no order.
-void keep_best(CellQuery& query, size_t least, size_t most);
+void keep_best(ListQuery& query, size_t least, size_t most);
 
 class TaggedValues {
  public:

@@ -85,10 +85,10 @@ struct SketchRange {
   uint32_t sketch, limit;  // rows pass if their sketch is within `limit` bits of `sketch`
 };
 
-// ---- Cells: integer products choose them, and tables estimate distances to their rows ----
+// ---- Lists: integer products choose them, and tables estimate distances to their rows ----
 
-constexpr size_t kCellGroup = 64;
-constexpr size_t kCellTableGroup = 4;  // code bytes whose entries must sum to at most 255
+constexpr size_t kCentroidGroup = 64;
+constexpr size_t kLookupGroup = 4;  // code bytes whose entries must sum to at most 255
 
 // out[r][c] = biases[c] + scales[c] * row_scales[r] * (starts[c] + row r . column c)
 // The values are int16, or else bytes: unsigned and below 128 in the rows, signed in the columns.
@@ -96,18 +96,18 @@ struct IntegerProduct {
   const void* rows;
   const float* row_scales;
   size_t n_rows, row_bytes;  // a multiple of 4 bytes
-  const void* columns;       // for each kCellGroup columns and each 4 bytes, each column's 4
+  const void* columns;       // for each kCentroidGroup columns and each 4 bytes, each column's 4
   const int32_t* starts;
   const float* scales;
   const float* biases;
-  size_t n_columns;  // a multiple of kCellGroup
+  size_t n_columns;  // a multiple of kCentroidGroup
   float* out;
 };
 
 // A point's offset from a centre, and the steps to cut it into. All but the first two arrays are
 // padded with zeros to a multiple of kPanelUnit values. An axis without bits has no steps.
 struct OffsetCoding {
-  const float *point, *centre;
+  const float *point, *centroid;
   size_t n_axes;
   const float *inverse_spreads, *per_step, *half_counts, *steps;
   float n_coded;
@@ -121,8 +121,8 @@ struct OffsetSums {
 
 // A slot's estimate is its visit's distance + its constant + its factor * (start + step * the sum
 // of its table entries) - its excess * excess_bonus. Those within the limit are appended to
-// `estimates`, each tagged with its place in the cell + the first tags of its visit and its scan.
-struct alignas(64) CellQuery {
+// `estimates`, each tagged with its place in the list + the first tags of its visit and its scan.
+struct alignas(64) ListQuery {
   const uint8_t* tables = nullptr;
   float step = 0, start = 0, excess_bonus = 0, limit = 0;
   uint32_t size = 0, room = 0, wanted = 0;
@@ -130,14 +130,14 @@ struct alignas(64) CellQuery {
   uint32_t* tags = nullptr;
 };
 
-struct CellVisit {
+struct ListProbe {
   uint32_t query;
   float distance;
   uint32_t first_tag;
 };
 
-// One cell, as CellSlots lays it out.
-struct CellScan {
+// One list, as InvertedLists lays it out.
+struct ListScan {
   const uint8_t* codes;
   const float* constants;
   const float* factors;
@@ -147,9 +147,9 @@ struct CellScan {
   const uint64_t* eligible;  // by row; null if every row is
   ptrdiff_t next_first;      // the slots to be scanned next, relative to these, for prefetching
   size_t next_size;
-  const CellVisit* visits_end;
-  CellQuery* queries;                // whose tables are adjacent
-  void (*shrink)(CellQuery& query);  // called when a query has more hits than `room`
+  const ListProbe* visits_end;
+  ListQuery* queries;                // whose tables are adjacent
+  void (*shrink)(ListQuery& query);  // called when a query has more hits than `room`
 };
 
 constexpr size_t kMaxFewValues = 64;
@@ -227,8 +227,8 @@ struct Kernels {
   OffsetSums (*code_offset)(const OffsetCoding& coding);
   // For each 4 terms, 16 entries: the sum of the terms at the entry's set bits, less the least sum.
   void (*fill_tables)(const float* terms, size_t n_bits, uint8_t* tables);
-  void (*scan_cell)(CellScan scan, const CellVisit* visits, size_t n_visits);
-  // out[i] = the least of values i, i + kCellGroup and so on; n is a multiple of that.
+  void (*scan_list)(ListScan scan, const ListProbe* visits, size_t n_visits);
+  // out[i] = the least of values i, i + kCentroidGroup and so on; n is a multiple of that.
   void (*lane_minima)(const float* values, size_t n, float* out);
   // From here to `partition`, they read and write whole vectors.
   size_t (*count_at_most)(const float* values, size_t n, float limit);

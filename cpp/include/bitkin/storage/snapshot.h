@@ -6,9 +6,9 @@
 
 #include "bitkin/codes/planes.h"
 #include "bitkin/rescore/vectors.h"
-#include "bitkin/routing/cell_slots.h"
-#include "bitkin/routing/table.h"
 #include "bitkin/search/collector.h"
+#include "bitkin/storage/hash_table.h"
+#include "bitkin/storage/inverted_lists.h"
 
 namespace bitkin {
 
@@ -19,7 +19,7 @@ struct Schema {
   Metric metric = Metric::kHamming;
   size_t n_bits = 0, dim = 0;
   size_t n_tables = 0, key_bits = 0;
-  size_t n_cells = 0;
+  size_t n_lists = 0;
   float p = 2;  // of kLp
   // If set, `dim` values that were taken off each dense row before it was stored.
   std::shared_ptr<const std::vector<float>> centre = {};
@@ -37,7 +37,7 @@ struct Segment {
   const uint8_t* blocks = nullptr;      // the codes as byte blocks
   std::vector<BucketTable> tables;
   const uint8_t* table_codes = nullptr;  // for each table, byte blocks in the order of its slots
-  CellSlots cells;
+  InvertedLists lists;
   Vectors vectors;
   bool consecutive_ids = false;  // then a hit need not wait for its id to come from memory
 
@@ -69,6 +69,11 @@ class Snapshot {
 
   const Schema& schema() const { return schema_; }
   const std::vector<Part>& parts() const { return parts_; }
+  // In an IVF index, every part but the write buffer: a last segment whose rows have no codes yet.
+  std::span<const Part> parts_with_lists() const {
+    const bool has_buffer = !parts_.empty() && !parts_.back().segment->lists.starts;
+    return {parts_.data(), parts_.size() - has_buffer};
+  }
   size_t n_rows() const { return n_rows_; }
   size_t n_eligible() const { return n_eligible_; }
 

@@ -3,10 +3,10 @@
 #include "selection.inl"
 
 // The others may use its helpers.
-#include "cells.inl"
 #include "codes.inl"
 #include "floats.inl"
 #include "functions.inl"
+#include "ivf.inl"
 #include "planes.inl"
 #include "tables.inl"
 
@@ -24,7 +24,7 @@ constexpr Kernels kKernels{
     .short_dots = integer_product<ShortDots>,
     .code_offset = code_offset,
     .fill_tables = fill_tables,
-    .scan_cell = scan_cell,
+    .scan_list = scan_list,
     .lane_minima = lane_minima,
     .count_at_most = count_at_most,
     .keep_at_most = keep_at_most,

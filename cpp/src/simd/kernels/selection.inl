@@ -78,11 +78,11 @@ size_t partition(float* values, uint32_t* tags, size_t n, float pivot, uint32_t*
 }
 
 void lane_minima(const float* values, size_t n, float* out) {
-  constexpr size_t kVectors = kCellGroup / kLanes;
+  constexpr size_t kVectors = kCentroidGroup / kLanes;
   Floats least[kVectors];
   BITKIN_UNROLL
   for (size_t v = 0; v < kVectors; ++v) least[v] = load<Floats>(values + v * kLanes);
-  for (size_t first = kCellGroup; first < n; first += kCellGroup) {
+  for (size_t first = kCentroidGroup; first < n; first += kCentroidGroup) {
     BITKIN_UNROLL
     for (size_t v = 0; v < kVectors; ++v)
       least[v] = minimum(least[v], load<Floats>(values + first + v * kLanes));

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from bitkin.arguments import check_count, check_positive
+from bitkin._utils.checks import check_count, check_positive
 from bitkin.hashers.monitor import History
 from bitkin.hashers.network import MAX_HIDDEN, usual_steps
 from bitkin.hashers.supervision import LearnsSimilarity
@@ -54,4 +54,4 @@ class TorchHasher(LearnsSimilarity):
 def check_widths(hidden: Any) -> list[int]:
     """The widths of some hidden layers; a number is one layer."""
     widths = hidden if isinstance(hidden, list | tuple) else [hidden]
-    return [check_count("hidden", width, most=MAX_HIDDEN) for width in widths]
+    return [check_count("hidden", width, max_value=MAX_HIDDEN) for width in widths]

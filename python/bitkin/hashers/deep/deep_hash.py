@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from bitkin.encoder import Encoder
+from bitkin._utils.matrices import as_matrix
+from bitkin.codes.encoder import Encoder
 from bitkin.hashers.batches import PlantedBatches
 from bitkin.hashers.deep.base import FIT_ROWS, TorchHasher, check_widths
 from bitkin.hashers.inputs import fit_inputs
 from bitkin.hashers.supervision import whitening_for
-from bitkin.hashers.training import TrainingSet
-from bitkin.matrices import as_matrix
+from bitkin.hashers.training.data import TrainingSet
 
 
 class DeepHash(TorchHasher):

@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from bitkin.arguments import check_count
-from bitkin.encoder import Encoder, columns
+from bitkin._utils.checks import check_count
+from bitkin._utils.linalg import to_dense
+from bitkin._utils.matrices import Array, Matrix, MatrixLike, row_blocks, take_rows
+from bitkin.codes.encoder import Encoder, columns
 from bitkin.hashers.deep.triplets import TripletLearner
-from bitkin.linalg import to_dense
-from bitkin.matrices import Array, Matrix, MatrixLike, row_blocks, take_rows
 
 if TYPE_CHECKING:
     from bitkin.hashers.deep.nn.models import TripletModel

@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bitkin.arguments import check_choice, check_count
-from bitkin.encoder import Encoder, activation, columns
+from bitkin._utils.checks import check_choice, check_count
+from bitkin._utils.linalg import median_cuts
+from bitkin._utils.matrices import Array, as_matrix
+from bitkin.codes.encoder import Encoder, activation, columns
 from bitkin.hashers.deep.base import FIT_ROWS, TorchHasher, check_widths
 from bitkin.hashers.inputs import fit_inputs
 from bitkin.hashers.monitor import probe_rows
-from bitkin.hashers.training import TrainingSet
-from bitkin.linalg import median_cuts
-from bitkin.matrices import Array, as_matrix
+from bitkin.hashers.training.data import TrainingSet
 
 MAX_WORDS = 65_536
 
@@ -62,7 +62,7 @@ class RBMHash(TorchHasher):
 
         widths, rng = [*check_widths(self.hidden), int(self.n_bits)], data.rng
         check_choice("visible", self.visible, ("auto", "counts", "gaussian"))
-        check_count("n_words", self.n_words, most=MAX_WORDS)
+        check_count("n_words", self.n_words, max_value=MAX_WORDS)
         with self._trainer(rng) as trainer:
             X = data.sample(data.affordable(FIT_ROWS))
             counts = self._reads_counts(X)

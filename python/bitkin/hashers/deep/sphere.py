@@ -2,7 +2,7 @@
 
 from typing import TYPE_CHECKING, Any
 
-from bitkin.arguments import check_number
+from bitkin._utils.checks import check_number
 from bitkin.hashers.deep.triplets import TripletLearner
 
 if TYPE_CHECKING:

@@ -5,16 +5,16 @@ from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
-from bitkin.arguments import check_choice, check_count, check_number
-from bitkin.encoder import Encoder
+from bitkin._utils.checks import check_choice, check_count, check_number
+from bitkin._utils.matrices import Array, MatrixLike, as_matrix, take_rows, to_float32, to_library
+from bitkin.codes.encoder import Encoder
 from bitkin.hashers.batches import PlantedBatches
 from bitkin.hashers.deep.base import FIT_ROWS, TorchHasher
 from bitkin.hashers.inputs import fit_inputs
 from bitkin.hashers.network import MAX_HIDDEN
 from bitkin.hashers.reservoir import stack_rows
 from bitkin.hashers.supervision import whitening_for
-from bitkin.hashers.training import TrainingSet, as_batch
-from bitkin.matrices import Array, MatrixLike, as_matrix, take_rows, to_float32, to_library
+from bitkin.hashers.training.data import TrainingSet, as_batch
 
 if TYPE_CHECKING:
     from bitkin.hashers.deep.nn.models import TripletModel

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from bitkin.encoder import Layer
+from bitkin._utils.matrices import Array
+from bitkin.codes.encoder import Layer
 from bitkin.hashers.deep.nn.models import Model, exported_stack
-from bitkin.matrices import Array
 
 COUNT_SCALE = 10.0  # from a unit row to counts: a document of a hundred words has each once
 CODE_NOISE = 2.0

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from bitkin import _core
-from bitkin.encoder import Layer, activation, affine, convolution
+from bitkin.codes.encoder import Layer, activation, affine, convolution
 from bitkin.hashers.deep.nn.models import TripletModel, exported, to_array
 
 FILTERS = 16, 48, 64  # the last serves any further blocks

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from bitkin._utils.matrices import Array
 from bitkin.hashers.deep.nn.models import Model, to_array
 from bitkin.hashers.monitor import History, Monitor, probe_rows
 from bitkin.hashers.network import falling_rate
-from bitkin.matrices import Array
 
 BLOCK_VALUES = 1 << 17  # projected at a time
 

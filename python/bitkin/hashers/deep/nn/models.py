@@ -6,13 +6,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bitkin.encoder import Layer, activation, affine, spheres
+from bitkin._utils.linalg import unit_rows
+from bitkin._utils.matrices import Array
+from bitkin.codes.encoder import Layer, activation, affine, spheres
 from bitkin.hashers.inputs import starting_planes
 from bitkin.hashers.kernels import choose_anchors
 from bitkin.hashers.monitor import probe_rows
 from bitkin.hashers.network import Network
-from bitkin.linalg import unit_rows
-from bitkin.matrices import Array
 
 CLUSTER_SHARE = 0.95  # of a cluster, inside its sphere at the published start
 

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bitkin.encoder import Layer
+from bitkin._utils.matrices import Array
+from bitkin.codes.encoder import Layer
 from bitkin.hashers.batches import Batch
 from bitkin.hashers.deep.nn.mining import code_distances, pair_masks
 from bitkin.hashers.deep.nn.models import Model, exported_stack
 from bitkin.hashers.inputs import starting_planes
-from bitkin.matrices import Array
 
 GAIN = 0.3  # of the first layer at the start, which keeps tanh nearly linear
 VARIANCE = 0.5

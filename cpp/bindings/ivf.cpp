@@ -1,0 +1,142 @@
+// Lists: learning them, coding rows, and searching.
+
+#include "bitkin/ivf/finder.h"
+#include "matrices.h"
+#include "queries.h"
+#include "results.h"
+#include "stopping.h"
+
+namespace bitkin::bindings {
+namespace {
+
+Matrix dense_rows(py::handle rows, size_t dim) {
+  const auto array = view<float>(rows, {kAny, dim}, "rows");
+  return {size_t(array.shape(0)), dim, array.data()};
+}
+
+Array<uint32_t> nearest_centroids(py::handle given, bool coarse, py::handle rows) {
+  const auto values = eigen_matrix(given, "centroids");
+  const Matrix points = dense_rows(rows, values.cols());
+  Array<uint32_t> lists(points.n_rows);
+  uint32_t* out = lists.mutable_data();
+  run_job(0, [&](Job& job) { Centroids(values, coarse).nearest(points, out, job); });
+  return lists;
+}
+
+// Of the rows in each list.
+Array<float> cluster_sums(py::handle given_rows, py::handle given_lists, size_t n_lists) {
+  const auto rows = eigen_matrix(given_rows, "rows");
+  const uint32_t* lists = view<uint32_t>(given_lists, {size_t(rows.rows())}, "lists").data();
+  require(std::all_of(lists, lists + rows.rows(), [&](uint32_t list) { return list < n_lists; }),
+          "a row names a missing list");
+  Array<float> result({n_lists, size_t(rows.cols())});
+  Eigen::Map<RowMajorMatrix> sums(result.mutable_data(), n_lists, rows.cols());
+  run_job(1, [&](Job&) {
+    sums.setZero();
+    for (Eigen::Index i = 0; i < rows.rows(); ++i) sums.row(lists[i]) += rows.row(i);
+  });
+  return result;
+}
+
+IvfCodec make_codec(const Schema& schema, py::handle axes, py::handle mean, py::handle centroids,
+                    bool coarse, py::handle spreads, float outside, py::handle bits) {
+  const auto matrix = eigen_matrix(axes, "axes"), values = eigen_matrix(centroids, "centroids");
+  const auto pairs = view<uint32_t>(bits, {kAny, 2}, "bits");
+  require(size_t(matrix.rows()) == schema.dim && values.cols() == matrix.cols(),
+          "the centroids do not match the axes");
+  require(values.allFinite() && matrix.allFinite(), "a centroid or an axis is not finite");
+  require(pairs.size() > 0 && pairs.shape(0) % 32 == 0 && pairs.shape(0) <= 8192,
+          "the bits must be a multiple of 32");
+  std::vector<IvfCodec::Bit> list;
+  for (py::ssize_t i = 0; i < pairs.shape(0); ++i) {
+    list.push_back({pairs.at(i, 0), pairs.at(i, 1)});
+    require(list.back().axis < matrix.cols() &&
+                (list.back().place < IvfCodec::kMaxDepth || list.back().place == IvfCodec::kUnused),
+            "a bit names a missing axis or place");
+  }
+  return {schema.metric,
+          matrix,
+          eigen_vector(mean, schema.dim, "mean"),
+          Centroids(values, coarse),
+          eigen_vector(spreads, matrix.cols(), "spreads"),
+          outside,
+          std::move(list)};
+}
+
+Array<uint8_t> encode(const IvfCodec& codec, py::handle given) {
+  const Matrix rows = dense_rows(given, codec.dim());
+  Array<uint8_t> codes({rows.n_rows, codec.row_bytes()});
+  uint8_t* out = codes.mutable_data();
+  run_job(0, [&](Job& job) { codec.encode(rows, out, job); });
+  return codes;
+}
+
+py::dict lists_from_codes(const Schema& schema, py::handle given) {
+  const size_t row_bytes = schema.code_bytes();
+  require(schema.n_lists > 0, "the layout has no lists");
+  const auto codes = view<uint8_t>(given, {kAny, row_bytes}, "codes");
+  const size_t n_rows = codes.shape(0);
+  Array<uint32_t> starts(schema.n_lists + 1);
+  count_list_slots(codes.data(), n_rows, row_bytes, schema.n_lists, starts.mutable_data());
+  const size_t n_slots = starts.at(schema.n_lists), padded = n_slots + InvertedLists::kPadding;
+  Array<uint32_t> rows(padded);
+  Array<float> constants(padded), factors(padded), excesses(padded), bounds(2 * schema.n_lists);
+  Array<uint8_t> slot_codes(n_slots * (row_bytes - sizeof(CodeHeader)) + InvertedLists::kPadding);
+  run_job(1, [&](Job&) {
+    fill_list_slots(codes.data(), n_rows, row_bytes, schema.n_lists, starts.data(),
+                    rows.mutable_data(), constants.mutable_data(), factors.mutable_data(),
+                    excesses.mutable_data(), bounds.mutable_data(), slot_codes.mutable_data());
+  });
+  return py::dict("list_starts"_a = starts, "list_rows"_a = rows, "list_constants"_a = constants,
+                  "list_factors"_a = factors, "list_excesses"_a = excesses,
+                  "list_bounds"_a = bounds, "list_codes"_a = slot_codes);
+}
+
+Array<uint8_t> codes_from_lists(const Schema& schema, const Segment& segment) {
+  require(segment.lists.starts, "the segment has no lists");
+  Array<uint8_t> codes({segment.n_rows, schema.code_bytes()});
+  uint8_t* out = codes.mutable_data();
+  run_job(1, [&](Job&) {
+    std::fill_n(out, segment.n_rows * schema.code_bytes(), 0);
+    read_list_slots(segment.lists, schema.n_lists, schema.code_bytes(), out);
+  });
+  return codes;
+}
+
+py::tuple search_ivf(const Snapshot& snapshot, const IvfCodec& codec, py::handle rows,
+                     py::handle target, py::handle given_stages, size_t n_threads) {
+  const Schema& schema = snapshot.schema();
+  const Matrix queries = dense_rows(rows, codec.dim());
+  require_vectors(snapshot, queries);
+  require(schema.n_lists == codec.centroids().size() && schema.code_bytes() == codec.row_bytes() &&
+              std::ranges::all_of(snapshot.parts_with_lists(),
+                                  [](const Part& part) { return part.segment->lists.starts; }),
+          "the inverted lists do not match the codec");
+  const Goal goal = goal_from(target);
+  const Stages stages(given_stages, snapshot, queries.n_rows);
+  require(stages.probing() && stages.rescoring(), "a search of lists has two stages");
+  Results results(snapshot, queries.n_rows, goal, false);
+  run_job(n_threads, [&](Job& job) {
+    const IvfFinder finder(snapshot, codec, queries, *stages.probing(), *stages.rescoring());
+    run_search({snapshot, finder, queries.n_rows, goal}, job, results.sink(true));
+  });
+  return results.arrays();
+}
+
+}  // namespace
+
+void bind_ivf(py::module_& module) {
+  py::class_<IvfCodec>(module, "IvfCodec")
+      .def(py::init(&make_codec), "schema"_a, "axes"_a, "mean"_a, "centroids"_a, "int8"_a,
+           "spreads"_a, "outside"_a, "bits"_a)
+      .def_readonly_static("UNUSED", &IvfCodec::kUnused)
+      .def_property_readonly("row_bytes", &IvfCodec::row_bytes)
+      .def("encode", encode);
+  module.def("nearest_centroids", nearest_centroids);
+  module.def("cluster_sums", cluster_sums);
+  module.def("lists_from_codes", lists_from_codes);
+  module.def("codes_from_lists", codes_from_lists);
+  module.def("search_ivf", search_ivf);
+}
+
+}  // namespace bitkin::bindings

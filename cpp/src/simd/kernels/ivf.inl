@@ -1,0 +1,240 @@
+// Projecting and routing with integer products, and estimating distances to the rows of lists.
+
+struct ByteDots {
+  static BITKIN_INLINE Ints add(Ints sums, Bytes a, Bytes b) { return add_quad_dots(sums, a, b); }
+};
+
+struct ShortDots {
+  static BITKIN_INLINE Ints add(Ints sums, Bytes a, Bytes b) { return add_pair_dots(sums, a, b); }
+};
+
+// R rows against 64 columns.
+template <class Op, size_t R>
+BITKIN_INLINE void integer_tile(const IntegerProduct& product, size_t row, size_t first_column) {
+  constexpr size_t C = kRegisters / 8;
+  const size_t n_quads = product.row_bytes / 4;
+  const auto* rows = static_cast<const uint8_t*>(product.rows) + row * product.row_bytes;
+  for (size_t column = first_column; column < first_column + kCentroidGroup; column += C * kLanes) {
+    const auto* quads = static_cast<const uint8_t*>(product.columns) +
+                        first_column * product.row_bytes + (column - first_column) * 4;
+    Ints sums[R][C];
+    BITKIN_UNROLL
+    for (size_t i = 0; i < R * C; ++i)
+      sums[i / C][i % C] = load<Ints>(product.starts + column + i % C * kLanes);
+    for (size_t quad = 0; quad < n_quads; ++quad, quads += 4 * kCentroidGroup) {
+      Bytes columns[C];
+      BITKIN_UNROLL
+      for (size_t c = 0; c < C; ++c) columns[c] = load<Bytes>(quads + c * kWidth);
+      BITKIN_UNROLL
+      for (size_t r = 0; r < R; ++r) {
+        const Bits values = Bits{} + load<uint32_t>(rows + r * product.row_bytes + 4 * quad);
+        BITKIN_UNROLL
+        for (size_t c = 0; c < C; ++c) sums[r][c] = Op::add(sums[r][c], Bytes(values), columns[c]);
+      }
+    }
+    BITKIN_UNROLL
+    for (size_t i = 0; i < R * C; ++i) {
+      const size_t r = row + i / C, at = column + i % C * kLanes;
+      const Floats dots =
+          __builtin_convertvector(sums[i / C][i % C], Floats) * product.row_scales[r];
+      store(product.out + r * product.n_columns + at,
+            fma(dots, load<Floats>(product.scales + at), load<Floats>(product.biases + at)));
+    }
+  }
+}
+
+template <class Op>
+void integer_product(const IntegerProduct product) {
+  for (size_t column = 0; column < product.n_columns; column += kCentroidGroup) {
+    size_t row = 0;
+    for (; row + 6 <= product.n_rows; row += 6) integer_tile<Op, 6>(product, row, column);
+    for (; row < product.n_rows; ++row) integer_tile<Op, 1>(product, row, column);
+  }
+}
+
+OffsetSums code_offset(const OffsetCoding& coding) {
+  float* values = coding.decoded;
+  const size_t n = coding.n_axes;
+  store(values + (n - 1) / kLanes * kLanes, Floats{});
+  size_t i = 0;
+  for (; i + kLanes <= n; i += kLanes)
+    store(values + i, load<Floats>(coding.point + i) - load<Floats>(coding.centroid + i));
+  for (; i < n; ++i) values[i] = coding.point[i] - coding.centroid[i];
+
+  Floats whole = {}, coded = {}, standard = {}, along = {};
+  for (i = 0; i < n; i += kLanes) {
+    const Floats some = load<Floats>(values + i), scales = load<Floats>(coding.inverse_spreads + i);
+    whole = fma(some, some, whole);
+    coded = fma(scales != 0 ? some : 0, some, coded);
+    standard = fma(some * scales, some * scales, standard);
+  }
+  // Steps scale with each offset's own size.
+  const float size = __builtin_sqrtf(sum_lanes(standard) / coding.n_coded);
+  const float inverse_size = 1 / (size > 1e-30f ? size < 1e30f ? size : 1e30f : 1e-30f);
+  for (i = 0; i < n; i += kLanes) {
+    const Floats some = load<Floats>(values + i), halves = load<Floats>(coding.half_counts + i);
+    const Floats in_steps =
+        some * load<Floats>(coding.inverse_spreads + i) * load<Floats>(coding.per_step + i);
+    const Floats level = minimum(in_steps * inverse_size + halves, 2 * halves - 1);
+    const Ints numbers = __builtin_convertvector(level > 0 ? level : 0, Ints);
+    const Floats middles =
+        (__builtin_convertvector(numbers, Floats) + 0.5f - halves) * load<Floats>(coding.steps + i);
+    store(coding.numbers + i, numbers);
+    store(values + i, middles);
+    along = fma(some, middles, along);
+  }
+  return {sum_lanes(whole), sum_lanes(coded), sum_lanes(along)};
+}
+
+void fill_tables(const float* terms, size_t n_bits, uint8_t* tables) {
+  using Sixteen = float __attribute__((vector_size(64)));
+  using WholeSixteen = int32_t __attribute__((vector_size(64)));
+  using Entries = uint8_t __attribute__((vector_size(16)));
+  const Sixteen set[4] = {{0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1, 0, 1},
+                          {0, 0, 1, 1, 0, 0, 1, 1, 0, 0, 1, 1, 0, 0, 1, 1},
+                          {0, 0, 0, 0, 1, 1, 1, 1, 0, 0, 0, 0, 1, 1, 1, 1},
+                          {0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1}};
+  for (size_t bit = 0; bit < n_bits; bit += 4, terms += 4, tables += 16) {
+    float least = 0.5f;  // and so the conversion rounds to nearest
+    for (size_t i = 0; i < 4; ++i) least += (__builtin_fabsf(terms[i]) - terms[i]) * 0.5f;
+    const Sixteen sums =
+        (set[0] * terms[0] + set[1] * terms[1]) + (set[2] * terms[2] + set[3] * terms[3]) + least;
+    store(tables, __builtin_convertvector(__builtin_convertvector(sums, WholeSixteen), Entries));
+  }
+}
+
+// Fetches the next list a little at each step of this one, so that memory is never waited for.
+struct ListPrefetch {
+  const uint8_t *codes, *codes_end;
+  size_t slot, lines;
+
+  BITKIN_INLINE void step(const ListScan& scan) {
+    for (size_t i = 0; i < lines && codes < codes_end; ++i, codes += 64)
+      __builtin_prefetch(codes, 0, 2);
+    for (size_t i = 0; i < lines && slot < scan.next_size; i += 4, slot += 16) {
+      __builtin_prefetch(scan.constants + scan.next_first + slot, 0, 2);
+      __builtin_prefetch(scan.factors + scan.next_first + slot, 0, 2);
+      if (scan.excesses) __builtin_prefetch(scan.excesses + scan.next_first + slot, 0, 2);
+    }
+  }
+};
+
+// Turns one vector of sums into estimates, and keeps those within the query's limit.
+BITKIN_INLINE void keep_near(const ListScan& scan, const ListProbe& visit, size_t first,
+                             Shorts even, Shorts odd) {
+  ListQuery& query = scan.queries[visit.query];
+  const float distance = visit.distance;
+  const size_t quarter = scan.n_slots / 4;
+  const Bits evens = Bits(even - (odd << 8)), odds = Bits(odd);
+  const Bits sums[4] = {evens & 0xffff, odds & 0xffff, evens >> 16, odds >> 16};
+  Floats estimates[4];
+  BITKIN_UNROLL
+  for (size_t r = 0; r < 4; ++r) {
+    const size_t slot = r * quarter + first;
+    const Floats dots =
+        fma(__builtin_convertvector(Ints(sums[r]), Floats), splat(query.step), splat(query.start));
+    estimates[r] =
+        fma(dots, load<Floats>(scan.factors + slot), load<Floats>(scan.constants + slot));
+  }
+  if (query.excess_bonus != 0) {
+    BITKIN_UNROLL
+    for (size_t r = 0; r < 4; ++r)
+      estimates[r] = fma(load<Floats>(scan.excesses + r * quarter + first),
+                         splat(-query.excess_bonus), estimates[r]);
+  }
+  const Floats least =
+      minimum(minimum(estimates[0], estimates[1]), minimum(estimates[2], estimates[3]));
+  const uint32_t valid = first_lanes(quarter - first);
+  if (__builtin_expect(!(lanes_at_most(least + distance, query.limit) & valid), 1)) return;
+
+  size_t size = query.size;
+  BITKIN_UNROLL
+  for (size_t r = 0; r < 4; ++r) {
+    const size_t slot = r * quarter + first;
+    uint32_t near = lanes_at_most(estimates[r] + distance, query.limit) & valid;
+    for (uint32_t lanes = scan.eligible ? near : 0; lanes; lanes &= lanes - 1) {
+      const uint32_t lane = __builtin_ctz(lanes), row = scan.rows[slot + lane];
+      near ^= uint32_t(~scan.eligible[row / 64] >> row % 64 & 1) << lane;
+    }
+    store_lanes(query.estimates + size, Bits(estimates[r] + distance), near);
+    store_lanes(query.tags + size, count_from(visit.first_tag + scan.first_tag + slot), near);
+    size += __builtin_popcount(near);
+  }
+  query.size = uint32_t(size);
+  if (size > query.room) scan.shrink(query);
+}
+
+// V vectors of slots for Q queries. `ahead` is the tables to fetch meanwhile.
+template <size_t Q, size_t V>
+BITKIN_INLINE void scan_slots(const ListScan& scan, const ListProbe* visits, size_t first,
+                              const uint8_t* const (&tables)[Q], const uint8_t* const (&ahead)[Q]) {
+  Shorts even[Q][V] = {}, odd[Q][V] = {};
+  const uint8_t* codes = scan.codes + 4 * first;
+  for (size_t at = 0; at < 32 * scan.code_bytes; at += 32 * kLookupGroup) {
+    Bytes sums[Q][V];
+    BITKIN_UNROLL
+    for (size_t i = 0; i < kLookupGroup; ++i, codes += scan.n_slots) {
+      Bytes low[V], high[V];
+      BITKIN_UNROLL
+      for (size_t v = 0; v < V; ++v) {
+        const Bytes bytes = load<Bytes>(codes + v * kWidth);
+        low[v] = bytes & 15;
+        high[v] = Bytes(Shorts(bytes) >> 4) & 15;
+      }
+      BITKIN_UNROLL
+      for (size_t q = 0; q < Q; ++q) {
+        if (i % 2 == 0) __builtin_prefetch(ahead[q] + at + 32 * i);
+        const Bytes low_table = load_table(tables[q] + at + 32 * i),
+                    high_table = load_table(tables[q] + at + 32 * i + 16);
+        BITKIN_UNROLL
+        for (size_t v = 0; v < V; ++v) {
+          const Bytes both = look_up(low_table, low[v]) + look_up(high_table, high[v]);
+          // Nothing saturates, but compilers reorder plain sums until the registers spill.
+          sums[q][v] = i == 0 ? both : add_saturated(sums[q][v], both);
+        }
+      }
+    }
+    BITKIN_UNROLL
+    for (size_t i = 0; i < Q * V; ++i) {
+      even[i / V][i % V] += Shorts(sums[i / V][i % V]);
+      odd[i / V][i % V] += Shorts(sums[i / V][i % V]) >> 8;
+    }
+  }
+  BITKIN_UNROLL
+  for (size_t i = 0; i < Q * V; ++i)
+    keep_near(scan, visits[i / V], first + i % V * kLanes, even[i / V][i % V], odd[i / V][i % V]);
+}
+
+template <size_t Q>
+BITKIN_INLINE void scan_list_queries(const ListScan& scan, const ListProbe* visits,
+                                     ListPrefetch& next) {
+  const uint8_t *tables[Q], *ahead[Q];
+  BITKIN_UNROLL
+  for (size_t q = 0; q < Q; ++q) {
+    const size_t later = visits[visits + Q + q < scan.visits_end ? Q + q : q].query;
+    tables[q] = scan.queries[0].tables + visits[q].query * scan.code_bytes * 32;
+    ahead[q] = scan.queries[0].tables + later * scan.code_bytes * 32;
+    __builtin_prefetch(scan.queries + later);
+  }
+  size_t first = 0;
+  for (; 4 * (first + kLanes) < scan.n_slots; first += 2 * kLanes) {
+    next.step(scan);
+    scan_slots<Q, 2>(scan, visits, first, tables, ahead);
+  }
+  if (4 * first < scan.n_slots) {
+    next.step(scan);
+    scan_slots<Q, 1>(scan, visits, first, tables, ahead);
+  }
+}
+
+void scan_list(const ListScan scan, const ListProbe* visits, size_t n_visits) {
+  constexpr size_t Q = kRegisters == 32 ? 3 : 2;
+  const size_t n_steps = (n_visits + Q - 1) / Q * ((scan.n_slots + 2 * kWidth - 1) / (2 * kWidth));
+  const size_t next_bytes = scan.next_size * scan.code_bytes;
+  const uint8_t* next_codes = scan.codes + scan.next_first * ptrdiff_t(scan.code_bytes);
+  ListPrefetch next{next_codes, next_codes + next_bytes, 0,
+                    uint32_t(next_bytes / 64) / uint32_t(n_steps) + 1};
+  for (; n_visits >= Q; n_visits -= Q, visits += Q) scan_list_queries<Q>(scan, visits, next);
+  if (Q > 2 && n_visits == 2) scan_list_queries<2>(scan, visits, next);
+  if (n_visits == 1) scan_list_queries<1>(scan, visits, next);
+}

@@ -1,0 +1,26 @@
+"""Every distance that an index can search by, and what other code needs to know of each."""
+
+from typing import NamedTuple
+
+from bitkin import _core
+
+
+class Metric(NamedTuple):
+    name: str
+    native: _core.Metric
+    unit_rows: bool = False  # rows are stored at length 1
+    is_product: bool = False  # a negated inner product, which can be below zero
+    is_squared: bool = False  # it grows as the square of the gap between two rows
+    shift_invariant: bool = False  # moving every row by one vector changes no distance
+
+
+L2 = Metric("l2", _core.Metric.L2, shift_invariant=True)
+COSINE = Metric("cosine", _core.Metric.COSINE, unit_rows=True, is_squared=True)
+IP = Metric("ip", _core.Metric.INNER_PRODUCT, is_product=True, is_squared=True)
+LP = Metric("lp", _core.Metric.LP, shift_invariant=True)
+HAMMING = Metric("hamming", _core.Metric.HAMMING)
+TANIMOTO = Metric("tanimoto", _core.Metric.TANIMOTO)
+
+METRICS = {metric.name: metric for metric in (L2, COSINE, IP, LP, HAMMING, TANIMOTO)}
+# The names that users pass. LSHIndex takes `p` in place of a name.
+VECTOR_METRICS, CODE_METRICS = (L2.name, COSINE.name, IP.name), (HAMMING.name, TANIMOTO.name)

@@ -1,0 +1,17 @@
+from .codes import Collapse as Collapse
+from .codes import bit_balance as bit_balance
+from .codes import bit_correlation as bit_correlation
+from .codes import bucket_entropy as bucket_entropy
+from .codes import diagnose_collapse as diagnose_collapse
+from .comparison import Trial as Trial
+from .comparison import compare as compare
+from .graphs import graph_asymmetry as graph_asymmetry
+from .hamming import HammingRanking as HammingRanking
+from .hamming import RadiusScores as RadiusScores
+from .hamming import hamming_ranking as hamming_ranking
+from .hamming import mean_average_precision as mean_average_precision
+from .plots import plot_comparison as plot_comparison
+from .plots import plot_distances as plot_distances
+from .plots import plot_precision_recall as plot_precision_recall
+from .results import precision_at_k as precision_at_k
+from .results import recall_at_k as recall_at_k

@@ -1,0 +1,1 @@
+"""The search methods, each in a folder, and what they share."""

@@ -1,0 +1,118 @@
+"""The cost model: every estimate of time by which Python chooses settings or a way to search.
+
+All are in nanoseconds. They decide results, so they are fixed, and never timed on the user's
+machine. They were set by hand from single-thread timings of the data sets in `bench` on a Zen 5
+with AVX-512. Only their ratios matter. The core's own estimates decide how many threads to use.
+"""
+
+from typing import Any, NamedTuple
+
+from bitkin import _core
+
+SHORTLIST_ROW = 100  # for each row that a scan of codes keeps as a candidate
+BUCKET_ROW, BUCKET_PROBE = 8, 40  # for each row and each bucket of a table keyed on code bits
+PSTABLE_PROBE = 120
+KERNEL_FACTOR = 20  # a kernel distance takes as long as this many Euclidean ones
+POSTINGS_SPEEDUP = 6  # of exact sparse search by column over that by row, on text
+SINGLE_SCAN_FACTOR = 4  # a single query waits on memory, and takes this many times its batch time
+BUCKET_SKEW = 3  # real codes fill multi-index buckets about this much more than random ones do
+
+
+class Sizes(NamedTuple):
+    """What a search's cost follows from."""
+
+    n_rows: int
+    n_eligible: int
+    n_read: int  # exact search costs as much as reading this many rows
+    row_values: int
+
+
+class Costs(NamedTuple):
+    """The prices that make up one query's time."""
+
+    exact: float  # of exact search instead
+    fixed: float
+    probe: float  # for each inverted list or bucket
+    row: float  # for each row in those
+    kept: float  # for each row of the shortlist
+    candidate: float  # for each of those that is rescored
+    max_probes: int  # past either of these, exact search is quicker than going on
+    max_rows: int
+
+    def total(self, probes: Any, rows: Any, shortlist: Any, candidates: Any) -> Any:
+        """For numbers or arrays."""
+        probing = probes * self.probe + rows * self.row
+        return self.fixed + probing + shortlist * self.kept + candidates * self.candidate
+
+
+def exact_search(n_rows: float, row_values: int) -> float:
+    return n_rows * (1 + 0.03 * row_values)
+
+
+def rescoring(n_candidates: float, row_values: int) -> float:
+    return n_candidates * (25 + 0.1 * row_values)
+
+
+def ivf(sizes: Sizes, n_weights: int, n_lists: int, n_axes: int, n_bits: int) -> Costs:
+    routing = 0.012 * n_weights + 0.003 * (n_lists * n_axes)
+    exact, probe, row = exact_search(sizes.n_read, sizes.row_values), 20, 0.0015 * n_bits
+    max_probes = int(exact / (probe + row * sizes.n_rows / n_lists)) + 1
+    candidate = 70 + 0.13 * sizes.row_values
+    return Costs(exact, 1500 + routing, probe, row, 15, candidate, max_probes, sizes.n_rows)
+
+
+def ivf_code_length(n_bits: int, error: float, n_rows: int, dim: int) -> float:
+    """A query at k=10 and a recall of 0.95, if codes lose this share of the residuals' variance."""
+    scanned = 15 * n_rows**0.5
+    candidates = 13 + 220 * error**1.6 * max(0.7, n_rows / 1e5) ** 0.6
+    return float(n_bits * (4 + 0.0018 * scanned + 0.008 * dim) + candidates * (130 + 0.2 * dim))
+
+
+def hash_scan(sizes: Sizes, n_bits: int, by_hamming: bool, rescores: bool) -> Costs:
+    scan = sizes.n_rows * n_bits * (0.0004 if by_hamming else 0.001)
+    # Without rescoring, the scan is this index's exact search.
+    exact = exact_search(sizes.n_read, sizes.row_values) if rescores else 0
+    return Costs(exact, 3000 + scan, 0, 0, SHORTLIST_ROW, rescoring(1, sizes.row_values), 1, 1)
+
+
+def _buckets(sizes: Sizes, exact: float, probe: float, row: float, shortlists: bool) -> Costs:
+    """With no shortlist, every eligible row of a bucket is rescored."""
+    candidate, kept = rescoring(1, sizes.row_values), SHORTLIST_ROW if shortlists else 0
+    row += 0 if shortlists else candidate * sizes.n_eligible / sizes.n_rows
+    # The core counts only the eligible rows of a bucket, but it passes over the others too.
+    row *= sizes.n_rows / sizes.n_eligible
+    return Costs(
+        exact, 3000, probe, row, kept, candidate, int(exact / probe) + 1, int(exact / row) + 1
+    )
+
+
+def hash_buckets(sizes: Sizes, rescores: bool, shortlists: bool) -> Costs:
+    """Hash tables are meant for single queries, so exact search is priced as for one."""
+    exact = SINGLE_SCAN_FACTOR * exact_search(sizes.n_read, sizes.row_values)
+    exact = exact if rescores else sizes.n_rows * BUCKET_ROW
+    return _buckets(sizes, exact, BUCKET_PROBE, BUCKET_ROW, shortlists)
+
+
+def pstable(sizes: Sizes) -> Costs:
+    """A single query's exact search reads rows nearly as slowly as rescoring does."""
+    exact = 0.8 * sizes.n_eligible * rescoring(1, sizes.row_values)
+    return _buckets(sizes, exact, PSTABLE_PROBE, 3, shortlists=False)
+
+
+def pstable_query(n_tables: int, n_hashes: int, n_probes: int, n_rows: float, dim: int) -> float:
+    """With `n_probes` in each table, which find `n_rows` in all."""
+    hashing = n_tables * (n_probes * PSTABLE_PROBE + n_hashes * (30 + 0.05 * dim))
+    return hashing + rescoring(n_rows, dim)
+
+
+def hamming_scan(n_rows: int, n_planes: int, n_queries: int) -> float:
+    return _core.scan_nanoseconds(n_rows, n_planes) * (SINGLE_SCAN_FACTOR if n_queries < 8 else 1)
+
+
+def multi_index_query(n_rows: int, n_bits: int, key_bits: int, n_probes: int) -> float:
+    n_met = n_probes * BUCKET_SKEW * n_rows / 2**key_bits
+    return 200 + n_bits + _core.MultiIndex.probe_nanoseconds(n_probes, n_met)
+
+
+def multi_index_build(n_rows: int, n_bits: int, n_tables: int) -> float:
+    return 1e7 + n_rows * (0.7 * n_bits + 15 * n_tables)

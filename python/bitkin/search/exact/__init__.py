@@ -1,0 +1,1 @@
+"""Exact search of codes and of sparse rows."""

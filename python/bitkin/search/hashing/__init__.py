@@ -1,0 +1,1 @@
+"""Scans and hash tables over a hasher's codes, for HashIndex."""

@@ -1,0 +1,1 @@
+"""p-stable locality-sensitive hashing, for LSHIndex."""

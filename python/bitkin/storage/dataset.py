@@ -1,0 +1,160 @@
+"""All of an index's rows, as an immutable value.
+
+Every change returns a new dataset that shares what did not change. An index publishes it by one
+assignment, so a search waits for no writer, and an error or Ctrl-C leaves the old dataset whole.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Generic, NamedTuple, TypeVar
+
+import numpy as np
+
+from bitkin import _core
+from bitkin._utils.checks import MAX_ROWS
+from bitkin._utils.matrices import Array
+from bitkin.storage.columns import Columns, concatenate, in_id_order, read_names, take
+from bitkin.storage.layout import Layout
+from bitkin.storage.segment import Segment
+
+SEGMENT_BYTES = 1 << 30
+MERGE_BYTES = 1 << 27  # one merge copies at most this much, or an eighth of the index
+MIN_LIVE_SHARE = 0.8  # at or below this, a segment is copied without its removed rows
+BUFFER_ROWS = 64  # up to this size, the last segment is rebuilt with each write's rows added
+NO_IDS = np.empty(0, np.int64)
+
+ModelT = TypeVar("ModelT")
+
+
+def too_many_rows() -> ValueError:
+    return ValueError(f"an index holds at most {MAX_ROWS:,} rows; a ShardedIndex holds more")
+
+
+class Dataset:
+    __slots__ = ("layout", "n_rows", "next_id", "segments", "snapshot")
+
+    def __init__(
+        self, layout: Layout, segments: tuple[Segment, ...] = (), next_id: int = 0
+    ) -> None:
+        self.layout, self.segments = layout, segments
+        self.next_id = next_id  # above every id ever used
+        self.n_rows: int = sum([segment.n_live for segment in segments])
+        parts = tuple([(segment.native, segment.live) for segment in segments])
+        self.snapshot = _core.Snapshot(layout.schema, parts, self.n_rows)
+
+    # Reading
+
+    @property
+    def nbytes(self) -> int:
+        return sum([segment.nbytes for segment in self.segments])
+
+    @property
+    def has_names(self) -> bool:
+        return any("names" in segment.rows for segment in self.segments)
+
+    def contains(self, ids: Array) -> Array:
+        return self.snapshot.locate(ids) >= 0
+
+    def ids_by_age(self) -> Array:
+        return np.concatenate([NO_IDS, *(s.rows["ids"][s.live_rows()] for s in self.segments)])
+
+    def ids(self) -> Array:
+        return np.sort(self.ids_by_age(), kind="stable")
+
+    def codes(self) -> tuple[Array, Array]:
+        """Every id in order, and its row-major code."""
+        batches = [
+            s._replace(rows={"ids": s.rows["ids"]}).batch(self.layout) for s in self.segments
+        ]
+        empty: Columns = {"ids": NO_IDS, "codes": self.take_codes(NO_IDS)}
+        columns = in_id_order(concatenate(batches or [empty]))
+        return columns["ids"], columns["codes"]
+
+    def _find(self, ids: Array) -> Iterator[tuple[int, Segment, Array, Array]]:
+        """For each segment that holds some: its number, itself, their places in `ids`, its rows."""
+        positions = self.snapshot.locate(ids)
+        if (first := positions.min(initial=MAX_ROWS)) < 0:
+            raise KeyError(f"id {ids[positions.argmin()]} is not in the index")
+        first, last, end = int(first), int(positions.max(initial=-1)), 0
+        for number, segment in enumerate(self.segments):
+            start, end = end, end + segment.n_rows
+            if first < end and start <= last:
+                places = np.flatnonzero((positions >= start) & (positions < end))
+                if len(places):
+                    yield number, segment, places, positions[places] - start
+
+    def take(self, ids: Array) -> Columns:
+        """The rows with these ids, of which there is at least one, in order and without codes."""
+        found = list(self._find(ids))
+        rows = concatenate([take(segment.rows, rows) for _, segment, _, rows in found])
+        if len(found) == 1:
+            return rows
+        return take(rows, np.concatenate([places for _, _, places, _ in found]).argsort())
+
+    def take_codes(self, ids: Array) -> Array:
+        codes = np.empty((len(ids), -(-self.layout.n_bits // 8)), np.uint8)
+        for _, segment, places, rows in self._find(ids):
+            codes[places] = segment.take_codes(self.layout, rows)
+        return codes
+
+    def names(self, ids: Array) -> Array:
+        names = np.empty(len(ids), object)
+        for _, segment, places, rows in self._find(ids):
+            names[places] = read_names(segment.rows, rows)
+        return names
+
+    # Changing
+
+    def appended(self, batch: Columns) -> "Dataset":
+        """With a batch of new ids in rising order. Only its "codes" may be the caller's memory."""
+        layout, segments, ids = self.layout, self.segments, batch["ids"]
+        if self.n_rows + len(ids) > MAX_ROWS:
+            raise too_many_rows()
+        next_id = max(self.next_id, ids.item(-1) + 1)
+        has_room = segments and segments[-1].n_rows + len(ids) <= BUFFER_ROWS
+        if has_room and bool(segments[-1].arranged) == ("codes" in batch):
+            buffer = Segment.build(layout, concatenate([segments[-1].batch(layout), batch]))
+            return Dataset(layout, (*segments[:-1], buffer), next_id)
+        return self.compacted((*segments, Segment.build(layout, batch)), next_id)
+
+    def without(self, ids: Array) -> "Dataset":
+        """`ids` are distinct. One that is unknown raises KeyError."""
+        segments = list(self.segments)
+        for number, segment, _, rows in self._find(ids):
+            segments[number] = segment.without(rows)
+        return self.compacted(tuple(segments), self.next_id)
+
+    def reencoded(self, layout: Layout, encode: Callable[[Segment], Array]) -> "Dataset":
+        segments = tuple(segment.with_codes(layout, encode(segment)) for segment in self.segments)
+        return Dataset(layout, segments, self.next_id)
+
+    def compacted(self, segments: tuple[Segment, ...], next_id: int) -> "Dataset":
+        """With these segments in place of its own, merged so that their sizes fall geometrically.
+
+        A row is then copied O(log n) times, and a search visits O(log n) segments.
+        """
+        limit = min(SEGMENT_BYTES, max(MERGE_BYTES, sum([s.nbytes for s in segments]) // 8))
+        groups: list[tuple[list[Segment], int, float]] = []
+        for segment in segments:
+            group, n_live = [segment], segment.n_live
+            size = segment.nbytes * n_live / segment.n_rows
+            while groups and groups[-1][1] <= 2 * n_live and groups[-1][2] + size <= limit:
+                if self.layout.arrangement and not segment.arranged:
+                    break  # a write buffer without codes cannot join segments that have them
+                earlier = groups.pop()
+                group, n_live, size = earlier[0] + group, earlier[1] + n_live, earlier[2] + size
+            if n_live:
+                groups.append((group, n_live, size))
+        merged = [
+            group[0]
+            if len(group) == 1 and n_live > MIN_LIVE_SHARE * group[0].n_rows
+            else Segment.build(self.layout, concatenate([s.batch(self.layout) for s in group]))
+            for group, n_live, _ in groups
+        ]
+        return Dataset(self.layout, tuple(merged), next_id)
+
+
+class State(NamedTuple, Generic[ModelT]):
+    """Everything that an index holds: its rows, and the model that encoded them."""
+
+    data: Dataset
+    model: ModelT

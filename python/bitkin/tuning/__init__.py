@@ -1,0 +1,1 @@
+"""Training and calibrating an approximate index, so that it keeps its recall."""

@@ -1,0 +1,54 @@
+"""What an approximate index has learned, and how it chooses each search's parameters."""
+
+from typing import Any, NamedTuple, TypeAlias
+
+from bitkin._utils.matrices import Matrix, to_library
+from bitkin.search.costs import POSTINGS_SPEEDUP, Costs, Sizes
+from bitkin.search.router import Router, Scope
+from bitkin.search.searcher import Searcher
+from bitkin.storage.dataset import Dataset, State
+from bitkin.tuning.calibration import Calibration
+
+MAX_RECENT = 64
+
+
+class Model(NamedTuple):
+    router: Router
+    store: str | None
+    recall: float
+    is_pinned: bool = False  # the user trained the router, so `add` never trains it again
+    sparse: bool | None = None  # settled by the first rows
+    row_values: int = 0  # what a stored row costs to read, in dense values; 0 before the first
+    calibration: Calibration = Calibration()
+    tuned_k: int = 10
+    tuned_queries: Matrix | None = None
+    until_training: int = 0  # rows to add before the router trains again
+    until_calibration: int = 0  # rows to add or remove before recall is measured again
+    until_drift_check: int = 0  # rows to add before the newest are checked against the model
+
+    def can_train(self, n_rows: int) -> bool:
+        traits = self.router.traits
+        return n_rows >= traits.min_training_rows and (self.recall < 1 or traits.exposes_codes)
+
+    def costs(self, data: Dataset, n_eligible: int) -> Costs:
+        n_read = min(n_eligible, data.n_rows // POSTINGS_SPEEDUP) if self.sparse else n_eligible
+        sizes = Sizes(data.n_rows, n_eligible, n_read, self.row_values)
+        return self.router.costs(data.layout, sizes)
+
+    def searcher(self, scope: Scope, k: int, recall: float) -> Searcher:
+        """The cheapest search of this scope, which has a row or more, that gives the recall."""
+        key = k, recall, scope.data.n_rows, len(scope.snapshot)
+        if (known := (recent := self.calibration.recent).get(key)) is None:
+            if len(recent) >= MAX_RECENT:
+                recent.clear()
+            costs = self.costs(scope.data, len(scope.snapshot))
+            known = recent[key] = costs, self.calibration.params(costs, *key)
+        return Searcher(self.router, scope, *known)
+
+    def as_given(self, rows: Matrix) -> Any:
+        """Stored rows as NumPy or SciPy knows them, in the user's coordinates."""
+        origin = self.router.origin
+        return to_library(rows) if origin is None else to_library(rows) + origin
+
+
+ModelState: TypeAlias = State[Model]
