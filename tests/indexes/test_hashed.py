@@ -193,7 +193,7 @@ def test_sparse_search_by_column_gives_the_same_answers_as_by_row(rng, monkeypat
         return [*found, index.range_search(Q, radius)]
 
     with monkeypatch.context() as patch:
-        patch.setattr("bitkin.index.postings.LEAST_ROWS", 10**9)
+        patch.setattr("bitkin.search.exact.postings.MIN_ROWS", 10**9)
         by_row, size = answers(), index.nbytes
     for found, expected in zip(answers(), by_row, strict=True):
         for ours, theirs in zip(found, expected, strict=True):

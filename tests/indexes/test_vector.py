@@ -102,8 +102,8 @@ def test_a_memmap_is_read_in_blocks(rng, tmp_path):
 
 def test_progress_shows_only_on_a_terminal(rng, capsys, monkeypatch):
     X = truth.clustered_rows(rng, 3000, 8)
-    monkeypatch.setattr("bitkin.progress.DELAY_SECONDS", 0)
-    monkeypatch.setattr("bitkin.progress.LEAST_ROWS", 0)
+    monkeypatch.setattr("bitkin._utils.progress.DELAY_SECONDS", 0)
+    monkeypatch.setattr("bitkin._utils.progress.MIN_ROWS", 0)
     VectorIndex().add(X)
     assert capsys.readouterr().err == ""
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)

@@ -96,7 +96,10 @@ def _stacked(column: Array) -> Array:
     return np.array(column.tolist())
 
 
-def _as_numbers(X: MatrixLike, name: str) -> Array:
+def _as_numbers(X: Any, name: str) -> Any:
+    """An array, or X itself if it is sparse."""
+    if (type(X) is np.ndarray and X.dtype.kind in "fiub") or isinstance(X, Csr) or is_sparse(X):
+        return X
     if isinstance(X, np.ma.MaskedArray) and np.ma.is_masked(X):
         raise ValueError(f"{name} has masked values; fill them or drop their rows")
     try:
@@ -106,40 +109,35 @@ def _as_numbers(X: MatrixLike, name: str) -> Array:
         raise type(error)(f"{name} must be rows of numbers, all one length: {error}") from None
 
 
-def as_batch(X: Any, n_features: int, name: str = "X") -> tuple[Matrix, bool]:
+def as_batch(X: MatrixLike, n_features: int, name: str = "X") -> tuple[Matrix, bool]:
     """Like `as_matrix`, and whether X was one 1-D row. `[]` is no rows of `n_features`."""
-    if isinstance(X, Csr):
-        return X, False
-    if not is_sparse(X):
-        X = _as_numbers(X, name)
-        if X.shape in ((0,), (0, 0), (0, 1)):
-            return np.empty((0, max(n_features, 1)), np.float32), False
-    return as_matrix(X.reshape(1, -1) if X.ndim == 1 else X, name), X.ndim == 1
+    rows = _as_numbers(X, name)
+    if isinstance(rows, np.ndarray) and rows.shape in ((0,), (0, 0), (0, 1)):
+        return np.empty((0, max(n_features, 1)), np.float32), False
+    is_single = len(rows.shape) == 1
+    return as_matrix(rows.reshape(1, -1) if is_single else rows, name), is_single
 
 
-def as_matrix(X: Any, name: str = "X") -> Matrix:
+def as_matrix(X: MatrixLike, name: str = "X") -> Matrix:
     """X as real 2-D rows. Arrays of NumPy's own types are neither copied nor read."""
-    if isinstance(X, Csr):
-        return X
-    sparse = is_sparse(X)
-    if not sparse:
-        X = _as_numbers(X, name)
-    if X.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported: {name} is {X.dtype}")
-    if X.dtype.kind not in "fiub":
-        raise TypeError(f"{name} must hold numbers, not {X.dtype}")
-    if X.ndim != 2:
+    if isinstance(rows := _as_numbers(X, name), Csr):
+        return rows
+    if rows.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} is {rows.dtype}")
+    if rows.dtype.kind not in "fiub":
+        raise TypeError(f"{name} must hold numbers, not {rows.dtype}")
+    if len(shape := rows.shape) != 2:
         raise ValueError(
-            f"{name} must be 2-D (rows, features), not of shape {X.shape}. "
+            f"{name} must be 2-D (rows, features), not of shape {shape}. "
             f"Reshape your data: one row is {name}.reshape(1, -1)"
         )
-    if X.shape[1] == 0:
+    if shape[1] == 0:
         raise ValueError(
-            f"{name} has 0 feature(s) (shape={X.shape}) while a minimum of 1 is required."
+            f"{name} has 0 feature(s) (shape={shape}) while a minimum of 1 is required."
         )
-    if X.shape[1] > MAX_FEATURES:
-        raise ValueError(f"{name} has {X.shape[1]} features; the limit is {MAX_FEATURES}")
-    return Csr.from_scipy(X) if sparse else X
+    if shape[1] > MAX_FEATURES:
+        raise ValueError(f"{name} has {shape[1]} features; the limit is {MAX_FEATURES}")
+    return rows if isinstance(rows, np.ndarray) else Csr.from_scipy(rows)
 
 
 def check_features(X: Matrix, n_features: int, owner: str, name: str = "X") -> None:
@@ -207,7 +205,8 @@ def row_blocks(X: Matrix, max_rows: int = 1 << 18, dense: bool = False) -> list[
     n_rows, row_values = X.shape
     if isinstance(X, Csr) and not dense:
         row_values = len(X.values) // max(n_rows, 1) + 1
-    step = max(1, min(max_rows, BLOCK_VALUES // row_values))
+    if 0 < n_rows <= (step := min(max_rows, BLOCK_VALUES // row_values) or 1):
+        return [slice(0, n_rows)]
     return [slice(first, min(first + step, n_rows)) for first in range(0, n_rows, step)]
 
 

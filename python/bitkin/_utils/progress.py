@@ -9,14 +9,16 @@ DELAY_SECONDS = 0.5
 
 def with_progress(
     blocks: Iterable[slice], n_rows: int, label: str, min_rows: int | None = None
-) -> Iterator[slice]:
-    if n_rows < (min_rows or MIN_ROWS) or sys.stderr is None or not sys.stderr.isatty():
-        yield from blocks
-        return
+) -> Iterable[slice]:
+    is_shown = n_rows >= (min_rows or MIN_ROWS) and sys.stderr is not None and sys.stderr.isatty()
+    return _with_bar(blocks, n_rows, label) if is_shown else blocks
+
+
+def _with_bar(blocks: Iterable[slice], n_rows: int, label: str) -> Iterator[slice]:
     from tqdm import tqdm
 
     with tqdm(
-        total=n_rows, desc=label, unit="row", unit_scale=True, delay=DELAY_SECONDS, leave=False
+        desc=label, total=n_rows, leave=False, unit="row", unit_scale=True, delay=DELAY_SECONDS
     ) as bar:
         for block in blocks:
             yield block

@@ -28,7 +28,8 @@ from bitkin.search.router import Router, Scope
 from bitkin.search.searcher import search_range
 from bitkin.search.stopping import Limits
 from bitkin.storage.columns import Columns
-from bitkin.storage.dataset import BUFFER_ROWS, Dataset, State
+from bitkin.storage.dataset import Dataset, State
+from bitkin.storage.segment import BUFFER_ROWS
 from bitkin.storage.vectors import check_fits, read_rows, store_rows
 from bitkin.tuning import maintenance
 from bitkin.tuning.model import Model, ModelState

@@ -45,6 +45,9 @@ class Costs(NamedTuple):
         return self.fixed + probing + shortlist * self.kept + candidates * self.candidate
 
 
+EXACT_ONLY = Costs(0, 0, 0, 0, 0, 0, 0, 0)  # no other search is cheaper than exact search
+
+
 def exact_search(n_rows: float, row_values: int) -> float:
     return n_rows * (1 + 0.03 * row_values)
 

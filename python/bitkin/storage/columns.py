@@ -49,11 +49,11 @@ def concatenate(batches: Sequence[Columns]) -> Columns:
         parts = [batch[name] for batch in batches]
         if name in STARTS:
             joined[name] = np.cumsum(np.concatenate([[0], *(p[1:] - p[:-1] for p in parts)]))
-        else:
-            out = empty(
-                (sum(map(len, parts)), *first.shape[1:]), np.result_type(*{p.dtype for p in parts})
-            )
+        elif name == "vectors":
+            out = empty((sum(map(len, parts)), first.shape[1]), np.result_type(*parts))
             joined[name] = np.concatenate(parts, out=out)
+        else:
+            joined[name] = np.concatenate(parts)
     return joined
 
 

@@ -14,12 +14,11 @@ from bitkin._utils.checks import MAX_ROWS
 from bitkin._utils.matrices import Array
 from bitkin.storage.columns import Columns, concatenate, in_id_order, read_names, take
 from bitkin.storage.layout import Layout
-from bitkin.storage.segment import Segment
+from bitkin.storage.segment import BUFFER_ROWS, Segment
 
 SEGMENT_BYTES = 1 << 30
 MERGE_BYTES = 1 << 27  # one merge copies at most this much, or an eighth of the index
 MIN_LIVE_SHARE = 0.8  # at or below this, a segment is copied without its removed rows
-BUFFER_ROWS = 64  # up to this size, the last segment is rebuilt with each write's rows added
 NO_IDS = np.empty(0, np.int64)
 
 ModelT = TypeVar("ModelT")

@@ -12,6 +12,7 @@ from bitkin.storage.layout import Layout
 
 # Reading one row out of bit planes takes about as long as decoding this many in bulk.
 ROW_READ_COST = 128
+BUFFER_ROWS = 64  # up to this size, the last segment is rebuilt with each write's rows added
 
 
 def _full_mask(n_rows: int) -> Array:
@@ -49,7 +50,11 @@ class Segment(NamedTuple):
     def build(cls, layout: Layout, batch: Columns) -> "Segment":
         """From rows in any order, with any row-major codes in the column "codes"."""
         rows = dict(in_id_order(batch))
-        return cls.of(layout, rows, layout.arrange(rows.pop("codes", None)))
+        codes = rows.pop("codes", None)
+        segment = cls.of(layout, rows, layout.arrange(codes))
+        if codes is not None and segment.n_rows < BUFFER_ROWS:  # the next write needs them again
+            segment.cache["codes"] = codes.copy()
+        return segment
 
     def with_codes(self, layout: Layout, codes: Array) -> "Segment":
         """The stored rows are shared, not copied."""
@@ -70,6 +75,8 @@ class Segment(NamedTuple):
 
     def codes(self, layout: Layout) -> Array:
         """Row-major, with those of removed rows."""
+        if (codes := self.cache.get("codes")) is not None:
+            return np.asarray(codes)
         return layout.read_codes(self.arranged, self.native)[: self.n_rows]
 
     def take_codes(self, layout: Layout, rows: Array) -> Array:

@@ -57,8 +57,10 @@ def store_rows(X: Matrix, store: str, layout: Layout) -> Columns:
         as_bytes = store != "int8" and centre is None and _all_bytes(X)
         raw = empty(X.shape, np.uint8 if as_bytes else STORES[store])
         columns = {"vectors": raw}
-    for name in sorted(stored_columns(store, isinstance(X, Csr), unit) - columns.keys()):
-        columns[name] = np.ones(n_rows, np.float32)
+    if unit or store == "int8":
+        columns["scales"] = np.ones(n_rows, np.float32)
+    if store == "int8":
+        columns["offsets"] = np.ones(n_rows, np.float32)
 
     for block in with_progress(row_blocks(X), n_rows, "storing"):
         rows = to_float32(take_rows(X, block))
@@ -85,7 +87,7 @@ def store_rows(X: Matrix, store: str, layout: Layout) -> Columns:
 
 def _all_bytes(X: Array) -> bool:
     """Pixels and SIFT descriptors lose nothing as bytes, and rescoring then reads a quarter."""
-    if X.dtype == np.uint8 or X[0, 0] % 1:
+    if X.dtype == np.uint8 or X.item(0) % 1:
         return bool(X.dtype == np.uint8)
     with np.errstate(invalid="ignore"):
         return all((X[block].astype(np.uint8) == X[block]).all() for block in row_blocks(X, 4096))

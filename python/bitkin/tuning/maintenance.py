@@ -82,6 +82,7 @@ def retrained(data: Dataset, model: Model) -> ModelState:
     """Trained on a sample of its own rows, and calibrated."""
     rows = sample(data, training_size(model, data.layout.dim, data.n_rows))[1]
     router = model.router.train(rows, None, data.n_rows, model.recall, model.tuned_k)
+    del rows  # encoding and calibration need the memory
     return calibrated(*reencoded(data, model, router))
 
 
@@ -132,7 +133,7 @@ def calibrated(data: Dataset, model: Model) -> ModelState:
         model = model._replace(row_values=1 + 16 * n_entries // n_rows)
     until_calibration = int(CALIBRATION_SHARE * n_rows) + 16
     model = model._replace(calibration=Calibration(), until_calibration=until_calibration)
-    if not (router.traits.is_trained and model.store and model.recall < 1 and n_rows > 32):
+    if not (model.store and model.recall < 1 and n_rows > 32):
         return State(data, model)
     searcher = Searcher(router, Scope.whole(data), model.costs(data, n_rows), None)
     if searcher.costs.fixed >= searcher.costs.exact:

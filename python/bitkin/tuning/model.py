@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple, TypeAlias
 
 from bitkin._utils.matrices import Matrix, to_library
-from bitkin.search.costs import POSTINGS_SPEEDUP, Costs, Sizes
+from bitkin.search.costs import EXACT_ONLY, POSTINGS_SPEEDUP, Costs, Sizes
 from bitkin.search.router import Router, Scope
 from bitkin.search.searcher import Searcher
 from bitkin.storage.dataset import Dataset, State
@@ -31,6 +31,8 @@ class Model(NamedTuple):
         return n_rows >= traits.min_training_rows and (self.recall < 1 or traits.exposes_codes)
 
     def costs(self, data: Dataset, n_eligible: int) -> Costs:
+        if not self.router.traits.is_trained:
+            return EXACT_ONLY
         n_read = min(n_eligible, data.n_rows // POSTINGS_SPEEDUP) if self.sparse else n_eligible
         sizes = Sizes(data.n_rows, n_eligible, n_read, self.row_values)
         return self.router.costs(data.layout, sizes)

@@ -110,8 +110,8 @@ class PStableRouter(Router):
         return Layout(metric, dim, 32 * n_tables, "keys", n_tables, key_bits=32, p=self.p)
 
     def encode(self, rows: Matrix) -> Array:
-        blocks = row_blocks(rows, max_rows=max(1, (1 << 22) // self._encoder.n_bits))
-        keys = [self._keying.home_keys(self._encoder.project(take_rows(rows, b))) for b in blocks]
+        encoder, blocks = self._encoder, row_blocks(rows, (1 << 22) // self._encoder.n_bits)
+        keys = [self._keying.home_keys(encoder.native.project(take_rows(rows, b))) for b in blocks]
         return np.concatenate(keys, dtype=">u4").view(np.uint8)
 
     def stages(self, layout: Layout) -> Stages:
