@@ -8,6 +8,7 @@ import truth
 from bitkin import BinaryIndex, _core
 from bitkin.search.exact import multi_index
 from bitkin.search.exact import self_join as joins
+from bitkin.search.results import Goal
 
 CASES = [
     (64, "hamming", 0),
@@ -25,9 +26,9 @@ CASES = [
 @pytest.fixture(params=["scan", "tables"])
 def route(request, monkeypatch):
     if request.param == "tables":  # these small indexes would not repay them
-        monkeypatch.setattr(multi_index, "LEAST_ROWS", 100)
+        monkeypatch.setattr(multi_index, "MIN_ROWS", 100)
         monkeypatch.setattr(multi_index, "SAMPLE_ROWS", 100)
-        monkeypatch.setattr(multi_index.Demand, "scan_nanoseconds", lambda self, n_rows: 1e9)
+        monkeypatch.setattr(multi_index.Workload, "scan_nanoseconds", lambda self, n_rows: 1e9)
     monkeypatch.setattr(joins, "BATCH_PAIRS", 5000)
     return request.param
 
@@ -89,14 +90,14 @@ def test_tables_give_the_scans_results(rng, n_bits, metric, radius):
     X = duplicates(rng, 60_000, n_bits, metric)
     Q, index = X[:40] ^ truth.random_codes(rng, 40, n_bits, 0.004), BinaryIndex(n_bits, metric)
     index.add(X)
-    table = index.state.data
-    snapshot = table.snapshot().restrict(np.arange(0, 60_000, 2))
-    bits = multi_index.Demand.of(table.layout, Q).bits(radius)
+    data = index.state.data
+    snapshot = data.snapshot.restrict(np.arange(0, 60_000, 2))
+    bits = multi_index.Workload.of(data.layout, Q).bits(radius)
     for n_tables in {min(32, bits + 1), bits // 2 + 1, bits // 3 + 1}:
         shape = multi_index.Shape(n_tables, min(12, n_bits // n_tables))
         places = multi_index.place_bits(X[:500], n_bits, shape)
-        tables = [_core.MultiIndex(table.segments[0].native, places, *shape, 0)]
-        for goal in (float(radius), 1, 4):
+        tables = [_core.MultiIndex(data.segments[0].native, places, *shape, 0)]
+        for goal in (Goal(radius=radius), Goal(1), Goal(4)):
             for queries in (Q, *Q[:10, None]):
                 found = _core.search_multi_index(snapshot, tables, queries, goal, radius, 0)
                 truth.assert_same(found, _core.search_codes(snapshot, queries, goal, 0))

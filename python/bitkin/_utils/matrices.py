@@ -205,7 +205,8 @@ def row_blocks(X: Matrix, max_rows: int = 1 << 18, dense: bool = False) -> list[
     n_rows, row_values = X.shape
     if isinstance(X, Csr) and not dense:
         row_values = len(X.values) // max(n_rows, 1) + 1
-    if 0 < n_rows <= (step := min(max_rows, BLOCK_VALUES // row_values) or 1):
+    step = min(max_rows, BLOCK_VALUES // row_values) or 1
+    if 0 < n_rows <= step:
         return [slice(0, n_rows)]
     return [slice(first, min(first + step, n_rows)) for first in range(0, n_rows, step)]
 
