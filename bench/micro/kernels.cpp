@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "bitkin/codes/planes.h"
+#include "bitkin/storage/bit_planes.h"
 #include "support.h"
 
 namespace {
@@ -16,11 +16,12 @@ void planes(State& state, const Kernels* set) {
   const size_t n_tiles = Stream ? kStreamTiles : 1, n_queries = Stream ? 1 : 64;
   const size_t stride = BitPlanes::stride_for(n_tiles * kTileRows);
   const auto words = noise<uint64_t>((n_planes + 1) * stride), eligible = noise<uint64_t>(stride);
-  auto lists = noise<uint32_t>(n_queries * n_bits / 2, n_bits);
-  for (uint32_t& plane : lists) plane *= kTileWords;
+  auto plane_numbers = noise<uint32_t>(n_queries * n_bits / 2, n_bits);
+  for (uint32_t& plane : plane_numbers) plane *= kTileWords;
   std::vector<PlaneQuery> queries;
   for (size_t q = 0; q < n_queries; ++q)
-    queries.push_back({&lists[q * n_bits / 2], uint32_t(n_bits / 2), 0, {}});  // nothing passes
+    queries.push_back(
+        {&plane_numbers[q * n_bits / 2], uint32_t(n_bits / 2), 0, {}});  // nothing passes
   const PlaneScan scan{words.data(),         stride,          n_bits,  n_planes,
                        score_levels(n_bits), eligible.data(), nullptr, nullptr};
   measure(state, n_tiles * kTileRows * n_queries, [&] {
@@ -29,14 +30,14 @@ void planes(State& state, const Kernels* set) {
   });
 }
 
-void tables(State& state, const Kernels* set) {
+void byte_blocks(State& state, const Kernels* set) {
   const size_t code_bytes = state.range(0) / 8, n_blocks = 16, n_queries = 16;
   const auto blocks = noise<uint8_t>(n_blocks * kBlockRows * code_bytes);
   const auto entries = noise<uint8_t>(code_bytes * 32, 16);
-  const std::vector<TableQuery> queries(n_queries, {entries.data(), 0});
-  std::vector<TableReport> reports(n_queries * n_blocks * kBlockRows / kLeastReportRows + 1);
+  const std::vector<BlockQuery> queries(n_queries, {entries.data(), 0});
+  std::vector<BlockReport> reports(n_queries * n_blocks * kBlockRows / kMinReportRows + 1);
   measure(state, n_blocks * kBlockRows * n_queries, [&] {
-    set->scan_tables({blocks.data(), n_blocks, code_bytes}, queries.data(), n_queries,
+    set->scan_blocks({blocks.data(), n_blocks, code_bytes}, queries.data(), n_queries,
                      reports.data());
   });
 }
@@ -71,7 +72,8 @@ void panel(State& state, const Kernels* set) {
   });
 }
 
-// What panel_dots replaces: Eigen takes its vector width from the build's flags, the baseline.
+// This is the product that panel_dots replaces. Eigen takes its vector width from the build's
+// baseline flags.
 void eigen_product(State& state) {
   const Eigen::MatrixXf rows = Eigen::MatrixXf::Random(state.range(0), kRows);
   const Eigen::MatrixXf weights = Eigen::MatrixXf::Random(kPanelWidth, state.range(0));
@@ -151,7 +153,7 @@ void add_stored(const std::string& type) {
 const bool registered = [] {
   add("scan_tile", planes<false>);
   add("stream_planes", planes<true>);
-  add("scan_tables", tables);
+  add("scan_blocks", byte_blocks);
   add("transpose_squares", transpose_squares);
   add("add_planes_to_count", add_planes_to_count);
   add("count_ones", count_ones);

@@ -33,7 +33,7 @@ void measure(State& state, size_t items, Call call) {
   state.SetItemsProcessed(int64_t(state.iterations() * items));
 }
 
-// For each instruction set, at three sizes.
+// Registers a benchmark for each instruction set, at three sizes.
 inline void add(const std::string& name, void (*body)(State&, const Kernels*)) {
   for (const Kernels* set : supported_kernels())
     benchmark::RegisterBenchmark((name + "/" + set->name).c_str(), body, set)

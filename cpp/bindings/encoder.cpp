@@ -30,24 +30,24 @@ std::shared_ptr<Layer> activation(const std::string& name, size_t width) {
 
 std::shared_ptr<Layer> convolution(size_t height, size_t width, py::handle weights,
                                    py::handle bias) {
-  constexpr double kMostValues = 1 << 25;  // of one image, before or after the filters
+  constexpr double kMaxValues = 1 << 25;  // of one image, before or after the filters
   const auto matrix = eigen_matrix(weights, "weights");
   require(matrix.rows() % Convolution::kTaps == 0, "a convolution's weights have the wrong shape");
   const size_t depth = std::max<size_t>(matrix.rows() / Convolution::kTaps, matrix.cols());
-  require(height > 0 && width > 0 && double(height) * double(width) * double(depth) <= kMostValues,
+  require(height > 0 && width > 0 && double(height) * double(width) * double(depth) <= kMaxValues,
           "a convolution's height or width is out of range");
   return std::make_shared<Convolution>(height, width, matrix,
                                        eigen_vector(bias, matrix.cols(), "bias"));
 }
 
-std::vector<int32_t> feature_list(py::handle features) {
+std::vector<int32_t> read_features(py::handle features) {
   const auto read = view<int32_t>(features, {kAny}, "features");
   require(read.size() > 0, "a layer reads no features");
   return {read.data(), read.data() + read.size()};
 }
 
 std::shared_ptr<Layer> columns(size_t n_inputs, py::handle features, float centre, float scale) {
-  return std::make_shared<Columns>(n_inputs, feature_list(features), centre, scale);
+  return std::make_shared<Columns>(n_inputs, read_features(features), centre, scale);
 }
 
 std::shared_ptr<Layer> spheres(py::handle centres, py::handle radii) {
@@ -57,7 +57,7 @@ std::shared_ptr<Layer> spheres(py::handle centres, py::handle radii) {
 
 std::shared_ptr<Layer> stumps(size_t n_inputs, py::handle features, py::handle thresholds,
                               py::handle votes) {
-  const auto read = feature_list(features);
+  const auto read = read_features(features);
   return std::make_shared<Stumps>(n_inputs, read,
                                   eigen_vector(thresholds, read.size(), "thresholds"),
                                   eigen_vector(votes, read.size(), "votes"));

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "bitkin/costs.h"
 #include "bitkin/simd/kernels.h"
 #include "support.h"
 
@@ -23,7 +24,7 @@ Array<int64_t> decode_rows(py::handle given_text, py::handle given_starts, py::h
   uint8_t* out = codes.mutable_data();
   int64_t* counts = lengths.mutable_data();
   run_job(0, [&](Job& job) {
-    job.for_blocks(n, 5 + width / 4.0, [&](size_t begin, size_t end) {
+    job.for_blocks(n, costs::decode_hex(width), [&](size_t begin, size_t end) {
       for (size_t i = begin; i < end; ++i)
         counts[i] = decode_hex({characters + starts[i], characters + starts[i + 1]},
                                {out + i * width, width});
@@ -37,7 +38,7 @@ void reverse_rows(py::handle given_codes) {
   uint8_t* bytes = codes.mutable_data();
   const size_t width = codes.shape(1), n = codes.shape(0);
   run_job(0, [&](Job& job) {
-    job.for_blocks(n, width / 10.0, [&](size_t begin, size_t end) {
+    job.for_blocks(n, costs::reverse_bits(width), [&](size_t begin, size_t end) {
       kernels().reverse_bits(bytes + begin * width, (end - begin) * width);
     });
   });

@@ -1,4 +1,4 @@
-// Lists: learning them, coding rows, and searching.
+// IVF: the steps of k-means, encoding rows, building inverted lists, and searching them.
 
 #include "bitkin/ivf/finder.h"
 #include "matrices.h"
@@ -14,32 +14,34 @@ Matrix dense_rows(py::handle rows, size_t dim) {
   return {size_t(array.shape(0)), dim, array.data()};
 }
 
-Array<uint32_t> nearest_centroids(py::handle given, bool coarse, py::handle rows) {
+Array<uint32_t> nearest_centroids(py::handle given, bool int8, py::handle rows) {
   const auto values = eigen_matrix(given, "centroids");
   const Matrix points = dense_rows(rows, values.cols());
   Array<uint32_t> lists(points.n_rows);
   uint32_t* out = lists.mutable_data();
-  run_job(0, [&](Job& job) { Centroids(values, coarse).nearest(points, out, job); });
+  run_job(0, [&](Job& job) { Centroids(values, int8).nearest(points, out, job); });
   return lists;
 }
 
-// Of the rows in each list.
-Array<float> cluster_sums(py::handle given_rows, py::handle given_lists, size_t n_lists) {
+// Returns the sum of the rows in each cluster.
+Array<float> cluster_sums(py::handle given_rows, py::handle given_clusters, size_t n_clusters) {
   const auto rows = eigen_matrix(given_rows, "rows");
-  const uint32_t* lists = view<uint32_t>(given_lists, {size_t(rows.rows())}, "lists").data();
-  require(std::all_of(lists, lists + rows.rows(), [&](uint32_t list) { return list < n_lists; }),
-          "a row names a missing list");
-  Array<float> result({n_lists, size_t(rows.cols())});
-  Eigen::Map<RowMajorMatrix> sums(result.mutable_data(), n_lists, rows.cols());
+  const uint32_t* clusters =
+      view<uint32_t>(given_clusters, {size_t(rows.rows())}, "clusters").data();
+  require(std::all_of(clusters, clusters + rows.rows(),
+                      [&](uint32_t cluster) { return cluster < n_clusters; }),
+          "a row names a missing cluster");
+  Array<float> result({n_clusters, size_t(rows.cols())});
+  Eigen::Map<RowMajorMatrix> sums(result.mutable_data(), n_clusters, rows.cols());
   run_job(1, [&](Job&) {
     sums.setZero();
-    for (Eigen::Index i = 0; i < rows.rows(); ++i) sums.row(lists[i]) += rows.row(i);
+    for (Eigen::Index i = 0; i < rows.rows(); ++i) sums.row(clusters[i]) += rows.row(i);
   });
   return result;
 }
 
 IvfCodec make_codec(const Schema& schema, py::handle axes, py::handle mean, py::handle centroids,
-                    bool coarse, py::handle spreads, float outside, py::handle bits) {
+                    bool int8, py::handle spreads, float outside, py::handle bits) {
   const auto matrix = eigen_matrix(axes, "axes"), values = eigen_matrix(centroids, "centroids");
   const auto pairs = view<uint32_t>(bits, {kAny, 2}, "bits");
   require(size_t(matrix.rows()) == schema.dim && values.cols() == matrix.cols(),
@@ -47,20 +49,20 @@ IvfCodec make_codec(const Schema& schema, py::handle axes, py::handle mean, py::
   require(values.allFinite() && matrix.allFinite(), "a centroid or an axis is not finite");
   require(pairs.size() > 0 && pairs.shape(0) % 32 == 0 && pairs.shape(0) <= 8192,
           "the bits must be a multiple of 32");
-  std::vector<IvfCodec::Bit> list;
+  std::vector<IvfCodec::Bit> layout;
   for (py::ssize_t i = 0; i < pairs.shape(0); ++i) {
-    list.push_back({pairs.at(i, 0), pairs.at(i, 1)});
-    require(list.back().axis < matrix.cols() &&
-                (list.back().place < IvfCodec::kMaxDepth || list.back().place == IvfCodec::kUnused),
+    layout.push_back({pairs.at(i, 0), pairs.at(i, 1)});
+    require(layout.back().axis < matrix.cols() && (layout.back().place < IvfCodec::kMaxDepth ||
+                                                   layout.back().place == IvfCodec::kUnused),
             "a bit names a missing axis or place");
   }
   return {schema.metric,
           matrix,
           eigen_vector(mean, schema.dim, "mean"),
-          Centroids(values, coarse),
+          Centroids(values, int8),
           eigen_vector(spreads, matrix.cols(), "spreads"),
           outside,
-          std::move(list)};
+          std::move(layout)};
 }
 
 Array<uint8_t> encode(const IvfCodec& codec, py::handle given) {
@@ -104,7 +106,7 @@ Array<uint8_t> codes_from_lists(const Schema& schema, const Segment& segment) {
 }
 
 py::tuple search_ivf(const Snapshot& snapshot, const IvfCodec& codec, py::handle rows,
-                     py::handle target, py::handle given_stages, size_t n_threads) {
+                     py::handle given_goal, py::handle given_stages, size_t n_threads) {
   const Schema& schema = snapshot.schema();
   const Matrix queries = dense_rows(rows, codec.dim());
   require_vectors(snapshot, queries);
@@ -112,12 +114,13 @@ py::tuple search_ivf(const Snapshot& snapshot, const IvfCodec& codec, py::handle
               std::ranges::all_of(snapshot.parts_with_lists(),
                                   [](const Part& part) { return part.segment->lists.starts; }),
           "the inverted lists do not match the codec");
-  const Goal goal = goal_from(target);
+  const Goal goal = goal_from(given_goal);
   const Stages stages(given_stages, snapshot, queries.n_rows);
   require(stages.probing() && stages.rescoring(), "a search of lists has two stages");
   Results results(snapshot, queries.n_rows, goal, false);
   run_job(n_threads, [&](Job& job) {
     const IvfFinder finder(snapshot, codec, queries, *stages.probing(), *stages.rescoring());
+    // IvfFinder rescores by itself, so the pipeline is given no rescoring stage.
     run_search({snapshot, finder, queries.n_rows, goal}, job, results.sink(true));
   });
   return results.arrays();

@@ -1,8 +1,8 @@
 // Multi-index tables, hashes of names, and the sequential steps of deduplication.
 
 #include "bitkin/codes/groups.h"
-#include "bitkin/codes/plane_finder.h"
-#include "bitkin/routing/multi_index.h"
+#include "bitkin/costs.h"
+#include "bitkin/hash_tables/multi_index.h"
 #include "queries.h"
 #include "results.h"
 
@@ -24,7 +24,8 @@ std::unique_ptr<MultiIndex> make_multi_index(const Segment& segment, py::handle 
 }
 
 py::tuple search_multi_index(const Snapshot& snapshot, const std::vector<const MultiIndex*>& tables,
-                             py::handle codes, py::handle target, double guess, size_t n_threads) {
+                             py::handle codes, py::handle given_goal, double guess,
+                             size_t n_threads) {
   const auto queries = view<uint8_t>(codes, {kAny, snapshot.schema().code_bytes()}, "codes");
   require(tables.size() == snapshot.parts().size(), "each segment needs an entry");
   for (size_t p = 0; p < tables.size(); ++p) {
@@ -34,7 +35,7 @@ py::tuple search_multi_index(const Snapshot& snapshot, const std::vector<const M
             "the tables belong to another segment");
   }
   const size_t n = queries.shape(0);
-  const Goal goal = goal_from(target);
+  const Goal goal = goal_from(given_goal);
   const MultiIndexFinder finder(snapshot, tables, queries.data(), goal.radius, guess);
   Results results(snapshot, n, goal, snapshot.schema().metric == Metric::kHamming);
   run_job(n_threads,
@@ -74,7 +75,7 @@ void join_to_kept(py::handle owners, size_t first_row, py::handle offsets, py::h
   run_job(1, [&](Job&) { join_kept(near, out); });
 }
 
-// `left` and `right` are places in `parents`.
+// `left` and `right` are indices into `parents`.
 void join_pairs(py::handle parents, py::handle left, py::handle right) {
   const auto firsts = view<int64_t>(left, {kAny}, "left");
   const size_t n = firsts.size();
@@ -91,8 +92,8 @@ void bind_joins(py::module_& module) {
       .def_property_readonly("nbytes", &MultiIndex::bytes)
       .def_readonly_static("MAX_FLIPS", &MultiIndex::kMaxFlips)
       .def_readonly_static("MAX_KEY_BITS", &MultiIndex::kMaxKeyBits)
-      .def_static("probe_nanoseconds", &MultiIndex::probe_nanoseconds);
-  module.def("scan_nanoseconds", scan_nanoseconds);
+      .def_static("probe_nanoseconds", costs::multi_index_probes);
+  module.def("scan_nanoseconds", costs::plane_scan);
   module.def("search_multi_index", search_multi_index);
   module.def("number_distinct", distinct_numbers);
   module.def("hash_names", name_hashes);

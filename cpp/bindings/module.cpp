@@ -24,7 +24,7 @@ PYBIND11_MODULE(_core, module) {
   bind_storage(module);
   bind_stopping(module);
   bind_search(module);
-  bind_tables(module);
+  bind_hash_tables(module);
   bind_ivf(module);
   bind_joins(module);
   bind_hex(module);

@@ -38,8 +38,8 @@ class ProjectedQueries {
     }
   }
 
-  // Needs no GIL. With `signs`, values are +1 or -1, under which quantization distance is Hamming
-  // distance. The end is padded for pack_signs.
+  // This needs no GIL. With `signs`, values are +1 or -1, under which quantization distance is
+  // Hamming distance. The end is padded for pack_signs.
   std::vector<float> project(Job& job, bool signs) const {
     std::vector<float> values(rows.n_rows * width_ + kPanelUnit);
     if (encoder_)

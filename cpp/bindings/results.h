@@ -13,7 +13,8 @@ class Results {
  public:
   Results(const Snapshot& snapshot, size_t n_queries, Goal goal, bool integer_distances);
 
-  // Needs no GIL. If `may_be_unfinished`, a query may have under k hits, and the rest is padding.
+  // The sink needs no GIL. If `may_be_unfinished`, a query may have fewer than k hits, and the rest
+  // of its row is padding.
   Sink sink(bool may_be_unfinished = false);
   py::tuple arrays();
 
@@ -29,7 +30,7 @@ class Results {
   int64_t* id_data_ = nullptr;
 };
 
-// From a bitkin.search.results.Goal.
+// Converts a bitkin.search.results.Goal.
 Goal goal_from(py::handle goal);
 
 }  // namespace bitkin::bindings

@@ -14,12 +14,12 @@ namespace {
 bool has_planes(const Segment& segment) { return segment.planes.words; }
 bool has_blocks(const Segment& segment) { return segment.blocks; }
 
-py::tuple search_codes(const Snapshot& snapshot, py::handle codes, py::handle target,
+py::tuple search_codes(const Snapshot& snapshot, py::handle codes, py::handle given_goal,
                        size_t n_threads) {
   const auto queries = view<uint8_t>(codes, {kAny, snapshot.schema().code_bytes()}, "codes");
   require(every_segment(snapshot, has_planes), "the index has no codes");
   const size_t n = queries.shape(0);
-  const Goal goal = goal_from(target);
+  const Goal goal = goal_from(given_goal);
   const PlaneFinder finder(snapshot, queries.data(), goal.radius);
   Results results(snapshot, n, goal, snapshot.schema().metric == Metric::kHamming);
   run_job(n_threads,
@@ -27,11 +27,11 @@ py::tuple search_codes(const Snapshot& snapshot, py::handle codes, py::handle ta
   return results.arrays();
 }
 
-py::tuple search_exact(const Snapshot& snapshot, py::handle rows, py::handle target,
+py::tuple search_exact(const Snapshot& snapshot, py::handle rows, py::handle given_goal,
                        size_t n_threads) {
   const Matrix queries = matrix_view(rows);
   require_vectors(snapshot, queries);
-  const Goal goal = goal_from(target);
+  const Goal goal = goal_from(given_goal);
   const ExactDistances finder(snapshot, queries);
   Results results(snapshot, queries.n_rows, goal, false);
   run_job(n_threads, [&](Job& job) {
@@ -49,7 +49,7 @@ std::unique_ptr<Postings> make_postings(const Schema& schema, const Segment& seg
 }
 
 py::tuple search_postings(const Snapshot& snapshot, const std::vector<const Postings*>& postings,
-                          py::handle rows, py::handle target, size_t n_threads) {
+                          py::handle rows, py::handle given_goal, size_t n_threads) {
   const Matrix queries = matrix_view(rows);
   require_vectors(snapshot, queries);
   require(queries.sparse() && postings.size() == snapshot.parts().size(),
@@ -58,7 +58,7 @@ py::tuple search_postings(const Snapshot& snapshot, const std::vector<const Post
     require(!postings[p] || (postings[p]->squares.size() == snapshot.parts()[p].segment->n_rows &&
                              postings[p]->starts.size() > queries.dim),
             "the postings belong to another segment");
-  const Goal goal = goal_from(target);
+  const Goal goal = goal_from(given_goal);
   const PostingsFinder finder(snapshot, postings, queries);
   Results results(snapshot, queries.n_rows, goal, false);
   run_job(n_threads, [&](Job& job) {
@@ -69,7 +69,7 @@ py::tuple search_postings(const Snapshot& snapshot, const std::vector<const Post
 }
 
 py::tuple search_hashed(const Snapshot& snapshot, py::handle rows, py::handle projector,
-                        bool hamming, py::handle target, py::handle given_stages,
+                        bool hamming, py::handle given_goal, py::handle given_stages,
                         py::handle distances, size_t n_threads) {
   const size_t n_bits = snapshot.schema().n_bits;
   const ProjectedQueries projected(rows, projector, n_bits);
@@ -79,7 +79,7 @@ py::tuple search_hashed(const Snapshot& snapshot, py::handle rows, py::handle pr
   const Stages stages(given_stages, snapshot, n);
   const bool rescores = stages.rescoring();
   if (rescores) require_vectors(snapshot, queries);
-  const Goal goal = goal_from(target);
+  const Goal goal = goal_from(given_goal);
   Results results(snapshot, n, goal, hamming && !rescores);
 
   run_job(n_threads, [&](Job& job) {

@@ -1,5 +1,6 @@
 #include "stopping.h"
 
+#include "bitkin/costs.h"
 #include "bitkin/rescore/exact.h"
 #include "bitkin/rescore/shortlist.h"
 #include "matrices.h"
@@ -12,7 +13,7 @@ class PythonRescorer final : public Rescorer {
   PythonRescorer(const Snapshot& snapshot, py::handle distances)
       : snapshot_(snapshot), distances_(distances) {}
 
-  double nanoseconds_per_hit() const override { return 1000; }
+  double nanoseconds_per_hit() const override { return costs::kRescoreRowInPython; }
 
   void rescore(size_t query, std::span<const size_t> ends, std::span<Hit> hits) const override {
     const py::gil_scoped_acquire gil;

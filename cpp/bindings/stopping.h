@@ -12,8 +12,9 @@ namespace bitkin::bindings {
 
 class Stages {
  public:
-  // From None, or (the probing rule, the rescoring rule, records). Either rule may be None. The
-  // records are float32 zeros, of shape (queries, 2 stages, fields), with or without the features.
+  // `given` is None, or (the probing rule, the rescoring rule, records). Either rule may be None.
+  // The records are float32 zeros, of shape (queries, 2 stages, fields), with or without the
+  // features.
   Stages(py::handle given, const Snapshot& snapshot, size_t n_queries);
 
   const Stage* probing() const { return stages_[0] ? &*stages_[0] : nullptr; }
@@ -23,8 +24,8 @@ class Stages {
   std::optional<Stage> stages_[2];
 };
 
-// By the snapshot's metric if `distances` is None, and otherwise by distances(query number, ids).
-// Needs no GIL.
+// Returns a rescorer that uses the snapshot's metric if `distances` is None, and otherwise calls
+// distances(query number, ids). Making it needs no GIL.
 std::unique_ptr<Rescorer> make_rescorer(const Snapshot& snapshot, const Matrix& queries,
                                         py::handle distances);
 

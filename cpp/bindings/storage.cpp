@@ -6,7 +6,6 @@
 #include <algorithm>
 #include <optional>
 
-#include "bitkin/ivf/codec.h"
 #include "bitkin/rescore/distances.h"
 #include "bitkin/storage/snapshot.h"
 #include "matrices.h"
@@ -56,9 +55,10 @@ Vectors vectors_view(const Schema& schema, const py::dict& columns, size_t n_row
   return vectors;
 }
 
-std::vector<BucketTable> tables_view(const Schema& schema, const py::dict& columns, size_t n_rows) {
+std::vector<HashTable> hash_tables_view(const Schema& schema, const py::dict& columns,
+                                        size_t n_rows) {
   if (!columns.contains("table_rows")) return {};
-  const size_t bits = BucketTable::directory_bits(n_rows, schema.key_bits);
+  const size_t bits = HashTable::directory_bits(n_rows, schema.key_bits);
   const size_t n_tables = schema.n_tables, n_entries = (size_t{1} << bits) + 1;
   const auto array = [&](const char* name, size_t length) {
     return view<uint32_t>(columns[name], {n_tables, length}, name).data();
@@ -67,7 +67,7 @@ std::vector<BucketTable> tables_view(const Schema& schema, const py::dict& colum
                  *rows = array("table_rows", n_rows);
   const uint32_t* keys = bits < schema.key_bits ? array("table_keys", n_rows) : nullptr;
   require_rows(rows, n_tables * n_rows, n_rows);
-  std::vector<BucketTable> tables;
+  std::vector<HashTable> tables;
   for (size_t t = 0; t < n_tables; ++t, directory += n_entries) {
     require_offsets(directory, n_entries, n_rows);
     tables.push_back({directory, keys ? keys + t * n_rows : nullptr, rows + t * n_rows,
@@ -94,7 +94,7 @@ InvertedLists lists_view(const Schema& schema, const py::dict& columns, size_t n
   lists.excesses = view<float>(columns["list_excesses"], {padded}, "list_excesses").data();
   lists.bounds = view<float>(columns["list_bounds"], {2 * schema.n_lists}, "list_bounds").data();
   for (size_t list = 0; list < schema.n_lists; ++list)
-    lists.largest = std::max(lists.largest, lists.size(list));
+    lists.max_list_size = std::max(lists.max_list_size, lists.size(list));
   lists.codes = view<uint8_t>(columns["list_codes"], {n_bytes}, "list_codes").data();
   require_rows(lists.rows, padded, n_rows);
   return lists;
@@ -120,7 +120,7 @@ Segment segment_view(const Schema& schema, const py::dict& columns) {
   if (segment.slot_rows) require_rows(segment.slot_rows, n, n);
   segment.blocks = column<uint8_t>(columns, "blocks",
                                    {ceil_div(n, kBlockRows), schema.code_bytes(), kBlockRows});
-  segment.tables = tables_view(schema, columns, n);
+  segment.tables = hash_tables_view(schema, columns, n);
   segment.table_codes =
       column<uint8_t>(columns, "table_codes",
                       {schema.n_tables, ceil_div(n, kBlockRows), schema.code_bytes(), kBlockRows});
@@ -192,7 +192,7 @@ Array<uint8_t> rows_from_planes(const Segment& segment, py::handle wanted) {
   return codes;
 }
 
-// The values of some stored rows, end to end.
+// Returns the decoded values of some stored rows, end to end.
 Array<float> decode(const Schema& schema, const py::dict& columns, size_t n_rows) {
   const Vectors vectors = vectors_view(schema, columns, n_rows);
   require(vectors.raw, "there are no stored rows");

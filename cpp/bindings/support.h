@@ -27,7 +27,8 @@ inline void require(bool condition, const char* message) {
   if (!condition) throw py::value_error(message);
 }
 
-// The object itself as an array, never a converted copy, so pointers live as long as it does.
+// Returns the object itself as an array, never a converted copy, so pointers live as long as it
+// does.
 template <class T>
 Array<T> view(py::handle object, std::initializer_list<size_t> shape, const char* name) {
   const auto array = py::reinterpret_borrow<Array<T>>(object);
@@ -39,14 +40,14 @@ Array<T> view(py::handle object, std::initializer_list<size_t> shape, const char
   return array;
 }
 
-// Float32 rows, or a bitkin.matrices.Csr.
+// Views float32 rows, or a bitkin._utils.matrices.Csr.
 Matrix matrix_view(py::handle rows);
 
 // Throws unless `starts` rises from 0 to n_values and every column is below dim.
 void check_csr(const int64_t* starts, size_t n_rows, const int32_t* columns, size_t n_values,
                size_t dim);
 
-// An uninitialised array that starts on a cache line.
+// Returns an uninitialised array that starts on a cache line.
 py::array aligned_empty(const std::vector<size_t>& shape, const py::dtype& dtype);
 
 template <class T>
@@ -61,7 +62,7 @@ void bind_encoder(py::module_& module);
 void bind_storage(py::module_& module);
 void bind_stopping(py::module_& module);
 void bind_search(py::module_& module);
-void bind_tables(py::module_& module);
+void bind_hash_tables(py::module_& module);
 void bind_ivf(py::module_& module);
 void bind_joins(py::module_& module);
 void bind_hex(py::module_& module);

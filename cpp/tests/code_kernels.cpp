@@ -4,7 +4,7 @@
 #include <bit>
 #include <cstring>
 
-#include "bitkin/codes/planes.h"
+#include "bitkin/storage/bit_planes.h"
 #include "check.h"
 
 using namespace bitkin;
@@ -135,14 +135,14 @@ TEST(planes_give_back_their_codes) {
   }
 }
 
-KERNEL_TEST(table_scans_report_the_rows_within_the_limit) {
+KERNEL_TEST(block_scans_report_the_rows_within_the_limit) {
   for (size_t code_bytes : {1, 5, 16, 17, 40}) {
     const size_t n_blocks = 5, n_rows = n_blocks * kBlockRows, n_queries = 6;
-    const size_t group = code_bytes <= kShortCodeBytes ? code_bytes : kTableGroup;
+    const size_t group = code_bytes <= kShortCodeBytes ? code_bytes : kBytesPerSum;
     const auto blocks = random_values<uint8_t>(random, n_rows * code_bytes, 0, 256);
     const auto tables = random_values<uint8_t>(random, n_queries * code_bytes * 32, 0,
                                                std::min(128.0, 230.0 / group));
-    std::vector<TableQuery> queries;
+    std::vector<BlockQuery> queries;
     std::vector<bool> expected, found(n_queries * n_rows);
     for (size_t q = 0; q < n_queries; ++q) {
       queries.push_back({&tables[q * code_bytes * 32], 0});
@@ -152,8 +152,8 @@ KERNEL_TEST(table_scans_report_the_rows_within_the_limit) {
           size_t sum = 0;
           for (size_t byte = first; byte < std::min(code_bytes, first + group); ++byte) {
             const uint8_t code = blocks[(row / 64 * code_bytes + byte) * 64 + row % 64];
-            sum += queries[q].tables[byte * 32 + code % 16] +
-                   queries[q].tables[byte * 32 + 16 + code / 16];
+            sum += queries[q].lookup_tables[byte * 32 + code % 16] +
+                   queries[q].lookup_tables[byte * 32 + 16 + code / 16];
           }
           total += std::min<size_t>(sum, 255);
         }
@@ -161,10 +161,10 @@ KERNEL_TEST(table_scans_report_the_rows_within_the_limit) {
         expected.push_back(total <= queries[q].limit);
       }
     }
-    std::vector<TableReport> reports(n_queries * n_rows / kLeastReportRows + 1);
-    const TableReport* end = set.scan_tables({blocks.data(), n_blocks, code_bytes}, queries.data(),
+    std::vector<BlockReport> reports(n_queries * n_rows / kMinReportRows + 1);
+    const BlockReport* end = set.scan_blocks({blocks.data(), n_blocks, code_bytes}, queries.data(),
                                              n_queries, reports.data());
-    for (const TableReport* report = reports.data(); report != end; ++report)
+    for (const BlockReport* report = reports.data(); report != end; ++report)
       for (uint64_t rows = report->passed; rows; rows &= rows - 1)
         found[report->query * n_rows + report->first_row + std::countr_zero(rows)] = true;
     CHECK(found == expected);

@@ -32,11 +32,11 @@ void check_row(const RowKernels& kernel, StoredRow row, const std::vector<double
     squared += std::pow(values[d] - query[d], 2);
   }
   const auto check = [&](const Reduction& reduction, double expected) {
-    const float alone = reduction.one(row, dim, query.data());
+    const float single = reduction.one(row, dim, query.data());
     const uint32_t twice[2] = {};
     float each[2];
     reduction.each({row.raw, &row.scale, &row.offset, twice, 2}, dim, query.data(), each);
-    CHECK(close(alone, expected) && each[0] == alone && each[1] == alone);
+    CHECK(close(single, expected) && each[0] == single && each[1] == single);
   };
   check(kernel.dot, dot);
   check(kernel.squared_distance, squared);
@@ -53,16 +53,16 @@ KERNEL_TEST(panel_products) {
       const auto panel = random_values<float>(random, dim * width, -1, 1);
       const auto start = random_values<float>(random, width, -1, 1);
       std::vector<float> dots(n_rows * width), squared(dots.size()), absolute(dots.size()),
-          lone(width);
+          single(width);
       set.panel_dots(
           {rows.data(), dim, n_rows, dim, panel.data(), width, start.data(), dots.data(), width});
       set.panel_dots(
-          {rows.data(), dim, 1, dim, panel.data(), width, start.data(), lone.data(), width});
+          {rows.data(), dim, 1, dim, panel.data(), width, start.data(), single.data(), width});
       set.panel_squared_distances({rows.data(), dim, n_rows, dim, panel.data(), width, start.data(),
                                    squared.data(), width});
       set.panel_l1_distances({rows.data(), dim, n_rows, dim, panel.data(), width, start.data(),
                               absolute.data(), width});
-      CHECK(std::equal(lone.begin(), lone.end(), dots.begin()));
+      CHECK(std::equal(single.begin(), single.end(), dots.begin()));
       for (size_t i = 0; i < dots.size(); ++i) {
         double dot = start[i % width], square = dot, gaps = dot;
         for (size_t d = 0; d < dim; ++d) {
@@ -112,8 +112,8 @@ KERNEL_TEST(centring_and_range_checks) {
 }
 
 KERNEL_TEST(element_wise_functions) {
-  for (double reach : {1e-20, 1e-3, 0.3, 3.0, 100.0, double(kLargestAngle), 1e30}) {
-    auto x = random_values<float>(random, 100 * kPanelUnit, -reach, reach);
+  for (double magnitude : {1e-20, 1e-3, 0.3, 3.0, 100.0, double(kMaxAngle), 1e30}) {
+    auto x = random_values<float>(random, 100 * kPanelUnit, -magnitude, magnitude);
     x[0] = 0;
     auto decays = x, tanhs = x, cosines = x;
     set.decays(decays.data(), x.size(), 0.5f);
@@ -121,10 +121,10 @@ KERNEL_TEST(element_wise_functions) {
     set.cosines(cosines.data(), x.size());
     CHECK(decays[0] == 1 && tanhs[0] == 0 && cosines[0] == 1);
     for (size_t i = 1; i < x.size(); ++i) {
-      const double decay = std::exp(std::fmin(0, std::fmax(kLeastExponent, -0.5 * x[i])));
+      const double decay = std::exp(std::fmin(0, std::fmax(kMinExponent, -0.5 * x[i])));
       CHECK(std::abs(decays[i] / decay - 1) < 3e-7);
       CHECK(std::abs(tanhs[i] / std::tanh(double(x[i])) - 1) < 5e-7);
-      CHECK(reach > kLargestAngle || std::abs(cosines[i] - std::cos(double(x[i]))) < 5e-7);
+      CHECK(magnitude > kMaxAngle || std::abs(cosines[i] - std::cos(double(x[i]))) < 5e-7);
     }
   }
 }

@@ -1,4 +1,4 @@
-// The kernels of lists, buckets and selection, against plain loops.
+// The kernels of IVF, multi-index tables and selection, against plain loops.
 
 #include <algorithm>
 #include <bit>
@@ -11,7 +11,7 @@
 using namespace bitkin;
 using tests::random_values;
 
-KERNEL_TEST(lists_are_scored_by_exact_integer_products) {
+KERNEL_TEST(centroids_are_scored_by_exact_integer_products) {
   const size_t n_queries = 7, n_axes = 12, n_lists = 2 * kCentroidGroup;
   auto queries = random_values<uint8_t>(random, n_queries * n_axes, 0, 128);
   auto centroids = random_values<int8_t>(random, n_lists * n_axes, -127.9, 128);
@@ -51,7 +51,7 @@ KERNEL_TEST(short_products_are_exact) {
   }
 }
 
-KERNEL_TEST(an_offset_is_cut_into_the_steps_that_hold_it) {
+KERNEL_TEST(a_residual_is_quantized_to_the_steps_that_hold_it) {
   for (size_t n : {1, 16, 21}) {
     const auto point = random_values<float>(random, n, -3, 3),
                centroid = random_values<float>(random, n, -1, 1);
@@ -64,9 +64,9 @@ KERNEL_TEST(an_offset_is_cut_into_the_steps_that_hold_it) {
       whole += (point[i] - centroid[i]) * (point[i] - centroid[i]);
       coded += (point[i] - centroid[i]) * (point[i] - centroid[i]) * ones[i];
     }
-    const OffsetSums sums =
-        set.code_offset({point.data(), centroid.data(), n, ones.data(), ones.data(), halves.data(),
-                         ones.data(), 5, numbers.data(), decoded.data()});
+    const ResidualSums sums =
+        set.quantize_residual({point.data(), centroid.data(), n, ones.data(), ones.data(),
+                               halves.data(), ones.data(), 5, numbers.data(), decoded.data()});
     for (size_t i = 0; i < n; ++i) {
       const double level = (point[i] - centroid[i]) / std::sqrt(coded / 5) + 2;
       CHECK(numbers[i] == (ones[i] ? int(std::clamp(level, 0.0, 3.0)) : 0));
@@ -79,10 +79,10 @@ KERNEL_TEST(an_offset_is_cut_into_the_steps_that_hold_it) {
   }
 }
 
-KERNEL_TEST(tables_hold_the_sums_of_their_terms) {
+KERNEL_TEST(lookup_tables_hold_the_sums_of_their_terms) {
   const auto terms = random_values<float>(random, 32, -30, 30);
   uint8_t tables[128];
-  set.fill_tables(terms.data(), 32, tables);
+  set.fill_lookup_tables(terms.data(), 32, tables);
   for (size_t i = 0; i < 128; ++i) {
     double sum = 0;
     for (size_t bit = 0; bit < 4; ++bit)
@@ -91,7 +91,7 @@ KERNEL_TEST(tables_hold_the_sums_of_their_terms) {
   }
 }
 
-KERNEL_TEST(list_scans_keep_the_eligible_slots_within_the_limit) {
+KERNEL_TEST(inverted_list_scans_keep_the_eligible_slots_within_the_limit) {
   for (size_t n_slots : {4, 60, 64, 68, 200}) {
     for (size_t n_queries : {1, 2, 3, 9}) {
       const size_t code_bytes = 12, padded = n_slots + 64;
@@ -105,16 +105,16 @@ KERNEL_TEST(list_scans_keep_the_eligible_slots_within_the_limit) {
       std::vector<float> estimates(n_queries * padded);
       std::vector<uint32_t> slots(estimates.size());
       std::vector<ListQuery> queries;
-      std::vector<ListProbe> visits;
+      std::vector<ListProbe> probes;
       for (uint32_t q = 0; q < n_queries; ++q) {
         queries.push_back({&tables[q * code_bytes * 32], -1, 372, float(q % 2), 20, 0,
                            uint32_t(padded), 0, &estimates[q * padded], &slots[q * padded]});
-        visits.push_back({q, float(q), 500 * q});
+        probes.push_back({q, float(q), 500 * q});
       }
       set.scan_list({codes.data(), constants.data(), factors.data(), factors.data(), rows.data(),
                      n_slots, code_bytes, 1000, n_queries == 2 ? nullptr : &eligible, 0, n_slots,
-                     visits.data() + n_queries, queries.data(), nullptr},
-                    visits.data(), n_queries);
+                     probes.data() + n_queries, queries.data(), nullptr},
+                    probes.data(), n_queries);
       for (size_t q = 0; q < n_queries; ++q) {
         std::vector<std::pair<uint32_t, float>> expected, found;
         for (size_t slot = 0; slot < n_slots; ++slot) {
@@ -122,8 +122,8 @@ KERNEL_TEST(list_scans_keep_the_eligible_slots_within_the_limit) {
           for (size_t byte = 0; byte < code_bytes; ++byte) {
             const uint8_t code =
                 codes[byte * n_slots + 4 * (slot % (n_slots / 4)) + slot / (n_slots / 4)];
-            sum += queries[q].tables[byte * 32 + code % 16] +
-                   queries[q].tables[byte * 32 + 16 + code / 16];
+            sum += queries[q].lookup_tables[byte * 32 + code % 16] +
+                   queries[q].lookup_tables[byte * 32 + 16 + code / 16];
           }
           const float estimate =
               float(q) + constants[slot] + factors[slot] * (float(372 - sum) - float(q % 2));
@@ -145,12 +145,13 @@ KERNEL_TEST(selection_by_a_limit) {
     std::vector<uint32_t> expected, tags(n + 16);
     for (uint32_t i = 0; i < n; ++i)
       if (values[i] <= 0.4f) expected.push_back(i);
-    CHECK(set.count_at_most(values.data(), n, 0.4f) == expected.size());
+    CHECK(set.count_at_or_below(values.data(), n, 0.4f) == expected.size());
     const auto before = values;
-    CHECK(set.find_at_most(values.data(), n, 0.4f, tags.data()) == expected.size());
+    CHECK(set.find_at_or_below(values.data(), n, 0.4f, tags.data()) == expected.size());
     CHECK(std::equal(expected.begin(), expected.end(), tags.begin()));
     std::iota(tags.begin(), tags.end(), 0);
-    tags.resize(set.keep_at_most(values.data(), tags.data(), n, 0.4f, values.data(), tags.data()));
+    tags.resize(
+        set.keep_at_or_below(values.data(), tags.data(), n, 0.4f, values.data(), tags.data()));
     CHECK(tags == expected);
     for (size_t i = 0; i < tags.size(); ++i) CHECK(values[i] == before[tags[i]]);
   }

@@ -44,7 +44,7 @@ TEST(a_failing_task_stops_its_job) {
   CHECK(thrown && n_run < 1000000);
 }
 
-TEST(the_least_values_are_sorted_with_ties_by_tag) {
+TEST(the_smallest_values_are_sorted_with_ties_by_tag) {
   for (size_t n : {0, 1, 64, 65, 700, 5000}) {
     for (size_t wanted : {size_t{1}, n / 3, n}) {
       for (int pattern = 0; pattern < 6; ++pattern) {
@@ -57,7 +57,7 @@ TEST(the_least_values_are_sorted_with_ties_by_tag) {
           found.push(expected.back().first, expected.back().second);
         }
         std::ranges::sort(expected);
-        found.keep_least(wanted);
+        found.keep_smallest(wanted);
         CHECK(found.size() == std::min(n, wanted));
         for (size_t i = 0; i < found.size(); ++i)
           CHECK(std::pair(found.values()[i], found.tags()[i]) == expected[i]);

@@ -17,12 +17,14 @@ void number_distinct(const uint8_t* codes, size_t n_rows, size_t code_bytes, uin
   const auto code = [&](size_t row) {
     return std::string_view(reinterpret_cast<const char*>(codes) + row * code_bytes, code_bytes);
   };
-  const auto home = [&](size_t row) { return std::hash<std::string_view>()(code(row)) & mask; };
+  const auto first_slot = [&](size_t row) {
+    return std::hash<std::string_view>()(code(row)) & mask;
+  };
   uint32_t n_distinct = 0;
   for (size_t row = 0; row < n_rows; ++row) {
     if (row % 65536 == 0) job.checkpoint();
-    if (row + kAhead < n_rows) __builtin_prefetch(&first_rows[home(row + kAhead)]);
-    size_t slot = home(row);
+    if (row + kAhead < n_rows) __builtin_prefetch(&first_rows[first_slot(row + kAhead)]);
+    size_t slot = first_slot(row);
     while (first_rows[slot] != kEmpty && code(first_rows[slot]) != code(row))
       slot = (slot + 1) & mask;
     if (first_rows[slot] == kEmpty) first_rows[slot] = uint32_t(row);

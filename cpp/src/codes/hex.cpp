@@ -13,7 +13,7 @@ constexpr size_t kDigits = sizeof(Text);
 
 bool is_blank(uint8_t c) { return c == ' ' || (c >= '\t' && c <= '\r'); }
 
-// Marks in `bad` the characters that are not digits.
+// Decodes 16 hex digits, and marks in `bad` the characters that are not digits.
 Bytes decode(const uint8_t* digits, Text& bad) {
   Text text;
   std::memcpy(&text, digits, kDigits);

@@ -6,6 +6,8 @@
 #include <cstring>
 #include <memory>
 
+#include "bitkin/costs.h"
+
 namespace bitkin {
 namespace {
 
@@ -44,15 +46,15 @@ class PlaneSearch {
         tanimoto_(task.snapshot.schema().metric == Metric::kTanimoto),
         radius_(radius) {
     const size_t n = task.collectors.size(), code_bytes = ceil_div(n_bits_, 8);
-    const size_t longest = round_up(n_bits_ / 2, kPlaneGroup);
-    lists_.reset(new uint32_t[n * longest]);
+    const size_t max_planes = round_up(n_bits_ / 2, kPlaneGroup);
+    plane_numbers_.reset(new uint32_t[n * max_planes]);
     queries_.resize(n);
     kernel_queries_.resize(n);
-    uint32_t* list = lists_.get();
+    uint32_t* numbers = plane_numbers_.get();
     for (size_t q = 0; q < n; ++q)
-      list = prepare(q, codes + (task.first_query + q) * code_bytes, list);
-    // Gathering each tile first pays once the queries read its planes a few times over.
-    if (size_t(list - lists_.get()) > 3 * n_planes_) tile_.resize(n_planes_ + 1);
+      numbers = prepare(q, codes + (task.first_query + q) * code_bytes, numbers);
+    // Copying each tile to a buffer is faster once the queries read its planes a few times over.
+    if (size_t(numbers - plane_numbers_.get()) > 3 * n_planes_) tile_.resize(n_planes_ + 1);
   }
 
   void scan(const Part& part, size_t begin, size_t end) {
@@ -63,51 +65,52 @@ class PlaneSearch {
         scan_run(begin, end);
       return;
     }
-    // Rows are in order of their ones. Short runs of like rows make the limits tight.
+    // Rows are in order of popcount. A run whose popcounts are nearly equal gets a tight limit.
     const BitPlanes& planes = part.segment->planes;
     const auto ones_ending_tile = [&](size_t first) {
       return planes.ones_at(std::min(end, first + kTileRows) - 1);
     };
     for (size_t stop; begin < end; begin = stop) {
-      least_ones_ = planes.ones_at(begin);
+      min_ones_ = planes.ones_at(begin);
       stop = begin + kTileRows;
-      while (stop < end && ones_ending_tile(stop) <= least_ones_ + 1 + least_ones_ / 32)
+      while (stop < end && ones_ending_tile(stop) <= min_ones_ + 1 + min_ones_ / 32)
         stop += kTileRows;
-      most_ones_ = ones_ending_tile(stop - kTileRows);
+      max_ones_ = ones_ending_tile(stop - kTileRows);
       scan_run(begin, std::min(end, stop));
     }
   }
 
  private:
-  uint32_t* prepare(size_t q, const uint8_t* code, uint32_t* list) {
+  uint32_t* prepare(size_t q, const uint8_t* code, uint32_t* numbers) {
     const size_t code_bytes = ceil_div(n_bits_, 8);
     Query& query = queries_[q];
     kernels().count_ones(code, 1, code_bytes, &query.ones);
     query.reads_ones = 2 * query.ones <= n_bits_;
-    uint32_t* end = list;
+    uint32_t* end = numbers;
     for_each_bit(code, n_bits_, query.reads_ones, [&](size_t bit) { *end++ = bit * kTileWords; });
-    while ((end - list) % kPlaneGroup) *end++ = n_planes_ * kTileWords;
-    kernel_queries_[q].planes = list;
-    kernel_queries_[q].n_planes = end - list;
+    while ((end - numbers) % kPlaneGroup) *end++ = n_planes_ * kTileWords;
+    kernel_queries_[q].planes = numbers;
+    kernel_queries_[q].n_planes = end - numbers;
     return end;
   }
 
-  // The largest Hamming distance worth reporting in this run, for rows with ids from `next_id` on.
-  int64_t reach(size_t q, int64_t next_id) const {
+  // Returns the largest Hamming distance that can still enter the query's results in this run, for
+  // rows with ids from `next_id` on.
+  int64_t max_distance(size_t q, int64_t next_id) const {
     const Hit& bound = task_.collectors[q].bound();
     if (tanimoto_) {  // the distance is 2d / (|q| + |x| + d)
       const double t = std::min(1.0, double(bound.distance) + 1e-6);
-      return int64_t(t * double(queries_[q].ones + most_ones_) / (2 - t));
+      return int64_t(t * double(queries_[q].ones + max_ones_) / (2 - t));
     }
     if (bound.distance > float(n_bits_)) return n_bits_;
     const auto whole = int64_t(bound.distance);
     return whole - (float(whole) == bound.distance && next_id >= bound.id);
   }
 
-  void set_reach(PlaneQuery& target, const Query& query, int64_t reach) const {
+  void set_limit(PlaneQuery& target, const Query& query, int64_t max_hamming) const {
     const int64_t n_bits = n_bits_, top = (int64_t{1} << n_levels_) - 1;
-    int64_t limit =
-        query.reads_ones ? query.ones + n_bits - reach - 1 : reach + n_bits - query.ones;
+    int64_t limit = query.reads_ones ? query.ones + n_bits - max_hamming - 1
+                                     : max_hamming + n_bits - query.ones;
     target.invert = query.reads_ones == (limit >= 0) ? 0 : ~0u;
     if (limit < 0 || limit > top) limit = top;
     for (size_t level = 0; level < n_levels_; ++level)
@@ -119,13 +122,13 @@ class PlaneSearch {
     active_.clear();
     active_queries_.clear();
     for (size_t q = 0; q < queries_.size(); ++q) {
-      const int64_t most = reach(q, segment.ids[begin]), ones = queries_[q].ones;
-      const int64_t least =
-          tanimoto_ ? std::max(ones - int64_t(most_ones_), int64_t(least_ones_) - ones) : 0;
-      if (most < least) continue;
+      const int64_t max_hamming = max_distance(q, segment.ids[begin]), ones = queries_[q].ones;
+      const int64_t min_hamming =
+          tanimoto_ ? std::max(ones - int64_t(max_ones_), int64_t(min_ones_) - ones) : 0;
+      if (max_hamming < min_hamming) continue;
       active_.push_back(q);
       active_queries_.push_back(kernel_queries_[q]);
-      set_reach(active_queries_.back(), queries_[q], most);
+      set_limit(active_queries_.back(), queries_[q], max_hamming);
     }
     if (active_.empty()) return;
 
@@ -161,7 +164,8 @@ class PlaneSearch {
     }
   }
 
-  // Keeps the k nearest of the rows that passed, and their ties, choosing bit by bit.
+  // Keeps the k nearest of the rows that passed, and their ties, by radix selection from the top
+  // bit.
   void keep_nearest(TileScores& scores, size_t k, bool high_is_near) const {
     uint64_t kept[kTileWords] = {}, nearer[kTileWords];
     uint64_t* open = scores.passed;
@@ -202,12 +206,12 @@ class PlaneSearch {
         int64_t score = 0;
         for (size_t level = n_levels_; level-- > 0;)
           score = 2 * score + (scores.levels[level][w] >> bit & 1);
-        const int64_t excess = score - int64_t(n_bits_);
-        double distance = double(query.ones + (query.reads_ones ? -excess : excess));
+        const int64_t surplus = score - int64_t(n_bits_);
+        double distance = double(query.ones + (query.reads_ones ? -surplus : surplus));
         size_t row = slot;
         if (tanimoto_) {
           if (slot >= segment.n_rows) break;
-          const size_t ones = least_ones_ == most_ones_ ? most_ones_ : segment.planes.ones_at(slot);
+          const size_t ones = min_ones_ == max_ones_ ? max_ones_ : segment.planes.ones_at(slot);
           distance = tanimoto_distance(size_t(distance), query.ones + ones);
           if (distance > radius_ || float(distance) > collector.bound().distance) continue;
           row = segment.slot_rows[slot];
@@ -217,21 +221,22 @@ class PlaneSearch {
         collector.offer({float(distance), uint32_t(part_->first + row), id});
       }
     }
-    if (collector.bound() < old_bound) set_reach(active_queries_[active], query, reach(q, id));
+    if (collector.bound() < old_bound)
+      set_limit(active_queries_[active], query, max_distance(q, id));
   }
 
   Task& task_;
   const size_t n_bits_, n_planes_, n_levels_;
   const bool tanimoto_;
   const double radius_;
-  std::unique_ptr<uint32_t[]> lists_;
+  std::unique_ptr<uint32_t[]> plane_numbers_;
   std::vector<Query> queries_;
   std::vector<PlaneQuery> kernel_queries_;
   std::vector<TilePlane> tile_;
 
-  // The run being scanned, and the queries that can still gain from it.
+  // These describe the run being scanned, and the queries that can still have a hit in it.
   const Part* part_ = nullptr;
-  size_t first_slot_ = 0, least_ones_ = 0, most_ones_ = 0, first_active_ = 0;
+  size_t first_slot_ = 0, min_ones_ = 0, max_ones_ = 0, first_active_ = 0;
   std::vector<uint32_t> active_;
   std::vector<PlaneQuery> active_queries_;
 };
@@ -239,7 +244,7 @@ class PlaneSearch {
 }  // namespace
 
 double PlaneFinder::nanoseconds() const {
-  return 300 + 4 * scan_nanoseconds(snapshot_.n_rows(), snapshot_.schema().n_bits / 2);  // alone
+  return costs::plane_query(snapshot_.n_rows(), snapshot_.schema().n_bits);
 }
 
 void PlaneFinder::find(Task& task) const {

@@ -36,8 +36,9 @@ void Convolution::apply(const Matrix& rows, float* out, Eigen::VectorXf& scratch
                       patches + (3 * x + dy) * span);
       filters_.dots({width_, 3 * span, patches}, responses);
       for (size_t x = 0; x < width_; ++x) {
-        Values list(out + i * stride + (y / 2 * ((width_ + 1) / 2) + x / 2) * n_filters, n_filters);
-        list = list.max(Values(responses + x * filters_.stride(), n_filters));
+        Values pooled(out + i * stride + (y / 2 * ((width_ + 1) / 2) + x / 2) * n_filters,
+                      n_filters);
+        pooled = pooled.max(Values(responses + x * filters_.stride(), n_filters));
       }
     }
   }

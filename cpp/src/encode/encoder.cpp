@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <cstring>
 
+#include "bitkin/costs.h"
 #include "bitkin/simd/kernels.h"
 
 namespace bitkin {
 namespace {
 
 constexpr size_t kRowsPerStep = 48;  // a multiple of the kernel's tile that stays in cache
-constexpr double kNanosecondsPerMultiply = 0.02;
 
 void copy_rows(const float* from, size_t stride, size_t n_rows, size_t width, float* to) {
   for (size_t i = 0; i < n_rows; ++i)
@@ -33,11 +33,12 @@ template <class Write>
 void Encoder::run(const Matrix& rows, Job& job, Write write) const {
   if (rows.dim != n_inputs()) throw std::invalid_argument("rows do not match the encoder");
   if (rows.n_rows == 0) return;
-  double multiplies = double(rows.n_values()) / rows.n_rows * (layers_[0]->cost() + 8);
+  double multiplies =
+      double(rows.n_values()) / rows.n_rows * (layers_[0]->cost() + costs::kInputMultiplyAdds);
   for (size_t i = 1; i < layers_.size(); ++i)
     multiplies += layers_[i]->n_inputs() * layers_[i]->cost();
 
-  job.for_blocks(rows.n_rows, multiplies * kNanosecondsPerMultiply, [&](size_t begin, size_t end) {
+  job.for_blocks(rows.n_rows, multiplies * costs::kMultiplyAdd, [&](size_t begin, size_t end) {
     struct Buffers {
       Eigen::VectorXf out, scratch;
     };

@@ -6,6 +6,7 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "bitkin/costs.h"
 #include "bitkin/encode/encoder.h"
 #include "bitkin/simd/kernels.h"
 
@@ -20,7 +21,7 @@ constexpr bool kExponential = Kind == kRbf || Kind == kChiSquared;
 template <KernelKind Kind>
 constexpr bool kForHistograms = Kind == kChiSquared || Kind == kIntersection;
 
-// What one coordinate adds to the sum.
+// Returns what one coordinate adds to the sum.
 template <KernelKind Kind, class T>
 T term(T x, T a) {
   if constexpr (Kind == kRbf) return (x - a) * (x - a);
@@ -30,8 +31,8 @@ T term(T x, T a) {
   if constexpr (Kind == kIntersection) return std::min(x, a);
 }
 
-// term(x, a) - term(x, 0) - term(0, a), which is zero unless both are set. So a sum is the two
-// rows' sums against the origin, plus this over the coordinates that they share.
+// Returns term(x, a) - term(x, 0) - term(0, a), which is zero unless both are nonzero. So a sum is
+// the two rows' sums against the origin, plus this over the coordinates that they share.
 template <KernelKind Kind>
 float overlap(float x, float a) {
   if constexpr (Kind == kRbf) return -2 * x * a;
@@ -83,12 +84,12 @@ void check_signs(const Matrix& rows) {
       throw NegativeValue();
 }
 
-template <class Visit>
-void for_nonzeros(const Matrix& rows, size_t i, Visit visit) {
+template <class Callback>
+void for_nonzeros(const Matrix& rows, size_t i, Callback callback) {
   const size_t first = rows.start(i), last = rows.start(i + 1);
   for (size_t at = first; at < last; ++at)
     if (rows.values[at] != 0)
-      visit(rows.sparse() ? size_t(rows.columns[at]) : at - first, rows.values[at]);
+      callback(rows.sparse() ? size_t(rows.columns[at]) : at - first, rows.values[at]);
 }
 
 // Turns sums into kernel values; a subclass says how the anchors are laid out and summed.
@@ -134,7 +135,7 @@ class KernelLayer : public Layer {
     return {out + i * from_origin_.size(), from_origin_.size()};
   }
 
-  // The sums of row i, were it to share no coordinate with any anchor.
+  // Returns the sums that row i would have if it shared no nonzero coordinate with any anchor.
   auto sums_apart(const Matrix& rows, size_t i) const {
     return from_origin_ + float(sum_against_origin<Kind>(rows, i));
   }
@@ -168,13 +169,13 @@ class PanelAnchors final : public KernelLayer<Kind> {
   Panels panels_;
 };
 
-// Dense anchors, one coordinate of them all to a row.
+// Dense anchors, transposed so that each coordinate's values are adjacent.
 template <KernelKind Kind>
 class ColumnAnchors final : public KernelLayer<Kind> {
  public:
   ColumnAnchors(const KernelFunction& function, const Matrix& anchors)
       : KernelLayer<Kind>(function, anchors), coordinates_(transposed(anchors)) {}
-  double cost() const override { return 10.0 * this->n_outputs(); }
+  double cost() const override { return costs::kHistogramTermMultiplyAdds * this->n_outputs(); }
 
  private:
   void write_sums(const Matrix& rows, float* out) const override {
@@ -191,11 +192,11 @@ class ColumnAnchors final : public KernelLayer<Kind> {
   RowMajorMatrix coordinates_;
 };
 
-// Sparse anchors, as a list for each coordinate of the anchors that have it.
+// Sparse anchors, stored by column: each coordinate has the anchors in which it is nonzero.
 template <KernelKind Kind>
-class ListedAnchors final : public KernelLayer<Kind> {
+class SparseAnchors final : public KernelLayer<Kind> {
  public:
-  ListedAnchors(const KernelFunction& function, const Matrix& anchors)
+  SparseAnchors(const KernelFunction& function, const Matrix& anchors)
       : KernelLayer<Kind>(function, anchors), starts_(anchors.dim + 2) {
     for (size_t j = 0; j < anchors.n_rows; ++j)
       for_nonzeros(anchors, j, [&](size_t d, float) { ++starts_[d + 2]; });
@@ -229,7 +230,7 @@ class ListedAnchors final : public KernelLayer<Kind> {
 
 template <KernelKind Kind>
 std::shared_ptr<Layer> make_layer(const KernelFunction& function, const Matrix& anchors) {
-  if (anchors.sparse()) return std::make_shared<ListedAnchors<Kind>>(function, anchors);
+  if (anchors.sparse()) return std::make_shared<SparseAnchors<Kind>>(function, anchors);
   using Dense = std::conditional_t<kForHistograms<Kind>, ColumnAnchors<Kind>, PanelAnchors<Kind>>;
   return std::make_shared<Dense>(function, anchors);
 }
@@ -239,7 +240,8 @@ void write_distances(const KernelFunction& function, const Matrix& queries, cons
                      float* out, Job& job) {
   check_signs<Kind>(queries);
   check_signs<Kind>(rows);
-  // The kernel less a constant, which cancels; expm1 keeps the precision of close pairs.
+  // This is the kernel's value minus a constant, which cancels in the distance. expm1 keeps the
+  // precision of close pairs.
   const auto value = [&](const Matrix& left, size_t i, const Matrix& right, size_t j) {
     const double scaled = function.gamma * pair_sum<Kind>(left, i, right, j);
     if constexpr (kExponential<Kind>) return std::expm1(-scaled);
@@ -250,7 +252,7 @@ void write_distances(const KernelFunction& function, const Matrix& queries, cons
   };
   std::vector<double> of_queries(queries.n_rows);
   for (size_t i = 0; i < queries.n_rows; ++i) of_queries[i] = own_value(queries, i);
-  const double nanoseconds = double(queries.n_values() + 20 * queries.n_rows);
+  const double nanoseconds = costs::kernel_distances(queries.n_rows, queries.n_values());
   job.for_blocks(rows.n_rows, nanoseconds, [&](size_t begin, size_t end) {
     for (size_t j = begin; j < end; ++j) {
       const double of_row = own_value(rows, j);

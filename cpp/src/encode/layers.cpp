@@ -70,7 +70,7 @@ void Activation::apply(const Matrix& rows, float* out, Eigen::VectorXf&) const {
     copy_dense(rows, i, row.data());
     switch (kind_) {
       case ActivationKind::kCosine:
-        if (kernels().all_within(row.data(), stride, kLargestAngle))
+        if (kernels().all_within(row.data(), stride, kMaxAngle))
           kernels().cosines(row.data(), stride);
         else
           row = row.unaryExpr([](float x) { return std::cos(x); });

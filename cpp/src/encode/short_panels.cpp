@@ -8,7 +8,7 @@ namespace {
 // Vectors are scaled to this length, so that their values fit 16 bits and their products 32.
 constexpr float kLength = 32000;
 
-// Returns what a rounded value is to be multiplied by.
+// Returns the factor that turns the rounded values back into the given ones.
 float round_to_shorts(const float* values, size_t n, int16_t* out) {
   const float scale = std::min(kLength * inverse_norm(values, n), 1e38f);
   for (size_t i = 0; i < n; ++i) out[i] = int16_t(int32_t(values[i] * scale + 32768.5f) - 32768);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "bitkin/costs.h"
 #include "bitkin/search/collector.h"
 #include "bitkin/simd/kernels.h"
 
@@ -13,12 +14,12 @@ constexpr size_t kPointsAtOnce = 12;
 
 }  // namespace
 
-Centroids::Centroids(const Eigen::Ref<const RowMajorMatrix>& centroids, bool coarse)
+Centroids::Centroids(const Eigen::Ref<const RowMajorMatrix>& centroids, bool int8)
     : values_(centroids) {
   const size_t padded = round_up(size(), kCentroidGroup), width = round_up(n_axes(), 4);
   zeros_ = Eigen::RowVectorXf::Constant(padded, kInfinity);
   zeros_.head(size()).setZero();
-  if (coarse) {
+  if (int8) {
     quads_.setZero(padded * width);
     starts_.setZero(padded);
     scales_.setZero(padded);
@@ -36,8 +37,8 @@ Centroids::Centroids(const Eigen::Ref<const RowMajorMatrix>& centroids, bool coa
   } else {
     RowMajorMatrix columns = RowMajorMatrix::Zero(n_axes(), padded);
     columns.leftCols(size()) = values_.transpose();
-    exact_.emplace_back(columns, zeros_);
-    exact_.emplace_back(-2 * columns, zeros_);
+    float_panels_.emplace_back(columns, zeros_);
+    float_panels_.emplace_back(-2 * columns, zeros_);
   }
   squares_ = zeros_;
   squares_.head(size()) = values_.rowwise().squaredNorm();
@@ -46,9 +47,9 @@ Centroids::Centroids(const Eigen::Ref<const RowMajorMatrix>& centroids, bool coa
 void Centroids::score(const Matrix& points, bool by_product, float* scores, float* constants,
                       Scratch& scratch) const {
   std::fill_n(constants, points.n_rows, 0.0f);
-  if (!exact_.empty())
-    return by_product ? exact_[1].dots(points, scores)
-                      : exact_[0].squared_distances(points, scores);
+  if (!float_panels_.empty())
+    return by_product ? float_panels_[1].dots(points, scores)
+                      : float_panels_[0].squared_distances(points, scores);
 
   const size_t n = n_axes(), width = round_up(n, 4);
   scratch.points.resize(points.n_rows * width);
@@ -69,26 +70,30 @@ void Centroids::score(const Matrix& points, bool by_product, float* scores, floa
 }
 
 void Centroids::nearest(const Matrix& points, uint32_t* lists, Job& job) const {
-  job.for_blocks(points.n_rows, 0.005 * double(stride() * n_axes()), [&](size_t begin, size_t end) {
-    Scratch scratch;
-    Eigen::VectorXf scores(kPointsAtOnce * stride());
-    for (size_t first = begin; first < end; first += kPointsAtOnce) {
-      const size_t n = std::min(kPointsAtOnce, end - first);
-      float constants[kPointsAtOnce], minima[kCentroidGroup];
-      score(points.slice(first, first + n), false, scores.data(), constants, scratch);
-      for (size_t i = 0; i < n; ++i) {
-        const float* own = &scores[i * stride()];
-        kernels().lane_minima(own, stride(), minima);
-        const float least = Eigen::Map<Eigen::Vector<float, kCentroidGroup>>(minima).minCoeff();
-        // Of equally near centroids the first is taken, as a query takes it.
-        size_t nearest = size() - 1;
-        for (size_t lane = 0; lane < kCentroidGroup; ++lane)
-          for (size_t list = lane; minima[lane] == least && list < nearest; list += kCentroidGroup)
-            nearest = own[list] == least ? list : nearest;
-        lists[first + i] = uint32_t(nearest);
-      }
-    }
-  });
+  job.for_blocks(
+      points.n_rows, costs::nearest_centroid(stride(), n_axes()), [&](size_t begin, size_t end) {
+        Scratch scratch;
+        Eigen::VectorXf scores(kPointsAtOnce * stride());
+        for (size_t first = begin; first < end; first += kPointsAtOnce) {
+          const size_t n = std::min(kPointsAtOnce, end - first);
+          float constants[kPointsAtOnce], minima[kCentroidGroup];
+          score(points.slice(first, first + n), false, scores.data(), constants, scratch);
+          for (size_t i = 0; i < n; ++i) {
+            const float* own = &scores[i * stride()];
+            kernels().lane_minima(own, stride(), minima);
+            const float min_score =
+                Eigen::Map<Eigen::Vector<float, kCentroidGroup>>(minima).minCoeff();
+            // Ties go to the first centroid, as they do for a query, so that a stored row is in the
+            // first inverted list that it would probe.
+            size_t nearest = size() - 1;
+            for (size_t lane = 0; lane < kCentroidGroup; ++lane)
+              for (size_t list = lane; minima[lane] == min_score && list < nearest;
+                   list += kCentroidGroup)
+                nearest = own[list] == min_score ? list : nearest;
+            lists[first + i] = uint32_t(nearest);
+          }
+        }
+      });
 }
 
 }  // namespace bitkin

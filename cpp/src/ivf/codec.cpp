@@ -3,24 +3,29 @@
 #include <cmath>
 #include <cstring>
 
+#include "bitkin/costs.h"
 #include "bitkin/encode/encoder.h"
 #include "bitkin/rescore/distances.h"
 
 namespace bitkin {
 namespace {
 
-// The step, in standard deviations, that cuts a Gaussian evenly with the least error.
+// For 0 to 4 bits, these are the steps, in standard deviations, that minimise a uniform
+// quantizer's mean squared error on a Gaussian.
 constexpr float kSteps[] = {0, 1.596f, 0.996f, 0.586f, 0.335f};
-// Neighbours also agree somewhat off the axes, so only this share of a row's length there counts.
+// Neighbours are correlated in uncoded directions too, so only this share of a row's uncoded
+// squared length is added to its estimates. It was set by hand.
 constexpr float kOutsideShare = 0.7f;
-// An uncoded square of up to this many times the mean is no excess. Under "ip" the query's whole
-// uncoded part counts against it, so a lower bar made real sets probe up to ten times the lists.
+// An uncoded squared length of up to this many times the mean counts as no excess. Both were set by
+// hand. Under "ip", an excess is multiplied by the query's whole uncoded length, and a lower
+// threshold made real data sets probe up to ten times as many inverted lists.
 constexpr float kUsualUncoded = 1.5f, kUsualUncodedByProduct = 4;
-// Under "ip", a list's best row is taken to beat its centroid by this many standard deviations, and
-// a row its estimate. These gave the least work on the inner-product sets of the benchmarks.
+// Under "ip", an inverted list's best row is assumed to beat its centroid by kListOptimism standard
+// deviations, and a row to beat its estimate by kRowOptimism. These values minimised the work of
+// searching the inner-product sets of the benchmarks.
 constexpr float kListOptimism = 1.5f, kRowOptimism = 0.5f;
-constexpr float kRoundingError = 0.35f;  // the standard deviation of a coded value, in steps
-constexpr float kLargestGroupSum = 255 - kLookupGroup;  // each entry may round up by a half
+constexpr float kRoundingError = 0.35f;  // a coded value's RMS error in steps, set by hand
+constexpr float kMaxGroupSum = 255 - kLookupGroup;  // each entry may round up by a half
 constexpr size_t kRowsAtOnce = 48;
 
 using Row = Eigen::Map<const Eigen::RowVectorXf>;
@@ -39,7 +44,7 @@ IvfCodec::IvfCodec(Metric metric, const Eigen::Ref<const RowMajorMatrix>& axes,
       centroids_(std::move(centroids)),
       bits_(std::move(bits)),
       bit_weights_(bits_.size()) {
-  if (centroids_.coarse())
+  if (centroids_.is_int8())
     short_axes_.emplace(axes);
   else
     axes_.emplace(axes);
@@ -59,10 +64,11 @@ IvfCodec::IvfCodec(Metric metric, const Eigen::Ref<const RowMajorMatrix>& axes,
   n_coded_ = std::max(1.0f, coded_.sum());
   const float coded_square = spreads.cwiseProduct(coded_).squaredNorm();
   const float usual = metric == Metric::kInnerProduct ? kUsualUncodedByProduct : kUsualUncoded;
-  // The last term keeps rounding from passing for an excess where every direction is coded.
+  // The last term keeps rounding error from counting as an excess when every direction is coded.
   usual_uncoded_ =
       usual * (outside + (spreads.squaredNorm() - coded_square)) + 0.01f * coded_square;
-  // Relative to the largest, so that terms stay in range at any scale of data.
+  // Steps are kept relative to the largest, so that a query's terms stay in range at any scale of
+  // data.
   const float largest = std::max(steps_.maxCoeff(), 1e-30f);
   steps_ /= largest;
   code_spreads_ = spreads.cwiseProduct(coded_) / largest;
@@ -94,21 +100,23 @@ void IvfCodec::project(const Matrix& rows, bool subtract_mean, float* centred, f
     std::memmove(points + i * width, points + i * stride, width * sizeof(float));
 }
 
-void IvfCodec::quantize(const float* point, size_t list, Offset& offset) const {
-  const OffsetSums sums = kernels().code_offset(
+void IvfCodec::quantize(const float* point, size_t list, Residual& residual) const {
+  const ResidualSums sums = kernels().quantize_residual(
       {point, centroids_.values().row(list).data(), centroids_.n_axes(), inverse_spreads_.data(),
-       per_step_.data(), half_counts_.data(), steps_.data(), n_coded_, offset.numbers.data(),
-       offset.decoded.data()});
-  offset.whole_square = sums.whole_square;
-  offset.coded_square = sums.coded_square;
-  // This factor makes the estimate exact along the offset itself, where neighbours lie.
-  offset.factor = sums.along_decoded > 0 ? 2 * sums.coded_square / sums.along_decoded : 0;
+       per_step_.data(), half_counts_.data(), steps_.data(), n_coded_, residual.numbers.data(),
+       residual.decoded.data()});
+  residual.whole_square = sums.whole_square;
+  residual.coded_square = sums.coded_square;
+  // This factor makes the estimate exact for a query in the direction of the residual itself. It is
+  // RaBitQ's correction for the angle between a vector and its code.
+  residual.factor = sums.along_decoded > 0 ? 2 * sums.coded_square / sums.along_decoded : 0;
 }
 
-float IvfCodec::uncoded_square(const float* row, const float* point, const Offset& offset) const {
+float IvfCodec::uncoded_square(const float* row, const float* point,
+                               const Residual& residual) const {
   const size_t width = centroids_.n_axes();
   const float outside = width < dim() ? dot(row, row, dim()) - dot(point, point, width) : 0;
-  return std::max(0.0f, offset.whole_square - offset.coded_square) + std::max(0.0f, outside);
+  return std::max(0.0f, residual.whole_square - residual.coded_square) + std::max(0.0f, outside);
 }
 
 float IvfCodec::excess(float uncoded_square) const {
@@ -117,28 +125,28 @@ float IvfCodec::excess(float uncoded_square) const {
 
 void IvfCodec::encode(const Matrix& rows, uint8_t* codes, Job& job) const {
   const size_t width = centroids_.n_axes();
-  job.for_blocks(rows.n_rows, 1000 + 0.02 * double(dim() * width), [&](size_t begin, size_t end) {
-    const size_t most = std::min(kRowsAtOnce, end - begin);
-    Eigen::VectorXf centred(most * dim()), points(most * point_stride());
-    Offset offset(width);
+  job.for_blocks(rows.n_rows, costs::ivf_encode_row(dim(), width), [&](size_t begin, size_t end) {
+    const size_t max_rows = std::min(kRowsAtOnce, end - begin);
+    Eigen::VectorXf centred(max_rows * dim()), points(max_rows * point_stride());
+    Residual residual(width);
     ShortPanels::Scratch scratch;
-    Job alone(1);
+    Job one_thread(1);
     for (size_t first = begin; first < end; first += kRowsAtOnce) {
       const size_t n = std::min(kRowsAtOnce, end - first);
       uint32_t lists[kRowsAtOnce];
       project(rows.slice(first, first + n), true, centred.data(), points.data(), scratch);
-      centroids_.nearest({n, width, points.data()}, lists, alone);
+      centroids_.nearest({n, width, points.data()}, lists, one_thread);
       for (size_t i = 0; i < n; ++i) {
         const float *point = &points[i * width], *row = &centred[i * dim()];
-        quantize(point, lists[i], offset);
-        const float uncoded = uncoded_square(row, point, offset);
-        CodeHeader header{lists[i], 0, offset.factor, excess(uncoded)};
+        quantize(point, lists[i], residual);
+        const float uncoded = uncoded_square(row, point, residual);
+        CodeHeader header{lists[i], 0, residual.factor, excess(uncoded)};
         if (metric_ != Metric::kInnerProduct) {
           const float along_centroid =
-              dot(centroids_.values().row(lists[i]).data(), offset.decoded.data(), width);
-          header.constant = offset.coded_square +
+              dot(centroids_.values().row(lists[i]).data(), residual.decoded.data(), width);
+          header.constant = residual.coded_square +
                             kOutsideShare * std::min(uncoded, usual_uncoded_) +
-                            header.excess * header.excess + offset.factor * along_centroid;
+                            header.excess * header.excess + residual.factor * along_centroid;
         }
         uint8_t* out = codes + (first + i) * row_bytes();
         std::memcpy(out, &header, sizeof header);
@@ -146,7 +154,7 @@ void IvfCodec::encode(const Matrix& rows, uint8_t* codes, Job& job) const {
           unsigned value = 0;
           for (size_t j = 0; j < 8; ++j) {
             const Bit bit = bits_[8 * byte + j];
-            value |= (offset.numbers[bit.axis] >> bit.place % 32 & 1) << j;
+            value |= (residual.numbers[bit.axis] >> bit.place % 32 & 1) << j;
           }
           out[sizeof header + byte] = uint8_t(value);
         }
@@ -155,13 +163,13 @@ void IvfCodec::encode(const Matrix& rows, uint8_t* codes, Job& job) const {
   });
 }
 
-IvfCodec::Queries::Queries(const IvfCodec& codec, size_t most)
+IvfCodec::Queries::Queries(const IvfCodec& codec, size_t max_rows)
     : codec_(codec),
-      centred_(most * codec.dim()),
-      points_(most * codec.point_stride()),
-      scores_(most * codec.centroids_.stride()),
+      centred_(max_rows * codec.dim()),
+      points_(max_rows * codec.point_stride()),
+      scores_(max_rows * codec.centroids_.stride()),
       terms_(codec.n_bits()),
-      offset_(codec.centroids_.n_axes()) {}
+      residual_(codec.centroids_.n_axes()) {}
 
 void IvfCodec::Queries::load(const Matrix& rows) {
   check_values(rows);
@@ -174,7 +182,7 @@ void IvfCodec::Queries::load(const Matrix& rows) {
 
 auto IvfCodec::Queries::traits_by_product(size_t i) -> Traits {
   const size_t width = codec_.centroids_.n_axes();
-  auto values = offset_.decoded.head(width);
+  auto values = residual_.decoded.head(width);
   values = Row(point(i), width).cwiseProduct(codec_.coded_);
   const float whole = dot(rows_.row(i), rows_.row(i), rows_.dim);
   const float uncoded = std::max(0.0f, whole - dot(values.data(), values.data(), width));
@@ -184,30 +192,32 @@ auto IvfCodec::Queries::traits_by_product(size_t i) -> Traits {
 }
 
 auto IvfCodec::Queries::traits_by_distance(size_t i, size_t nearest_list) -> Traits {
-  codec_.quantize(point(i), nearest_list, offset_);
-  const float uncoded = codec_.uncoded_square(&centred_[i * rows_.dim], point(i), offset_);
-  const float off_axes = uncoded - std::max(0.0f, offset_.whole_square - offset_.coded_square);
+  codec_.quantize(point(i), nearest_list, residual_);
+  const float uncoded = codec_.uncoded_square(&centred_[i * rows_.dim], point(i), residual_);
+  const float off_axes = uncoded - std::max(0.0f, residual_.whole_square - residual_.coded_square);
   return {.excess_bonus = 2 * codec_.excess(uncoded),
-          .own_factor = offset_.factor,
+          .own_factor = residual_.factor,
           .score_offset = constants_[i] + off_axes};
 }
 
-// A table entry is the sum of its set bits' terms, less the least such sum, in whole steps.
-void IvfCodec::Queries::fill(size_t i, const Traits& traits, uint8_t* tables, ListQuery& query) {
+// A lookup table's entry is the sum of its set bits' terms, minus the smallest such sum. Terms are
+// scaled so that the entries of kLookupGroup code bytes add up to no more than 255.
+void IvfCodec::Queries::fill_lookup_tables(size_t i, const Traits& traits, uint8_t* lookup_tables,
+                                           ListQuery& query) {
   constexpr size_t kGroupBits = 8 * kLookupGroup;
   const float* values = point(i);
   for (size_t bit = 0; bit < codec_.n_bits(); ++bit) terms_[bit] = values[codec_.bits_[bit].axis];
   terms_.array() *= codec_.bit_weights_.array();
-  float total = 0, heaviest = 1e-30f;
+  float total = 0, max_group = 1e-30f;
   for (size_t first = 0; first < codec_.n_bits(); first += kGroupBits) {
     const float group = terms_.segment<kGroupBits>(first).cwiseAbs().sum();
     total += group;
-    heaviest = std::max(heaviest, group);
+    max_group = std::max(max_group, group);
   }
-  terms_ *= kLargestGroupSum / heaviest;
-  kernels().fill_tables(terms_.data(), codec_.n_bits(), tables);
-  query.tables = tables;
-  query.step = -2 * heaviest / kLargestGroupSum;
+  terms_ *= kMaxGroupSum / max_group;
+  kernels().fill_lookup_tables(terms_.data(), codec_.n_bits(), lookup_tables);
+  query.lookup_tables = lookup_tables;
+  query.step = -2 * max_group / kMaxGroupSum;
   query.start = total;
   query.excess_bonus = traits.excess_bonus;
   if (codec_.metric_ == Metric::kInnerProduct)

@@ -11,8 +11,8 @@
 namespace bitkin {
 namespace {
 
-// Version 2 has both numbers in one file, and version 1 has a file for each. "max" and -1 mean
-// that there is no quota.
+// Control groups version 2 has the quota and the period in one file, and version 1 has a file for
+// each. "max" and -1 mean that there is no quota.
 std::optional<size_t> quota_in(const std::string& folder) {
   long long quota = 0, period = 0;
   if (!(std::ifstream(folder + "/cpu.max") >> quota >> period)) {
@@ -34,7 +34,7 @@ size_t cpus_in_affinity() {
 }  // namespace
 
 std::optional<size_t> cpu_quota(const std::string& memberships, const std::string& mount) {
-  std::optional<size_t> least;
+  std::optional<size_t> min_quota;
   std::ifstream lines(memberships);
   for (std::string number, controllers, group; std::getline(lines, number, ':') &&
                                                std::getline(lines, controllers, ':') &&
@@ -45,10 +45,10 @@ std::optional<size_t> cpu_quota(const std::string& memberships, const std::strin
     for (size_t end = group.size(); end != std::string::npos; end = group.rfind('/')) {
       group.resize(end);
       const auto quota = quota_in(mount + (is_version_1 ? "/cpu" : "") + group);
-      if (quota && (!least || quota < least)) least = quota;
+      if (quota && (!min_quota || quota < min_quota)) min_quota = quota;
     }
   }
-  return least;
+  return min_quota;
 }
 
 size_t available_cpus() {

@@ -11,6 +11,7 @@
 #include <system_error>
 #include <vector>
 
+#include "bitkin/costs.h"
 #include "bitkin/parallel/cpus.h"
 
 namespace bitkin {
@@ -19,11 +20,9 @@ using namespace std::chrono_literals;
 
 namespace {
 
-constexpr double kNanosecondsPerThread = 20e3;  // less work than this is not worth a hand-over
-constexpr double kNanosecondsPerBlock = 2e6;
 constexpr size_t kRoomForThread = 32 << 20;
 constexpr auto kPollInterval = 50ms;
-constexpr auto kSpin = 100us;  // waking a sleeper costs about as much as a small query
+constexpr auto kSpin = 100us;  // waking a sleeping thread costs about as much as a small query
 
 template <class Ready>
 void spin_until(Ready ready) {
@@ -39,7 +38,7 @@ bool has_address_space(size_t bytes) {
 // The loader allocates each library's thread-local data on first use, and aborts if it cannot.
 void claim_thread_locals() {
   [[maybe_unused]] static thread_local volatile int ours;
-  ours = std::uncaught_exceptions();  // which reads the C++ runtime's
+  ours = std::uncaught_exceptions();  // this allocates the C++ runtime's thread-local data
 }
 
 }  // namespace
@@ -49,8 +48,8 @@ void claim_thread_locals() {
 class Pool {
  public:
   static Pool& instance() {
-    // Never destroyed: its workers outlive main, and a forked child has lost them, so it starts
-    // afresh without touching the parent's locks.
+    // The pool is never destroyed, because its workers outlive main. A forked child has no workers,
+    // so it makes a new pool without touching the parent's locks.
     static Pool* pool = [] {
       pthread_atfork(nullptr, nullptr, [] { pool = new Pool; });
       return new Pool;
@@ -160,7 +159,7 @@ class Pool {
 };
 
 size_t Job::threads_for(double nanoseconds) const {
-  const double useful = nanoseconds / kNanosecondsPerThread;
+  const double useful = nanoseconds / costs::kMinWorkPerThread;
   if (useful < 2 || max_threads_ == 1) return 1;
   const size_t cpus = available_cpus();
   return size_t(std::min(useful, double(max_threads_ ? std::min(max_threads_, cpus) : cpus)));
@@ -180,7 +179,7 @@ void Job::for_blocks(size_t n, double nanoseconds_each,
   if (n == 0) return;
   const double total = double(n) * nanoseconds_each;
   const size_t n_threads = threads_for(total);
-  const size_t block = ceil_div(n, n_threads * (1 + size_t(total / kNanosecondsPerBlock)));
+  const size_t block = ceil_div(n, n_threads * (1 + size_t(total / costs::kMaxWorkPerBlock)));
   run(ceil_div(n, block), n_threads,
       [&](size_t i) { body(i * block, std::min(n, (i + 1) * block)); });
 }

@@ -49,7 +49,8 @@ inline float DenseQuery::from_sum(float sum, const Vectors& vectors, size_t row)
       return sum;
     case Metric::kCosine:
       if (zero_ || (vectors.row(row).scale == 0 && vectors.row(row).offset == 0)) return 1;
-      // Equal to 1 - cos, without the cancellation that would blur near duplicates.
+      // For unit vectors this equals 1 - cos, without the cancellation that would blur near
+      // duplicates.
       return std::min(2.0f, sum / 2);
     default:
       return std::sqrt(sum);

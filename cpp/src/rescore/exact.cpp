@@ -5,20 +5,22 @@
 #include <cfloat>
 #include <utility>
 
+#include "bitkin/costs.h"
 #include "bitkin/encode/panels.h"
 #include "bitkin/rescore/distances.h"
 
 namespace bitkin {
 namespace {
 
-constexpr double kValuesAhead = 4096;  // being fetched while a row is measured
-constexpr size_t kLeastForPanels = 6;  // queries; fewer would waste most of a panel's lanes
+constexpr double kValuesAhead = 4096;       // prefetched ahead of the row being measured
+constexpr size_t kMinQueriesForPanels = 6;  // fewer would waste most of a panel's lanes
 constexpr size_t kRowsPerProduct = 48;
 constexpr size_t kRowsPerCheckpoint = 1024;
 
-// Calls visit(part, rows) on the task's eligible rows, a few at a time.
-template <class Visit>
-void for_eligible_rows(Task& task, Visit visit, const ExactDistances::PartFilter& wanted = {}) {
+// Calls callback(part, rows) on the task's eligible rows, a few at a time.
+template <class Callback>
+void for_eligible_rows(Task& task, Callback callback,
+                       const ExactDistances::PartFilter& wanted = {}) {
   task.for_each_run([&](const Part& part, size_t begin, size_t end) {
     if (wanted && !wanted(part)) return;
     uint32_t rows[kRowsPerProduct];
@@ -28,10 +30,10 @@ void for_eligible_rows(Task& task, Visit visit, const ExactDistances::PartFilter
         task.job.checkpoint();
       for (uint64_t mask = part.mask[first / 64]; mask; mask &= mask - 1) {
         rows[n++] = uint32_t(first + std::countr_zero(mask));
-        if (n == kRowsPerProduct) visit(part, std::span(rows, std::exchange(n, 0)));
+        if (n == kRowsPerProduct) callback(part, std::span(rows, std::exchange(n, 0)));
       }
     }
-    if (n) visit(part, std::span(rows, n));
+    if (n) callback(part, std::span(rows, n));
   });
 }
 
@@ -53,8 +55,8 @@ void find_sparse(Task& task, const Matrix& rows, const ExactDistances::PartFilte
   }
 }
 
-// A matrix product rules most rows out. Its rounding differs from a lone distance's, so it decides
-// with a margin, and the rows that remain are measured singly.
+// A matrix product rules most rows out. It rounds differently from DenseQuery::distance, so it
+// decides with a margin, and that function measures the rows that remain.
 void find_by_products(Task& task, const std::vector<DenseQuery>& queries) {
   const Schema& schema = task.snapshot.schema();
   const size_t n = queries.size(), dim = schema.dim;
@@ -105,7 +107,9 @@ void find_by_products(Task& task, const std::vector<DenseQuery>& queries) {
 }  // namespace
 
 ExactDistances::ExactDistances(const Snapshot& snapshot, const Matrix& queries)
-    : snapshot_(snapshot), queries_(queries), row_values_(queries.sparse() ? 1000 : queries.dim) {}
+    : snapshot_(snapshot),
+      queries_(queries),
+      row_values_(queries.sparse() ? costs::kSparseRowValues : queries.dim) {}
 
 void ExactDistances::rescore(size_t query, std::span<const size_t> ends,
                              std::span<Hit> hits) const {
@@ -147,7 +151,7 @@ void ExactDistances::find(Task& task) const {
   std::vector<DenseQuery> queries;
   for (size_t q = 0; q < rows.n_rows; ++q) queries.emplace_back(snapshot_.schema(), rows.row(q));
   const Schema& schema = snapshot_.schema();
-  if (queries.size() >= kLeastForPanels && (schema.metric != Metric::kLp || schema.p == 1))
+  if (queries.size() >= kMinQueriesForPanels && (schema.metric != Metric::kLp || schema.p == 1))
     return find_by_products(task, queries);
   for_eligible_rows(task, [&](const Part& part, std::span<uint32_t> eligible) {
     float distances[kRowsPerProduct];

@@ -14,8 +14,8 @@ constexpr size_t kRowsPerCheckpoint = 4096;
 constexpr double kMargin = 1e-5;  // covers every rounding between a dot product and its distance
 
 // A row within `bound` has a dot product of at least base + slope * its size.
-struct LeastDot {
-  LeastDot(Metric metric, double query_square, float bound) {
+struct MinDot {
+  MinDot(Metric metric, double query_square, float bound) {
     const double loose = bound + kMargin * std::abs(bound);
     if (metric == Metric::kCosine) {
       slope = (1 - loose - kMargin) * std::sqrt(query_square);
@@ -46,15 +46,15 @@ void scan(const Part& part, const Postings& postings, size_t begin, size_t end, 
     for (; first != last && first->row < end; ++first)
       dots[first->row - begin] += value * first->value;
   }
-  LeastDot least(metric, query_square, collector.bound().distance);
+  MinDot min_dot(metric, query_square, collector.bound().distance);
   for (size_t row = begin; row < end; ++row) {
     const double dot = std::exchange(dots[row - begin], 0);
-    if (!least.admits(dot, postings.sizes[row]) || !part.eligible(row)) continue;
+    if (!min_dot.admits(dot, postings.sizes[row]) || !part.eligible(row)) continue;
     using One = Eigen::Array<double, 1, 1>;
     const auto distance =
         sparse_distances<1>(metric, One(dot), One(query_square), postings.squares[row]);
     part.offer(collector, distance[0], row);
-    least = LeastDot(metric, query_square, collector.bound().distance);
+    min_dot = MinDot(metric, query_square, collector.bound().distance);
   }
 }
 
@@ -66,7 +66,8 @@ Postings::Postings(const Segment& segment, Metric metric, Job& job)
       squares(segment.n_rows),
       sizes(segment.n_rows) {
   const Vectors& vectors = segment.vectors;
-  // Counted two places on, so that filling moves each column's start into its own place.
+  // Column c is counted in starts[c + 2]. Filling then advances starts[c + 1] to the column's end,
+  // which leaves starts[c] at its beginning.
   for (size_t at = 0; at < entries.size(); ++at) ++starts[size_t(vectors.columns[at]) + 2];
   std::partial_sum(starts.begin(), starts.end(), starts.begin());
   std::vector<float> values;

@@ -12,7 +12,7 @@ void ShortlistRescorer::run(size_t first_query, std::span<Shortlist> shortlists,
     const size_t size = shortlist.candidates.size();
     shortlist.best_.resize(0);
     shortlist.n_rescored_ = 0;
-    shortlist.next_check_ = std::min(size, std::max(stage_.rule.min_units, shortlist.n_twins));
+    shortlist.next_check_ = std::min(size, std::max(stage_.rule.min_units, shortlist.n_duplicates));
     if (size == 0) stage_.record(first_query + q, Stage::kUnfinished, 1);
     longest = std::max(longest, size);
   }
@@ -50,7 +50,7 @@ void ShortlistRescorer::check(size_t query, Shortlist& shortlist,
     n_best += value <= bound;
   }
   best.resize(n_best);
-  best.keep_least(stage_.rule.n_hits);
+  best.keep_smallest(stage_.rule.n_hits);
   const size_t size = shortlist.candidates.size();
   const size_t n_units = shortlist.is_complete ? size : snapshot_.n_eligible();
   const Evidence evidence{
@@ -66,7 +66,8 @@ void ShortlistRescorer::check(size_t query, Shortlist& shortlist,
   shortlist.next_check_ = stage_.next_check(query, evidence, size);
 }
 
-// The nearest go first, since the collector then has nothing to move.
+// Unless the k-th distance is tied, only the best k are offered. They go nearest first, so that the
+// collector has nothing to move.
 void ShortlistRescorer::offer_best(const Shortlist& shortlist, const float* distances,
                                    Collector& collector) const {
   const auto offer = [&](size_t rank) {

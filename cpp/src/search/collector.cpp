@@ -31,15 +31,15 @@ Hit* partition(Hit* begin, Hit* end) {
   return boundary;
 }
 
-// Puts the hits that belong in [from, to) in place. The standard sort takes over after too many
-// bad pivots.
-void arrange(Hit* begin, Hit* end, const Hit* from, const Hit* to, int patience) {
-  while (end - begin > kFewHits && patience-- > 0) {
+// A partial quicksort, which puts the hits that belong in [from, to) in place. std::sort takes over
+// after too many bad pivots. bench/micro/selection.cpp compares this with std::nth_element.
+void arrange(Hit* begin, Hit* end, const Hit* from, const Hit* to, int partitions_left) {
+  while (end - begin > kFewHits && partitions_left-- > 0) {
     Hit* pivot = partition(begin, end);
     if (pivot + 1 >= to) {
       end = pivot;
     } else {
-      if (from < pivot) arrange(begin, pivot, from, pivot, patience);
+      if (from < pivot) arrange(begin, pivot, from, pivot, partitions_left);
       begin = pivot + 1;
     }
     if (end <= from) return;
@@ -52,7 +52,7 @@ void arrange(std::vector<Hit>& hits, size_t from, size_t to) {
   arrange(first, first + hits.size(), first + from, first + to, 3 * std::bit_width(hits.size()));
 }
 
-// A radius search mostly meets its hits in id order, so a stable sort by distance is enough.
+// A radius search mostly finds its hits in id order, so a stable radix sort by distance is enough.
 void sort_by_distance(std::vector<Hit>& hits) {
   const auto key = [](const Hit& hit) {
     const uint32_t bits = std::bit_cast<uint32_t>(hit.distance + 0.0f);
@@ -81,15 +81,15 @@ Collector::Collector(Goal goal) : Collector(goal, {}) {
 // Distances are float32, so the radius is too. The bound lies just past it, before every id.
 Collector::Collector(Goal goal, std::vector<Hit> hits)
     : k_(goal.k),
-      most_at_zero_(goal.most_at_zero),
+      max_at_zero_(goal.max_at_zero),
       shrink_at_(k_ == kEveryHit ? kEveryHit : k_ + k_ / 2),
       bound_{std::nextafter(float(goal.radius), kInfinity), 0, std::numeric_limits<int64_t>::min()},
       hits_(std::move(hits)) {
   std::erase_if(hits_, [&](const Hit& hit) { return !(hit < bound_); });
 }
 
-// Any bound that keeps k hits will do until the end, and a sample finds one for a third of the
-// work.
+// Until the search ends, any bound that keeps k hits is correct. A sample finds such a bound for a
+// third of the work of an exact selection.
 void Collector::thin() {
   constexpr size_t kSample = 32, kRank = 24;  // of 1.5 k hits, this keeps about 1.14 k
   if (k_ < 8 * kSample) return shrink();
@@ -125,7 +125,7 @@ std::span<Hit> Collector::sorted() {
   if (k_ >= hits_.size() && hits_.size() >= kManyHits &&
       std::ranges::is_sorted(hits_, {}, &Hit::id)) {
     sort_by_distance(hits_);
-  } else if (k_ > kMostKeptSorted) {
+  } else if (k_ > kMaxKeptSorted) {
     arrange(hits_, 0, std::min(k_, hits_.size()));
     hits_.resize(std::min(k_, hits_.size()));
   }

@@ -11,7 +11,8 @@ using WholeFour = int32_t __attribute__((vector_size(16)));
 
 constexpr float kTiny = 1e-30f;  // keeps ties from dividing zero by zero
 
-// Exact at powers of two and linear between them, which is all that a learned predictor needs.
+// This logarithm is exact at powers of two and linear between them, which is all that a learned
+// predictor needs.
 Four rough_log2(Four values) {
   values = values > 1e-9f ? values : 1e-9f;
   values = values < 1e9f ? values : 1e9f;
@@ -20,7 +21,7 @@ Four rough_log2(Four values) {
 
 Four log_ratio(Four parts, Four wholes) { return rough_log2(parts / (wholes + kTiny) + 0.01f); }
 
-// parts / wholes while that is small, and never beyond 1 either way.
+// Returns about parts / wholes while that is small, and always a value from -1 to 1.
 Four soft_ratio(Four parts, Four wholes) {
   const Four ratios = parts / (Four(WholeFour(parts) & 0x7fffffff) + wholes + kTiny);
   return (ratios >= -1) & (ratios <= 1) ? ratios : 0;
@@ -32,15 +33,16 @@ float deviation(float mean, float mean_square) {
 
 }  // namespace
 
-void describe(const Evidence& evidence, size_t k, float distance_unit, float* features) {
+void extract_features(const Evidence& evidence, size_t k, float distance_unit, float* features) {
   const float *distances = evidence.distances.data(), *scores = evidence.scores.data();
   const size_t n = evidence.n_examined, n_hits = evidence.distances.size();
   const float kth = distances[k - 1], first_score = scores[0], last_score = scores[n - 1];
   const float range = distances[n_hits - 1] - distances[0];
   const float score_range = std::abs(last_score - first_score), both_ranges = range + score_range;
 
-  // Sums over the hits, of: the score, the distance, the residual (distance less score), and the
-  // step from the hit before. Each is divided by its range first, so that no square overflows.
+  // The four lanes hold sums over the hits of the score, the distance, the error (distance minus
+  // score), and the step from the hit before. Each is divided by its range first, so that no square
+  // overflows.
   const Four scales = 1 / (Four{score_range, range, both_ranges, range} + kTiny);
   const Four of_score = Four{1, 0, -1, 0} * scales, of_distance = Four{0, 1, 1, 1} * scales;
   const Four of_previous = Four{0, 0, 0, 1} * scales;
@@ -92,14 +94,15 @@ void describe(const Evidence& evidence, size_t k, float distance_unit, float* fe
 
   const Four all[kEvidenceFeatures / 4] = {
       sizes,
-      // Where the best k hits came from, and the best half and all of them.
+      // These say how many hits came from late units: of the best k, of more, and of all.
       rough_log2(late_shares[0]),
       rough_log2(late_shares[1]),
       rough_log2(late_shares[2]),
-      // The scores alone, then the distances alone. Uneven steps between distances mark copies.
+      // These describe the scores alone, and then the distances alone.
       {places[0], places[1], gaps[0], gaps[1]},
       {gaps[2], gaps[3], places[2], places[3]},
-      // From the third of these on, scores against distances, where the two have one unit.
+      // The first of these measures uneven steps between distances, which mark duplicates. Most of
+      // the rest compare scores with distances, which is meaningful where the two share a scale.
       {levels[0], has_zero ? levels[1] : 0, margins[0], levels[2]},
       {margins[1], margins[2], margins[3], has_zero && distance_unit > 0 ? levels[3] : 0}};
   __builtin_memcpy(features, all, sizeof all);

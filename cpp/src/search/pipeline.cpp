@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <string>
 
+#include "bitkin/costs.h"
 #include "bitkin/rescore/shortlist.h"
 
 namespace bitkin {
@@ -13,9 +14,10 @@ namespace {
 constexpr size_t kRunRows = kStreamTiles * kTileRows;
 constexpr size_t kHitsPerBlock = size_t{1} << 20;  // bounds the memory of one task's collectors
 constexpr size_t kQueriesPerThread = 16;           // with fewer, threads share the rows instead
-constexpr size_t kSampleHits = 24;  // a guess from these falls short once in 700 queries
-constexpr size_t kMostTwins = 32768;
-constexpr double kNanosecondsPerKept = 100;
+// A radius that holds 24 sampled hits is expected to hold 2k rows. It holds fewer than k with the
+// probability that a Poisson count of mean 12 is 24 or more, which is about 1 in 700.
+constexpr size_t kSampleHits = 24;
+constexpr size_t kMaxDuplicates = 32768;
 constexpr double kBytesPerHeldHit = 2 * sizeof(Hit) + 12;  // collected, gathered and returned
 
 std::vector<Collector> make_collectors(size_t n, Goal goal) {
@@ -25,8 +27,9 @@ std::vector<Collector> make_collectors(size_t n, Goal goal) {
   return collectors;
 }
 
-// Most of a large k's cost is in hits that better ones later push out. So a sample of the rows
-// first guesses a radius that holds about 2k. The rare query whose guess falls short starts again.
+// With a large k, most of the time goes on hits that better ones later push out. So a sample of the
+// rows first guesses a radius that holds about 2k. The rare query whose radius holds fewer than k
+// is searched again without it.
 void find_with_guess(const Finder& finder, Goal goal, const Task& task) {
   const auto run = [&](size_t first, std::span<Collector> collectors, size_t tile_step) {
     Task piece{task.snapshot, task.job,   task.first_query + first,
@@ -43,7 +46,7 @@ void find_with_guess(const Finder& finder, Goal goal, const Task& task) {
   std::vector<Collector> samples = make_collectors(n, {kSampleHits});
   run(0, samples, tile_step);
   for (size_t q = 0; q < n; ++q)
-    task.collectors[q] = Collector({goal.k, samples[q].bound().distance, goal.most_at_zero});
+    task.collectors[q] = Collector({goal.k, samples[q].bound().distance, goal.max_at_zero});
   run(0, task.collectors, 1);
   for (size_t q = 0; q < n; ++q) {
     if (task.collectors[q].size() >= goal.k || samples[q].size() < kSampleHits) continue;
@@ -52,14 +55,15 @@ void find_with_guess(const Finder& finder, Goal goal, const Task& task) {
   }
 }
 
+// The pipeline's rescoring stage, if the search has one, and then the delivery of one query's hits.
 void finish(const Search& search, size_t query, Collector& found, const Sink& sink) {
   if (!search.rescoring) return sink(query, found.sorted());
   Shortlist shortlist;
   for (const Hit& hit : found.best()) {
     shortlist.candidates.push(hit.distance, hit.position);
-    shortlist.n_twins += hit.distance == 0;
+    shortlist.n_duplicates += hit.distance == 0;
   }
-  shortlist.candidates.keep_least(shortlist.candidates.size());
+  shortlist.candidates.keep_smallest(shortlist.candidates.size());
   shortlist.is_complete = shortlist.candidates.size() < search.rescoring->rule.max_units;
   Collector nearest(search.goal);
   ShortlistRescorer(search.snapshot, *search.rescorer, *search.rescoring)
@@ -89,8 +93,9 @@ void Task::checkpoint() {
 }
 
 void Task::for_each_run(const std::function<void(const Part&, size_t, size_t)>& scan) {
-  // A lone query waits on memory. Every other one goes backwards, and so starts on the rows that
-  // the last one left in the cache. Results do not depend on the order.
+  // A single query is limited by memory speed. Successive ones scan in opposite directions, so that
+  // each starts on the rows that the last one left in the cache. Results do not depend on the
+  // order.
   thread_local bool backwards = false;
   const bool reversed = collectors.size() == 1 && tile_step == 1 && (backwards = !backwards);
   size_t turn = 0;
@@ -114,20 +119,20 @@ void run_search(const Search& search, Job& job, const Sink& sink) {
   const bool rescores = search.rescoring != nullptr;
   Goal goal = rescores ? Goal{search.rescoring->rule.max_units} : search.goal;
   if (goal.k != kEveryHit) goal.k = std::min(goal.k, n_eligible);
-  if (rescores && search.rescoring->rule.predictor) goal.most_at_zero = kMostTwins;
+  if (rescores && search.rescoring->rule.predictor) goal.max_at_zero = kMaxDuplicates;
   const size_t kept = goal.k == kEveryHit ? 1 : goal.k;
   const double finishing =
-      kept * (kNanosecondsPerKept + (rescores ? search.rescorer->nanoseconds_per_hit() : 0));
+      kept * (costs::kKeepHit + (rescores ? search.rescorer->nanoseconds_per_hit() : 0));
   const double finding = search.finder.nanoseconds();
   const size_t n_threads = job.threads_for(n_queries * (finding + finishing));
-  const size_t most = std::clamp<size_t>(kHitsPerBlock / kept, 1, search.finder.block());
+  const size_t max_block = std::clamp<size_t>(kHitsPerBlock / kept, 1, search.finder.block());
   std::atomic<size_t> n_held{0};
   const auto find = [&](size_t first, std::span<Collector> found, size_t share, size_t n_shares) {
     find_with_guess(search.finder, goal,
                     {search.snapshot, job, first, found, share, n_shares, n_held});
   };
 
-  const bool few_queries = n_queries < n_threads * kQueriesPerThread && n_queries <= most;
+  const bool few_queries = n_queries < n_threads * kQueriesPerThread && n_queries <= max_block;
   if (n_threads > 1 && few_queries && search.finder.scans() &&
       (n_queries < n_threads || finding > 4 * finishing)) {
     std::vector<std::vector<Collector>> shares(n_threads);
@@ -143,7 +148,7 @@ void run_search(const Search& search, Job& job, const Sink& sink) {
     return;
   }
 
-  const size_t block = ceil_div(n_queries, round_up(ceil_div(n_queries, most), n_threads));
+  const size_t block = ceil_div(n_queries, round_up(ceil_div(n_queries, max_block), n_threads));
   job.run(ceil_div(n_queries, block), n_threads, [&](size_t b) {
     const size_t first = b * block;
     std::vector<Collector> found = make_collectors(std::min(block, n_queries - first), goal);

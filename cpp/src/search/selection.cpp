@@ -25,15 +25,16 @@ void insertion_sort(float* values, uint32_t* tags, size_t n) {
   }
 }
 
-// A value with a little over `wanted` at or below it, or about the median if that is sooner.
+// Returns a pivot with a little over `wanted` values at or below it, or about the median if that is
+// smaller.
 float choose_pivot(const float* values, size_t n, size_t wanted) {
   float sample[kSampled];
   for (size_t i = 0; i < kSampled; ++i) sample[i] = values[i * (n / kSampled)];
   return kernels().nth_of_sixteen(sample, std::min(kSampled * wanted / n + 1, kSampled / 2 - 1));
 }
 
-// Quicksort that leaves alone what lies past the wanted ones.
-size_t sort_least(float* values, uint32_t* tags, size_t n, size_t wanted, uint32_t* scratch) {
+// A partial quicksort, which does not sort the values beyond the smallest `wanted`.
+size_t sort_smallest(float* values, uint32_t* tags, size_t n, size_t wanted, uint32_t* scratch) {
   const Kernels& kernel = kernels();
   size_t n_sorted = 0;
   while (n_sorted < wanted && n - n_sorted > kMaxFewValues) {
@@ -43,11 +44,11 @@ size_t sort_least(float* values, uint32_t* tags, size_t n, size_t wanted, uint32
     size_t n_low = kernel.partition(rest, tags + n_sorted, n_rest, pivot, scratch);
     if (n_low == 0) return n;  // the pivot is NaN, which has no place in any order
     const bool all_low = n_low == n_rest;
-    if (all_low)  // then set apart the values that equal the pivot
+    if (all_low)  // split off the values that equal the pivot
       n_low = kernel.partition(rest, tags + n_sorted, n_rest, std::nextafter(pivot, -INFINITY),
                                scratch);
     if (n_low == n_rest) n_low = 0;  // they are all minus infinity
-    const size_t n_new = sort_least(rest, tags + n_sorted, n_low, wanted - n_sorted, scratch);
+    const size_t n_new = sort_smallest(rest, tags + n_sorted, n_low, wanted - n_sorted, scratch);
     n_sorted += n_new;
     if (n_new < n_low || n_sorted >= wanted) return n_sorted;
     if (all_low) {
@@ -63,36 +64,36 @@ size_t sort_least(float* values, uint32_t* tags, size_t n, size_t wanted, uint32
 
 }  // namespace
 
-size_t sort_least(float* values, uint32_t* tags, size_t n, size_t wanted) {
+size_t sort_smallest(float* values, uint32_t* tags, size_t n, size_t wanted) {
   uint32_t on_stack[2 * (kMaxOnStack + kReadPast)];
   const std::unique_ptr<uint32_t[]> on_heap(n > kMaxOnStack ? new uint32_t[2 * (n + kReadPast)]
                                                             : nullptr);
-  return n == 0 ? 0 : sort_least(values, tags, n, wanted, on_heap ? on_heap.get() : on_stack);
+  return n == 0 ? 0 : sort_smallest(values, tags, n, wanted, on_heap ? on_heap.get() : on_stack);
 }
 
-// Counting against a halved interval runs in SIMD, and beats any partition at these sizes.
-float limit_keeping(const float* values, size_t n, size_t least, size_t most) {
+// This bisects on the limit. Each count is one SIMD pass, which beats partitioning at these sizes.
+float limit_keeping(const float* values, size_t n, size_t min_kept, size_t max_kept) {
   const Kernels& kernel = kernels();
   const Eigen::Map<const Eigen::VectorXf> all(values, n);
   float low = all.minCoeff(), high = all.maxCoeff();
-  if (kernel.count_at_most(values, n, low) >= least) return low;
+  if (kernel.count_at_or_below(values, n, low) >= min_kept) return low;
   for (float middle; middle = low / 2 + high / 2, low < middle && middle < high;) {
-    const size_t count = kernel.count_at_most(values, n, middle);
-    low = count < least ? middle : low;
-    high = count < least ? high : middle;
-    if (count - least <= most - least) break;
+    const size_t count = kernel.count_at_or_below(values, n, middle);
+    low = count < min_kept ? middle : low;
+    high = count < min_kept ? high : middle;
+    if (count - min_kept <= max_kept - min_kept) break;
   }
   return high;
 }
 
-void keep_best(ListQuery& query, size_t least, size_t most) {
-  if (query.size <= most) return;
-  query.limit = limit_keeping(query.estimates, query.size, least, most);
-  query.size = uint32_t(kernels().keep_at_most(query.estimates, query.tags, query.size, query.limit,
-                                               query.estimates, query.tags));
-  if (query.size <= most) return;
-  sort_least(query.estimates, query.tags, query.size, least);
-  query.size = uint32_t(least);
+void keep_best(ListQuery& query, size_t min_kept, size_t max_kept) {
+  if (query.size <= max_kept) return;
+  query.limit = limit_keeping(query.estimates, query.size, min_kept, max_kept);
+  query.size = uint32_t(kernels().keep_at_or_below(query.estimates, query.tags, query.size,
+                                                   query.limit, query.estimates, query.tags));
+  if (query.size <= max_kept) return;
+  sort_smallest(query.estimates, query.tags, query.size, min_kept);
+  query.size = uint32_t(min_kept);
 }
 
 void TaggedValues::grow(size_t size) {

@@ -6,28 +6,33 @@
 namespace bitkin {
 namespace {
 
-// A check costs as much as a few units, and a round makes a batch read the codes again. So a step
-// is made as if this much were still to be gained, and of this many units, at the least.
+// A check costs as much as a few units, and each round makes a batch read the codes again. So the
+// next check is set as if the log-odds were at least kMinLogOdds over the tolerance, and is at
+// least kMinStep units away. The constants in this file were all set by hand.
 constexpr float kMinLogOdds = 0.6f;
 constexpr size_t kMinStep = 3;
 constexpr float kMaxGrowth = 3;
-// The tolerance falls as this power of a query's units over the usual ones. It lets a whole class
-// of hard queries keep the recall, at a small cost to the hard ones among ordinary queries.
+// For a query that needs more units than the calibration queries did, the tolerated odds of a miss
+// fall as this power of the ratio. That keeps the recall of a whole class of hard queries, at a
+// small cost in time to the hard ones among ordinary queries.
 constexpr float kCaution = 0.35f;
-constexpr float kMaxUnusual = 16;  // beyond this, it would fall below what the predictor can tell
-// Likewise for distances outside the usual range, as in a new topic or a dense cluster.
+// The ratio is capped, because the predictor cannot resolve the odds that a larger one would ask
+// for.
+constexpr float kMaxUnusual = 16;
+// The tolerated odds also fall as this power of the factor by which a query's distances lie outside
+// the usual range, as in a new topic or a dense cluster. The second value caps that, in log-odds.
 constexpr float kDistanceCaution = 3, kMaxDistanceCaution = 2;
 
 }  // namespace
 
 float MissPredictor::log_odds(const Evidence& evidence, size_t k, float* features) const {
-  describe(evidence, k, distance_unit_, features);
+  extract_features(evidence, k, distance_unit_, features);
   Eigen::RowVector<float, kHidden> hidden;
   hidden_.dots({1, kEvidenceFeatures, features}, hidden.data());
   return hidden.cwiseMax(0).dot(output_weights_) + output_bias_;
 }
 
-// The log-odds, raised for a query that is unlike those which the index was calibrated on.
+// Returns the log-odds, raised for a query that is unlike those which the index was calibrated on.
 float Stage::with_caution(const Evidence& evidence, float log_odds) const {
   const float units = float(evidence.n_examined) / float(rule.usual_units);
   log_odds += units > 1 ? kCaution * std::log(std::min(units, kMaxUnusual)) : 0;

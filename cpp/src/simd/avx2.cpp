@@ -12,7 +12,7 @@ constexpr size_t kWidth = 32, kRegisters = 16;
 #include "kernels/adders.inl"
 BITKIN_INLINE bool any(Bits bits) { return !_mm256_testz_si256(__m256i(bits), __m256i(bits)); }
 
-BITKIN_INLINE Bytes load_table(const uint8_t* table) {
+BITKIN_INLINE Bytes load_lookup_table(const uint8_t* table) {
   return Bytes(_mm256_broadcastsi128_si256(load<__m128i>(table)));
 }
 BITKIN_INLINE Bytes look_up(Bytes table, Bytes nibbles) {
@@ -48,11 +48,11 @@ BITKIN_INLINE Floats widen(const uint8_t* bytes) {
   return _mm256_cvtepi32_ps(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(load<int64_t>(bytes))));
 }
 
-BITKIN_INLINE uint32_t lanes_at_most(Floats values, float limit) {
+BITKIN_INLINE uint32_t lanes_at_or_below(Floats values, float limit) {
   return negative_lanes(values <= limit);
 }
 
-// For each choice of lanes, their numbers side by side, a byte each.
+// For each mask of lanes, this holds the chosen lanes' numbers side by side, a byte each.
 struct LaneOrders {
   uint64_t of[256] = {};
 

@@ -27,7 +27,7 @@ BITKIN_INLINE void full_add(Bits a, Bits b, Bits c, Bits& sum, Bits& carry) {
 }
 BITKIN_INLINE bool any(Bits bits) { return _mm512_test_epi32_mask(__m512i(bits), __m512i(bits)); }
 
-BITKIN_INLINE Bytes load_table(const uint8_t* table) {
+BITKIN_INLINE Bytes load_lookup_table(const uint8_t* table) {
   return Bytes(_mm512_broadcast_i32x4(load<__m128i>(table)));
 }
 BITKIN_INLINE Bytes look_up(Bytes table, Bytes nibbles) {
@@ -38,19 +38,19 @@ BITKIN_INLINE Bytes add_saturated(Bytes a, Bytes b) {
 }
 BITKIN_INLINE uint64_t byte_signs(Bytes bytes) { return _mm512_movepi8_mask(__m512i(bytes)); }
 
-BITKIN_INLINE uint32_t lanes_at_most(Floats values, float limit) {
+BITKIN_INLINE uint32_t lanes_at_or_below(Floats values, float limit) {
   return _mm512_cmp_ps_mask(values, splat(limit), _CMP_LE_OQ);
 }
 BITKIN_INLINE void store_lanes(void* to, Bits values, uint32_t chosen) {
   store(to, _mm512_maskz_compress_epi32(uint16_t(chosen), __m512i(values)));
 }
 
-// Adds to each lane the product of its 4 bytes in `small`, below 128, and in `signed_bytes`.
+// Adds to each lane the dot product of its 4 bytes in `small`, below 128, and in `signed_bytes`.
 BITKIN_INLINE Ints add_quad_dots(Ints sums, Bytes small, Bytes signed_bytes) {
   return Ints(_mm512_dpbusd_epi32(__m512i(sums), __m512i(small), __m512i(signed_bytes)));
 }
 
-// Likewise for its two int16 values in each.
+// Adds to each lane the dot product of its two int16 values in `a` and in `b`.
 BITKIN_INLINE Ints add_pair_dots(Ints sums, Bytes a, Bytes b) {
   return Ints(_mm512_dpwssd_epi32(__m512i(sums), __m512i(a), __m512i(b)));
 }

@@ -11,7 +11,7 @@ constexpr size_t kWidth = 16, kRegisters = 32;
 #include "kernels/adders.inl"
 BITKIN_INLINE bool any(Bits bits) { return vmaxvq_u32(uint32x4_t(bits)); }
 
-BITKIN_INLINE Bytes load_table(const uint8_t* table) { return load<Bytes>(table); }
+BITKIN_INLINE Bytes load_lookup_table(const uint8_t* table) { return load<Bytes>(table); }
 BITKIN_INLINE Bytes look_up(Bytes table, Bytes nibbles) {
   return Bytes(vqtbl1q_u8(uint8x16_t(table), uint8x16_t(nibbles)));
 }

@@ -10,7 +10,7 @@ constexpr size_t kWidth = 16, kRegisters = 16;
 #include "kernels/adders.inl"
 BITKIN_INLINE bool any(Bits bits) { return bits[0] | bits[1] | bits[2] | bits[3]; }
 
-BITKIN_INLINE Bytes load_table(const uint8_t* table) { return load<Bytes>(table); }
+BITKIN_INLINE Bytes load_lookup_table(const uint8_t* table) { return load<Bytes>(table); }
 inline Bytes look_up(Bytes table, Bytes nibbles) {
   for (size_t i = 0; i < kWidth; ++i) nibbles[i] = table[nibbles[i]];
   return nibbles;

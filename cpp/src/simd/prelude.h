@@ -1,7 +1,7 @@
 #pragma once
 
-// Every header that a kernel needs. One first included inside a target region would compile its
-// inline functions for that target, and the linker could hand them to baseline code.
+// Every header that a kernel needs. A header first included inside a target region would have its
+// inline functions compiled for that target, and the linker could hand them to baseline code.
 
 #include <cstddef>
 #include <cstdint>

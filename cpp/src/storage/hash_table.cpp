@@ -5,8 +5,8 @@
 
 namespace bitkin {
 
-void build_table(const uint32_t* keys, size_t n_rows, size_t key_bits, size_t directory_bits,
-                 uint32_t* directory, uint32_t* slot_keys, uint32_t* rows) {
+void build_hash_table(const uint32_t* keys, size_t n_rows, size_t key_bits, size_t directory_bits,
+                      uint32_t* directory, uint32_t* slot_keys, uint32_t* rows) {
   const size_t n_entries = size_t{1} << directory_bits, shift = key_bits - directory_bits;
   const auto entry = [&](size_t row) { return uint64_t{keys[row]} >> shift; };
   std::fill_n(directory, n_entries + 1, 0);

@@ -1,11 +1,13 @@
 #include "bitkin/storage/inverted_lists.h"
 
+#include <algorithm>
 #include <cstring>
 #include <numeric>
 #include <stdexcept>
 #include <vector>
 
-#include "bitkin/ivf/codec.h"
+#include "bitkin/parallel/job.h"
+#include "bitkin/search/collector.h"
 
 namespace bitkin {
 namespace {
@@ -16,7 +18,7 @@ CodeHeader header_of(const uint8_t* code) {
   return header;
 }
 
-// Where byte 0 of a slot is. Its other bytes follow at steps of the list's size.
+// Returns where byte 0 of a slot's code is. Its other bytes follow at steps of the list's size.
 size_t code_start(size_t first, size_t size, size_t slot, size_t code_bytes) {
   const size_t j = slot - first, quarter = size / 4;
   return first * code_bytes + 4 * (j % quarter) + j / quarter;
@@ -67,17 +69,17 @@ void fill_list_slots(const uint8_t* codes, size_t n_rows, size_t row_bytes, size
   }
 }
 
-void read_list_slots(const InvertedLists& slots, size_t n_lists, size_t row_bytes, uint8_t* codes) {
+void read_list_slots(const InvertedLists& lists, size_t n_lists, size_t row_bytes, uint8_t* codes) {
   const size_t code_bytes = row_bytes - sizeof(CodeHeader);
   for (uint32_t list = 0; list < n_lists; ++list) {
-    const size_t first = slots.starts[list], size = slots.starts[list + 1] - first;
+    const size_t first = lists.starts[list], size = lists.starts[list + 1] - first;
     for (size_t slot = first; slot < first + size; ++slot) {
-      if (slot > first && slots.rows[slot] == 0) break;  // rows rise in a list, so this is padding
-      const CodeHeader header{list, slots.constants[slot], slots.factors[slot],
-                              slots.excesses[slot]};
-      uint8_t* out = codes + slots.rows[slot] * row_bytes;
+      if (slot > first && lists.rows[slot] == 0) break;  // rows rise in a list, so this is padding
+      const CodeHeader header{list, lists.constants[slot], lists.factors[slot],
+                              lists.excesses[slot]};
+      uint8_t* out = codes + lists.rows[slot] * row_bytes;
       std::memcpy(out, &header, sizeof header);
-      const uint8_t* code = slots.codes + code_start(first, size, slot, code_bytes);
+      const uint8_t* code = lists.codes + code_start(first, size, slot, code_bytes);
       for (size_t byte = 0; byte < code_bytes; ++byte)
         out[sizeof header + byte] = code[byte * size];
     }

@@ -6,8 +6,8 @@
 namespace bitkin {
 namespace {
 
-// The row whose id is the last at or below `id`, given that the first id is. Ids from a counter
-// are found by subtraction, and ids that come in order are found right after the `previous` one.
+// Returns the last row whose id is at or below `id`; the first row's id must be. Consecutive ids
+// are found by subtraction, and ids that come in order are found just after the `previous` row.
 size_t row_near(const Segment& segment, int64_t id, size_t previous) {
   const uint64_t counted = uint64_t(id) - uint64_t(segment.ids[0]);
   if (counted < segment.n_rows && segment.ids[counted] == id) return counted;
@@ -37,11 +37,11 @@ template <class Found>
 void Snapshot::find(std::span<const int64_t> ids, Job& job, Found found) const {
   for (size_t p = 0; p < parts_.size(); ++p) {
     const Segment& segment = *parts_[p].segment;
-    const int64_t least = segment.ids[0], most = segment.ids[segment.n_rows - 1];
+    const int64_t min_id = segment.ids[0], max_id = segment.ids[segment.n_rows - 1];
     size_t row = 0;
     for (size_t i = 0; i < ids.size(); ++i) {
       if (i % 65536 == 65535) job.checkpoint();
-      if (ids[i] < least || ids[i] > most) continue;
+      if (ids[i] < min_id || ids[i] > max_id) continue;
       row = row_near(segment, ids[i], row);
       if (segment.ids[row] == ids[i] && parts_[p].eligible(row)) found(i, p, row);
     }

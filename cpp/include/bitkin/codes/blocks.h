@@ -1,6 +1,10 @@
 #pragma once
 
-// Codes as byte blocks: block b holds byte 0 of rows 64b to 64b + 63, then their byte 1, and so on.
+// The exact scan of codes by quantization distance, and the layout that it reads.
+//
+// Codes are stored as byte blocks: block b holds byte 0 of rows 64b to 64b + 63, then their byte 1,
+// and so on. As in PQ fast scan, each nibble of a code indexes a 16-entry lookup table that is held
+// in a register.
 
 #include <vector>
 
@@ -14,10 +18,10 @@ class QuantizationDistance {
  public:
   QuantizationDistance(const float* projection, size_t n_bits);
 
-  // For each code byte, the 16 costs of its low nibble and the 16 of its high one.
+  // Returns, for each code byte, the 16 costs of its low nibble and the 16 of its high one.
   const std::vector<float>& costs() const { return costs_; }
 
-  // Of a code inside a byte block.
+  // Returns the distance to a code inside a byte block.
   float operator()(const uint8_t* code) const {
     float low = 0, high = 0;
     for (const float* table = costs_.data(); table != costs_.data() + costs_.size(); table += 32) {
@@ -32,18 +36,19 @@ class QuantizationDistance {
   std::vector<float> costs_;
 };
 
-// The kernel sums 8-bit costs that are rounded down, so it misses no row within the bound. They
-// are scaled to the bound, and scaled again as it falls.
+// A query's lookup tables, in 8 bits. The entries are rounded down, so the kernel's sum is a lower
+// bound and misses no row within the collector's bound. They are scaled to that bound, and scaled
+// again as it falls.
 class QuantizedQuery {
  public:
   QuantizedQuery(const float* projection, size_t n_bits);
 
-  TableQuery within(float bound);
+  BlockQuery within(float bound);
   float exact(const uint8_t* code) const { return exact_(code); }
 
  private:
   QuantizationDistance exact_;
-  std::vector<uint8_t> tables_;
+  std::vector<uint8_t> lookup_tables_;
   float sum_at_bound_, scale_ = 0, scaled_to_ = kInfinity;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-// Telling equal codes and names, and the sequential steps of deduplication.
+// Finding equal codes and names, and the sequential steps of deduplication.
 
 #include <cstdint>
 #include <span>
@@ -13,20 +13,22 @@ namespace bitkin {
 void number_distinct(const uint8_t* codes, size_t n_rows, size_t code_bytes, uint32_t* numbers,
                      Job& job);
 
-// A hash of each name. Name i is text[starts[i]] up to text[starts[i + 1]].
+// Hashes each name. Name i is text[starts[i]] up to text[starts[i + 1]].
 void hash_names(const uint8_t* text, std::span<const int64_t> starts, uint32_t* hashes);
 
-// The rows near each of a run of rows, nearest first.
+// A radius search's results for consecutive rows: the neighbours of each, nearest first.
 struct Neighbours {
   size_t first_row;
   std::span<const int64_t> offsets;
   const int64_t* rows;
 };
 
-// Gives each row of the run the nearest earlier row that owns itself, if it has one.
+// Makes each row's owner its nearest earlier neighbour that is kept, if it has one. A row is kept
+// if it is its own owner.
 void join_kept(const Neighbours& near, uint32_t* owners);
 
-// Merges the components of left[i] and right[i]. Each is a tree under its lowest row.
+// Merges the components of left[i] and right[i] by union-find. A component's root is its lowest
+// row.
 void join_components(std::span<const int64_t> left, const int64_t* right, uint32_t* parents);
 
 }  // namespace bitkin

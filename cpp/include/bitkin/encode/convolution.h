@@ -4,8 +4,8 @@
 
 namespace bitkin {
 
-// One block of an image network: 3 x 3 filters over zero padding, ReLU, and the maximum of each
-// 2 x 2 list. Rows in and out are (height, width, channels); an odd edge keeps its half lists.
+// One block of an image network: 3 x 3 filters over zero padding, ReLU, and 2 x 2 max pooling. Rows
+// in and out are (height, width, channels). At an odd edge, the partial pooling windows are kept.
 class Convolution final : public Layer {
  public:
   static constexpr size_t kTaps = 9;

@@ -24,7 +24,7 @@ class Encoder {
   size_t n_inputs() const { return layers_.front()->n_inputs(); }
   size_t n_outputs() const { return layers_.back()->n_outputs(); }
 
-  // Fill (n_rows x n_outputs) values, or their packed signs. Both check the rows' values.
+  // These write (n_rows x n_outputs) values, or their packed signs. Both check the rows' values.
   void project(const Matrix& rows, float* out, Job& job) const;
   void encode(const Matrix& rows, uint8_t* out, Job& job) const;
 

@@ -1,6 +1,7 @@
 #pragma once
 
-// The built-in kernels. Each is a function of one sum over the coordinates of two rows.
+// The built-in kernel functions, in the sense of kernel methods; SIMD kernels are in simd/. Each is
+// a function of one sum over the coordinates of two rows.
 
 #include <memory>
 #include <stdexcept>
@@ -14,7 +15,7 @@ enum class KernelKind {
   kRbf,           // exp(-gamma * sum (x - a)^2)
   kPolynomial,    // (gamma * sum x a + coef0)^degree
   kChiSquared,    // exp(-gamma * sum (x - a)^2 / (x + a)), for values that are not negative
-  kIntersection,  // gamma * sum min(x, a), likewise
+  kIntersection,  // gamma * sum min(x, a), for values that are not negative
 };
 
 constexpr unsigned kMaxDegree = 32;

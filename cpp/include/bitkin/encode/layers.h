@@ -2,6 +2,7 @@
 
 #include <vector>
 
+#include "bitkin/costs.h"
 #include "bitkin/encode/panels.h"
 #include "bitkin/matrix.h"
 
@@ -16,7 +17,7 @@ class Layer {
   virtual ~Layer() = default;
   virtual size_t n_inputs() const = 0;
   virtual size_t n_outputs() const = 0;
-  // Multiply-adds for each input value, to decide on threads.
+  // Returns the work for each input value in multiply-adds, which decides the number of threads.
   virtual double cost() const { return double(n_outputs()); }
   // Writes round_up(n_outputs(), kPanelUnit) values a row, and may use `scratch` freely.
   virtual void apply(const Matrix& rows, float* out, Eigen::VectorXf& scratch) const = 0;
@@ -51,7 +52,7 @@ class Activation final : public Layer {
   Activation(ActivationKind kind, size_t width) : kind_(kind), width_(width) {}
   size_t n_inputs() const override { return width_; }
   size_t n_outputs() const override { return width_; }
-  double cost() const override { return 30; }
+  double cost() const override { return costs::kActivationMultiplyAdds; }
   void apply(const Matrix& rows, float* out, Eigen::VectorXf& scratch) const override;
 
  private:
@@ -65,7 +66,7 @@ class Columns final : public Layer {
   Columns(size_t n_inputs, std::vector<int32_t> features, float centre = 0, float scale = 1);
   size_t n_inputs() const override { return n_inputs_; }
   size_t n_outputs() const override { return features_.size(); }
-  double cost() const override { return 50.0 * n_outputs() / n_inputs_; }
+  double cost() const override { return costs::kGatherMultiplyAdds * n_outputs() / n_inputs_; }
   void apply(const Matrix& rows, float* out, Eigen::VectorXf& scratch) const override;
 
  private:

@@ -4,8 +4,8 @@
 
 namespace bitkin {
 
-// A matrix in 16 bits a value, for products that take half the time and memory of float32's. Each
-// is off by about 1e-5 of the two vectors' lengths multiplied.
+// A matrix of int16 values, for products that take half the time and memory of float32's. A
+// product's error is about 1e-5 times the product of the two vectors' lengths.
 class ShortPanels {
  public:
   explicit ShortPanels(const Eigen::Ref<const RowMajorMatrix>& matrix);

@@ -1,6 +1,9 @@
 #pragma once
 
-// Rows as a list and a binary code of their offset from its centroid.
+// Encodes a row for an IVF index: its inverted list, and a binary code of its residual from that
+// list's centroid. As in RaBitQ (Gao and Long, 2024), a factor stored with each code turns the
+// code's product with a query into a distance estimate. Unlike RaBitQ, the axes are learned, the
+// bits are shared unevenly among them, and the error has no proven bound.
 
 #include <optional>
 
@@ -10,29 +13,18 @@
 
 namespace bitkin {
 
-// Starts each row-major code. With s the code's bits as +1 or -1, and z a query's terms, the
-// squared distance is about (distance to the centroid)^2 + constant - factor * z.s
-//
-// The excess is the length by which a row reaches further into uncoded directions than typical rows
-// do, as one of a new topic may. No code says where that part points, so a query's own such part is
-// assumed to point the same way. That can rank the row too high, but never too low.
-struct CodeHeader {
-  uint32_t list;
-  float constant, factor, excess;
-};
-
-// Rows are projected on some axes. An axis with more variance gets more bits: it is cut into 2, 4,
-// 8 or 16 even steps, so that the offset is a weighted sum of signs.
+// A point is a row projected on the principal axes. An axis with more variance gets more bits: it
+// is cut into 2, 4, 8 or 16 even steps, so that the decoded residual is a weighted sum of signs.
 class IvfCodec {
  public:
   struct Bit {
     uint32_t axis;
-    uint32_t place;  // in the axis's step number; kUnused for padding
+    uint32_t place;  // which bit of the axis's step number; kUnused for padding
   };
   static constexpr uint32_t kUnused = 255, kMaxDepth = 4;
 
-  // `spreads` is each axis's typical offset, and `outside` a row's typical squared length off the
-  // axes. There are a multiple of 32 bits.
+  // `spreads` is the residuals' standard deviation on each axis, and `outside` is a row's typical
+  // squared length off the axes. The number of bits is a multiple of 32.
   IvfCodec(Metric metric, const Eigen::Ref<const RowMajorMatrix>& axes,
            const Eigen::RowVectorXf& mean, Centroids centroids, const Eigen::RowVectorXf& spreads,
            float outside, std::vector<Bit> bits);
@@ -45,9 +37,10 @@ class IvfCodec {
 
   void encode(const Matrix& rows, uint8_t* codes, Job& job) const;
 
-  // A point's offset from a centroid, cut into steps.
-  struct Offset {
-    explicit Offset(size_t n_axes)
+  // A point's residual from a centroid, quantized. ResidualCoding and ResidualSums explain the
+  // fields.
+  struct Residual {
+    explicit Residual(size_t n_axes)
         : decoded(round_up(n_axes, kPanelUnit)), numbers(decoded.size()) {}
 
     Eigen::RowVectorXf decoded;
@@ -55,29 +48,33 @@ class IvfCodec {
     float whole_square = 0, coded_square = 0, factor = 0;
   };
 
-  // A few queries at a time, as points on the axes and with their scores for every list.
+  // Prepares a few queries at a time: projects them, scores them against every centroid, and makes
+  // their lookup tables.
   class Queries {
    public:
-    static constexpr size_t kMost = 12;
+    static constexpr size_t kMaxQueries = 12;
 
-    Queries(const IvfCodec& codec, size_t most);
+    Queries(const IvfCodec& codec, size_t max_rows);
     void load(const Matrix& rows);
 
     float* scores(size_t i) { return &scores_[i * codec_.centroids_.stride()]; }
 
+    // The corrections that one query applies to its scores and estimates.
     struct Traits {
-      float excess_bonus = 0;  // taken off an estimate for each unit of the row's excess
-      // Under "ip", a long row can win from any list. So a list's score gains this for each unit of
-      // its largest factor, and excess_bonus for each of its largest excess.
+      float excess_bonus = 0;  // subtracted from an estimate for each unit of the row's excess
+      // Under "ip", a long row can be the best from any inverted list. So a list's score is lowered
+      // by this times its largest factor, and by excess_bonus times its largest excess.
       float factor_bonus = 0;
-      float own_factor = 0;    // that the query would have as a row of its nearest list
-      float score_offset = 0;  // from an estimate to a squared distance, or to -2 times a product
+      float own_factor = 0;    // the factor that the query would have if it were stored
+      float score_offset = 0;  // added to an estimate, gives a squared distance or -2 x product
     };
     Traits traits_by_product(size_t i);
     Traits traits_by_distance(size_t i, size_t nearest_list);
 
-    // Fills n_bits * 4 bytes of tables, and what the query's estimates need.
-    void fill(size_t i, const Traits& traits, uint8_t* tables, ListQuery& query);
+    // Fills n_bits * 4 bytes of lookup tables, and the fields of `query` that turn their sums into
+    // estimates.
+    void fill_lookup_tables(size_t i, const Traits& traits, uint8_t* lookup_tables,
+                            ListQuery& query);
 
    private:
     const float* point(size_t i) const { return &points_[i * codec_.centroids_.n_axes()]; }
@@ -85,10 +82,10 @@ class IvfCodec {
     const IvfCodec& codec_;
     Matrix rows_;
     Eigen::VectorXf centred_, points_, scores_, terms_;
-    Offset offset_;
+    Residual residual_;
     Centroids::Scratch scratch_;
     ShortPanels::Scratch short_scratch_;
-    float constants_[kMost];
+    float constants_[kMaxQueries];
   };
 
  private:
@@ -97,13 +94,14 @@ class IvfCodec {
                ShortPanels::Scratch& scratch) const;
   size_t point_stride() const { return round_up(centroids_.n_axes(), kCentroidGroup); }
 
-  void quantize(const float* point, size_t list, Offset& offset) const;
-  // The squared length of the part of a centred row that no bit describes.
-  float uncoded_square(const float* row, const float* point, const Offset& offset) const;
+  void quantize(const float* point, size_t list, Residual& residual) const;
+  // Returns the squared length of the part of a centred row that no bit describes.
+  float uncoded_square(const float* row, const float* point, const Residual& residual) const;
   float excess(float uncoded_square) const;
 
   Metric metric_;
-  // One of these. Rows that 8-bit centroids can tell apart lose nothing to 16-bit axes.
+  // Exactly one of these is set. The int16 axes go with int8 centroids, whose rounding error is far
+  // larger than theirs.
   std::optional<Panels> axes_;
   std::optional<ShortPanels> short_axes_;
   Eigen::RowVectorXf mean_;

@@ -5,8 +5,14 @@
 
 namespace bitkin {
 
-// Scans the codes in each query's nearest lists, and rescores the best estimates. A batch is turned
-// round, so that in each round a list is read once for all the queries that probe it.
+// IVF search. It probes each query's nearest inverted lists, estimates distances from their codes,
+// and rescores the best estimates on the stored rows. No nprobe is fixed: the `probing` and
+// `rescoring` stages tell each query when to stop. A batch is searched in rounds, and a round reads
+// each inverted list once for all the queries that probe it.
+//
+// This finder rescores by itself, in IvfFinder::Search::rescore, and offers true distances to the
+// collectors. It does not use the pipeline's rescoring stage, so Search::rescoring is null. The two
+// share ShortlistRescorer.
 class IvfFinder final : public Finder {
  public:
   IvfFinder(const Snapshot& snapshot, const IvfCodec& codec, const Matrix& queries,

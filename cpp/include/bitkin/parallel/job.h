@@ -19,7 +19,7 @@ class Job {
   explicit Job(size_t max_threads = 0, void (*poll)() = nullptr)
       : max_threads_(max_threads), poll_(poll) {}
 
-  // How many threads pay off for work that takes one thread about this long.
+  // Returns the number of threads to use for work that takes one thread about this long.
   size_t threads_for(double nanoseconds) const;
 
   // Runs task(0) to task(n_tasks - 1), the caller among the threads. Rethrows the first failure.

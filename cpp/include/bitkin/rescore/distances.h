@@ -11,16 +11,17 @@
 
 namespace bitkin {
 
-// The factor that brings a row to unit length; 0 for a zero row.
+// Returns the factor that brings a row to unit length, or 0 for a zero row.
 float inverse_norm(const float* values, size_t n);
 
 class DenseQuery {
  public:
   DenseQuery(const Schema& schema, const float* values);
 
-  // As the stored rows are: of unit length under cosine, and for a distance, less the centre.
+  // Returns the query transformed as the stored rows were: scaled to unit length under cosine, and,
+  // except under "ip", with the schema's centre subtracted.
   const float* values() const { return moved_.size() == 0 ? values_ : moved_.data(); }
-  // Under "ip", what the centre adds to every product.
+  // Under "ip", this is the query's product with the centre, which is added to every product.
   float centre_product() const { return centre_product_; }
   float distance(const Vectors& vectors, size_t row) const;
   void distances(const Vectors& vectors, std::span<const uint32_t> rows, float* out) const;
@@ -40,12 +41,13 @@ class DenseQuery {
   bool zero_ = false;
 };
 
-// What a sparse query's values are multiplied by.
+// Returns the factor by which a sparse query's values are multiplied.
 inline float query_scale(Metric metric, const Matrix& queries, size_t q) {
   return metric == Metric::kCosine ? inverse_norm(queries.row(q), queries.length(q)) : 1;
 }
 
-// From some queries' dot products with a row, their squared lengths, and the row's.
+// Computes distances from some queries' dot products with a row, their squared lengths, and the
+// row's squared length.
 template <int Lanes, class Sums = Eigen::Array<double, Lanes, 1>>
 Eigen::Array<float, Lanes, 1> sparse_distances(Metric metric, const Sums& dots, const Sums& squares,
                                                double square) {
@@ -59,7 +61,8 @@ Eigen::Array<float, Lanes, 1> sparse_distances(Metric metric, const Sums& dots, 
   }
 }
 
-// Up to Lanes sparse queries, scattered so that a stored row meets them all in one pass.
+// Up to `Lanes` sparse queries, scattered into a dense array so that one pass over a stored row
+// serves them all.
 template <int Lanes>
 class SparseQueries {
  public:

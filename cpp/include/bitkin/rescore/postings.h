@@ -4,6 +4,7 @@
 
 #include <vector>
 
+#include "bitkin/costs.h"
 #include "bitkin/rescore/exact.h"
 
 namespace bitkin {
@@ -18,20 +19,20 @@ struct Postings {
   Postings(const Segment& segment, Metric metric, Job& job);
   size_t bytes() const;
 
-  std::vector<size_t> starts;   // of each column's entries
+  std::vector<size_t> starts;   // where each column's entries start
   std::vector<Entry> entries;   // in order of row
-  std::vector<double> squares;  // of each row's length
-  std::vector<float> sizes;     // what a row's dot product must grow with, to keep its distance
+  std::vector<double> squares;  // each row's squared length
+  std::vector<float> sizes;     // each row's length under cosine, and otherwise its square
 };
 
-// Gives the very distances that ExactDistances does.
+// Gives exactly the distances that ExactDistances does.
 class PostingsFinder final : public Finder {
  public:
   // A part whose postings are null is read row by row.
   PostingsFinder(const Snapshot& snapshot, std::vector<const Postings*> postings,
                  const Matrix& queries);
 
-  double nanoseconds() const override { return 1000 + 3.0 * snapshot_.n_rows(); }
+  double nanoseconds() const override { return costs::postings_query(snapshot_.n_rows()); }
   size_t block() const override { return 64; }
   void find(Task& task) const override;
 

@@ -1,29 +1,31 @@
 #pragma once
 
-// Rescoring candidates in order of their codes' distance, until the stage's rule says stop.
+// Rescoring (also called reranking) measures candidates on the stored rows, in order of their
+// codes' distance, until the stage's stop rule ends it.
 
 #include "bitkin/search/pipeline.h"
 #include "bitkin/search/selection.h"
 
 namespace bitkin {
 
-// A true distance on the scale of the scores that estimate it: squared, or -2 times a product.
+// Puts a true distance on the scale of the scores that estimate it: squared, or -2 times a product.
 inline float on_score_scale(Metric metric, float distance) {
   return metric == Metric::kL2   ? distance * distance
          : metric == Metric::kLp ? distance
                                  : 2 * distance;
 }
 
-// Evidence::offset for such distances.
+// Returns the Evidence::offset of distances that come from on_score_scale.
 inline float true_distance_offset(Metric metric) {
   return metric == Metric::kInnerProduct ? std::numeric_limits<float>::quiet_NaN() : 0;
 }
 
 struct Shortlist {
   TaggedValues candidates;   // scores and snapshot positions, in the order to rescore them
-  size_t n_twins = 0;        // the first so many may equal the query, and are always rescored
-  bool is_complete = false;  // it holds every row that the search met
-  // Added to a score, this estimates a true distance on that scale. NaN if scores are only a rank.
+  size_t n_duplicates = 0;   // this many at the front may equal the query: always rescored
+  bool is_complete = false;  // whether it holds every row that the search scanned
+  // Added to a score, this estimates on_score_scale of the true distance. It is NaN if scores only
+  // rank the candidates.
   float score_offset = std::numeric_limits<float>::quiet_NaN();
 
  private:
@@ -37,7 +39,7 @@ class ShortlistRescorer {
   ShortlistRescorer(const Snapshot& snapshot, const Rescorer& rescorer, const Stage& stage)
       : snapshot_(snapshot), rescorer_(rescorer), stage_(stage) {}
 
-  // For adjacent queries. They go in step, so that the cache misses of one hide behind the next.
+  // Rescores the shortlists of adjacent queries in lockstep, so that their cache misses overlap.
   void run(size_t first_query, std::span<Shortlist> shortlists, std::span<Collector> collectors);
 
  private:

@@ -16,7 +16,7 @@ struct Hit {
   uint32_t position;  // in the snapshot
   int64_t id;
 
-  // Without branches: in a selection the outcome is a coin toss.
+  // The comparison has no branches, because during selection its outcome is unpredictable.
   friend bool operator<(const Hit& a, const Hit& b) {
     return (a.distance < b.distance) | ((a.distance == b.distance) & (a.id < b.id));
   }
@@ -26,9 +26,9 @@ struct Hit {
 struct Goal {
   size_t k = kEveryHit;
   double radius = kInfinity;
-  // If more than k rows are at distance zero, up to this many of them are kept. A row has the
-  // code of its twins, so this is how a search of codes makes sure of finding them.
-  size_t most_at_zero = 0;
+  // If more than k rows are at distance zero, up to this many of them are kept. A duplicate of the
+  // query has the query's code, so a search of codes keeps it however many rows share that code.
+  size_t max_at_zero = 0;
 };
 
 // Keeps one query's best hits in (distance, id) order.
@@ -44,19 +44,20 @@ class Collector {
   void offer(const Hit& hit) {
     if (!(hit < bound_)) return;
     hits_.push_back(hit);
-    if (k_ <= kMostKeptSorted)
+    if (k_ <= kMaxKeptSorted)
       insert_last();
     else if (hits_.size() >= shrink_at_)
       thin();
   }
 
-  // The best k, in no order or in order.
+  // Both return the best k hits: best() in no order, and sorted() in order.
   std::span<Hit> best();
   std::span<Hit> sorted();
 
  private:
-  // A few hits stay sorted, for a tight bound. Many pile up, and are halved by selection.
-  static constexpr size_t kMostKeptSorted = 24;
+  // Up to this k, the hits stay sorted, which keeps the bound tight. For a larger k they are
+  // buffered, and cut back by selection when the buffer is full.
+  static constexpr size_t kMaxKeptSorted = 24;
 
   void insert_last() {
     const Hit hit = hits_.back();
@@ -67,9 +68,10 @@ class Collector {
     if (hits_.size() == k_ && !widen(hits_.back())) bound_ = hits_.back();
   }
 
+  // If the k-th hit is at distance zero, this starts to collect up to `max_at_zero` such hits.
   bool widen(const Hit& kth) {
-    if (kth.distance != 0 || most_at_zero_ <= k_) return false;
-    *this = Collector({most_at_zero_, 0}, std::move(hits_));
+    if (kth.distance != 0 || max_at_zero_ <= k_) return false;
+    *this = Collector({max_at_zero_, 0}, std::move(hits_));
     return true;
   }
 
@@ -78,7 +80,7 @@ class Collector {
   void thin();
   void shrink();
 
-  size_t k_, most_at_zero_, shrink_at_;
+  size_t k_, max_at_zero_, shrink_at_;
   Hit bound_;
   std::vector<Hit> hits_;
 };

@@ -1,6 +1,8 @@
 #pragma once
 
-// Every search: a finder offers rows to collectors, then the survivors may be rescored.
+// The pipeline that every search runs through. run_search divides the queries among threads, and a
+// Finder offers rows to each query's Collector. If Search::rescoring is set, the collected hits are
+// then rescored. IvfFinder does not use that stage, and rescores inside its own find().
 
 #include <functional>
 #include <span>
@@ -37,8 +39,8 @@ struct Task {
   // Calls scan(part, begin, end) on this task's rows. Runs begin on a tile.
   void for_each_run(const std::function<void(const Part&, size_t, size_t)>& scan);
 
-  // Hands some queries over to another search: find(their rows side by side, a task of just them).
-  // `rows` holds `width` values for each query of the whole search.
+  // Hands some queries over to another search, by calling find(their rows side by side, a task of
+  // only those queries). `rows` holds `width` values for each query of the whole search.
   template <class T, class Find>
   void delegate(const std::vector<size_t>& queries, const T* rows, size_t width,
                 const Snapshot& over, Find find) {
@@ -57,14 +59,16 @@ struct Task {
   }
 };
 
+// A search method: a scan, inverted lists or hash tables. It offers rows to a task's collectors.
 class Finder {
  public:
   virtual ~Finder() = default;
-  // Roughly one query's time, to decide on threads.
+  // Estimates one query's time (see costs.h), which decides the number of threads.
   virtual double nanoseconds() const = 0;
-  // How many queries gain from sharing a pass over the rows.
+  // Returns the maximum number of queries that one task should search together.
   virtual size_t block() const = 0;
-  // Whether it takes its rows from Task::for_each_run, which can then split and sample them.
+  // Returns whether the finder takes its rows from Task::for_each_run, which can then split and
+  // sample them.
   virtual bool scans() const { return true; }
   virtual void find(Task& task) const = 0;
 };
@@ -74,7 +78,7 @@ class Rescorer {
  public:
   virtual ~Rescorer() = default;
   virtual double nanoseconds_per_hit() const = 0;
-  // For adjacent queries, whose hits end at `ends`.
+  // Rescores the hits of adjacent queries. Those of query first_query + i end at ends[i].
   virtual void rescore(size_t first_query, std::span<const size_t> ends,
                        std::span<Hit> hits) const = 0;
 };
@@ -84,7 +88,8 @@ struct Search {
   const Finder& finder;
   size_t n_queries;
   Goal goal;
-  // With these, the finder's best hits are a shortlist, which is rescored until the stage ends.
+  // If these are set, the finder's best hits are a shortlist, which is rescored until the stage
+  // ends.
   const Stage* rescoring = nullptr;
   const Rescorer* rescorer = nullptr;
 };

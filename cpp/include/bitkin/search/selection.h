@@ -1,7 +1,7 @@
 #pragma once
 
-// Selecting and sorting the least of a few hundred floats, each with a tag. The order is always
-// (value, tag).
+// Selecting and sorting the smallest of a few hundred floats, each with a tag. The order is always
+// (value, tag). bench/micro/selection.cpp compares this with std::nth_element.
 
 #include <vector>
 
@@ -11,14 +11,15 @@ namespace bitkin {
 
 constexpr size_t kReadPast = 16;  // arrays need this much room beyond their end, for whole vectors
 
-// Moves the least `wanted` or a few more to the front, sorted, and returns how many those are.
-size_t sort_least(float* values, uint32_t* tags, size_t n, size_t wanted);
+// Moves the smallest `wanted` or a few more to the front, sorted, and returns how many those are.
+size_t sort_smallest(float* values, uint32_t* tags, size_t n, size_t wanted);
 
-// A limit with `least` or more of the values at or below it, and at most `most` unless they tie.
-float limit_keeping(const float* values, size_t n, size_t least, size_t most);
+// Returns a limit that has `min_kept` or more of the values at or below it, and no more than
+// `max_kept` unless they tie.
+float limit_keeping(const float* values, size_t n, size_t min_kept, size_t max_kept);
 
-// Cuts a query's hits to the best `least` or more, and to at most `most`, in no order.
-void keep_best(ListQuery& query, size_t least, size_t most);
+// Cuts a query's hits to the best `min_kept` to `max_kept` of them, in no order.
+void keep_best(ListQuery& query, size_t min_kept, size_t max_kept);
 
 class TaggedValues {
  public:
@@ -38,9 +39,9 @@ class TaggedValues {
     tags_[size_ - 1] = tag;
   }
 
-  // Leaves only the least `wanted`, sorted.
-  void keep_least(size_t wanted) {
-    size_ = std::min(wanted, sort_least(values(), tags(), size_, wanted));
+  // Leaves only the smallest `wanted`, sorted.
+  void keep_smallest(size_t wanted) {
+    size_ = std::min(wanted, sort_smallest(values(), tags(), size_, wanted));
   }
 
  private:

@@ -1,7 +1,8 @@
 #pragma once
 
-// When a stage of an approximate search has examined enough for one query. The decision follows
-// from that query's evidence alone, so it is the same in any batch and on any thread.
+// Adaptive stopping: deciding when a stage of an approximate search (probing or rescoring) has
+// examined enough units for one query. evidence.h defines a unit. The decision follows from that
+// query's evidence alone, so it is the same in any batch and on any thread.
 
 #include "bitkin/encode/panels.h"
 #include "bitkin/search/evidence.h"
@@ -34,11 +35,12 @@ struct StopRule {
   const MissPredictor* predictor;  // without one, the stage examines exactly `max_units`
   size_t k, n_hits;                // the evidence is the best `n_hits`, which is at least k
   size_t min_units, max_units;
-  float tolerance;     // the stage ends at these log-odds of a miss
-  float give_up;       // above these at `max_units`, the query is unfinished
-  float growth;        // the units grow by this share for each unit of log-odds still to be gained
-  size_t usual_units;  // a query that needs more is unlike those calibrated, and is held to less
-  // So is one whose hits are all nearer, or whose k-th is further, than calibrated queries' k-th.
+  float tolerance;     // the stage ends when the log-odds of a miss fall to this
+  float give_up;       // log-odds above this at `max_units` leave the query unfinished
+  float growth;        // units grow by this share per unit of log-odds over `tolerance`
+  size_t usual_units;  // the tolerance is tighter for a query that needs more units
+  // The range of the k-th distance among the calibration queries. The tolerance is tighter for a
+  // query whose hits are all nearer than this, or whose k-th hit is further.
   float usual_nearest, usual_furthest;
 };
 
@@ -51,8 +53,8 @@ class Stage {
   Stage(const StopRule& rule, float* records, size_t stride, bool keeps_features)
       : rule(rule), records_(records), stride_(stride), keeps_features_(keeps_features) {}
 
-  // How many units the query should have examined at its next check. If that is no more than it
-  // has, the stage is over for it. `max_units` is this query's own limit.
+  // Returns how many units the query should have examined at its next check. If that is no more
+  // than it has examined, the stage is over for it. `max_units` is this query's own limit.
   size_t next_check(size_t query, const Evidence& evidence, size_t max_units) const;
 
   void record(size_t query, Field field, size_t value) const {

@@ -15,8 +15,8 @@ constexpr size_t kTileRows = 512;
 constexpr size_t kTileWords = kTileRows / 64;
 constexpr size_t kMaxBits = 65536;
 constexpr size_t kMaxLevels = 17;    // bits in a score, which is at most 1.5 * kMaxBits
-constexpr size_t kPlaneGroup = 8;    // a query's list of planes is padded to a multiple of this
-constexpr size_t kStreamTiles = 64;  // the most tiles that one stream_planes call takes
+constexpr size_t kPlaneGroup = 8;    // a query's plane numbers are padded to a multiple of this
+constexpr size_t kStreamTiles = 64;  // the maximum that one stream_planes call takes
 
 // A row's score is twice its ones among `planes`, plus its count of zero bits.
 struct PlaneQuery {
@@ -42,38 +42,38 @@ struct PlaneScan {
   void* context;
 };
 
-// The score widths that the plane kernels are compiled for.
+// Returns the bits in a score, rounded up to a width that the plane kernels are compiled for.
 constexpr size_t score_levels(size_t n_bits) {
   for (size_t levels : {7, 9, 11, 13})
     if (n_bits + n_bits / 2 + 1 < (size_t{1} << levels)) return levels;
   return kMaxLevels;
 }
 
-// ---- Byte blocks: byte j of 64 rows side by side, scored through a table for each nibble ----
+// ---- Byte blocks: byte j of 64 rows side by side, with a lookup table for each nibble ----
 
 constexpr size_t kBlockRows = 64;
 constexpr size_t kShortCodeBytes = 16;  // a code this short has one saturating 8-bit sum
-constexpr size_t kTableGroup = 8;       // a longer one has a sum for every this many bytes
-constexpr size_t kLeastReportRows = 16;
+constexpr size_t kBytesPerSum = 8;      // a longer one has a sum for every this many bytes
+constexpr size_t kMinReportRows = 16;
 
-struct TableQuery {
+struct BlockQuery {
   // For each code byte, 16 entries for its low nibble and 16 for its high one; none above 127.
-  const uint8_t* tables;
+  const uint8_t* lookup_tables;
   uint16_t limit;  // rows pass at or below this sum
 };
 
-struct TableScan {
+struct BlockScan {
   const uint8_t* blocks;
   size_t n_blocks, code_bytes;
 };
 
-// Bit i says that row `first_row + i` passed. A report covers at least kLeastReportRows rows.
-struct TableReport {
+// Bit i says that row `first_row + i` passed. A report covers at least kMinReportRows rows.
+struct BlockReport {
   uint64_t passed;
   uint32_t first_row, query;
 };
 
-// ---- Sketches: 32 bits of each row in a bucket, which rule most of them out ----
+// ---- Multi-index sketches: 32 bits for each row of a bucket, which rule most rows out ----
 
 constexpr size_t kSketchPadding = 16;  // sketches may be read this far past a range
 constexpr size_t kSketchRoom = 1024;
@@ -85,7 +85,7 @@ struct SketchRange {
   uint32_t sketch, limit;  // rows pass if their sketch is within `limit` bits of `sketch`
 };
 
-// ---- Lists: integer products choose them, and tables estimate distances to their rows ----
+// ---- IVF: integer products score the centroids, and lookup tables estimate distances ----
 
 constexpr size_t kCentroidGroup = 64;
 constexpr size_t kLookupGroup = 4;  // code bytes whose entries must sum to at most 255
@@ -96,7 +96,7 @@ struct IntegerProduct {
   const void* rows;
   const float* row_scales;
   size_t n_rows, row_bytes;  // a multiple of 4 bytes
-  const void* columns;       // for each kCentroidGroup columns and each 4 bytes, each column's 4
+  const void* columns;       // in groups of kCentroidGroup, interleaved 4 bytes at a time
   const int32_t* starts;
   const float* scales;
   const float* biases;
@@ -104,9 +104,9 @@ struct IntegerProduct {
   float* out;
 };
 
-// A point's offset from a centre, and the steps to cut it into. All but the first two arrays are
-// padded with zeros to a multiple of kPanelUnit values. An axis without bits has no steps.
-struct OffsetCoding {
+// The arrays for quantizing a point's residual from a centroid. All but the first two are padded
+// with zeros to a multiple of kPanelUnit values. An axis without bits has no steps.
+struct ResidualCoding {
   const float *point, *centroid;
   size_t n_axes;
   const float *inverse_spreads, *per_step, *half_counts, *steps;
@@ -115,28 +115,33 @@ struct OffsetCoding {
   float* decoded;    // out: the middles of those steps
 };
 
-struct OffsetSums {
+// The residual's squared length on all axes and on those with bits, and its product with `decoded`.
+struct ResidualSums {
   float whole_square, coded_square, along_decoded;
 };
 
-// A slot's estimate is its visit's distance + its constant + its factor * (start + step * the sum
-// of its table entries) - its excess * excess_bonus. Those within the limit are appended to
-// `estimates`, each tagged with its place in the list + the first tags of its visit and its scan.
+// One query's state in the scan of inverted lists. A slot's estimate is
+//
+//   probe.distance + constant + factor * (start + step * lookup sum) - excess * excess_bonus
+//
+// Estimates within `limit` are appended to `estimates`. Each one's tag is its place in the inverted
+// list, plus the first_tag of its ListProbe and that of its ListScan.
 struct alignas(64) ListQuery {
-  const uint8_t* tables = nullptr;
+  const uint8_t* lookup_tables = nullptr;
   float step = 0, start = 0, excess_bonus = 0, limit = 0;
   uint32_t size = 0, room = 0, wanted = 0;
   float* estimates = nullptr;
   uint32_t* tags = nullptr;
 };
 
+// One query's probe of one inverted list. `distance` is the query's score for the centroid.
 struct ListProbe {
   uint32_t query;
   float distance;
   uint32_t first_tag;
 };
 
-// One list, as InvertedLists lays it out.
+// One inverted list of one segment, as InvertedLists lays it out.
 struct ListScan {
   const uint8_t* codes;
   const float* constants;
@@ -144,11 +149,11 @@ struct ListScan {
   const float* excesses;  // may be null if no query has an excess_bonus
   const uint32_t* rows;
   size_t n_slots, code_bytes, first_tag;
-  const uint64_t* eligible;  // by row; null if every row is
+  const uint64_t* eligible;  // one bit a row; null if every row is eligible
   ptrdiff_t next_first;      // the slots to be scanned next, relative to these, for prefetching
   size_t next_size;
-  const ListProbe* visits_end;
-  ListQuery* queries;                // whose tables are adjacent
+  const ListProbe* probes_end;
+  ListQuery* queries;                // their lookup tables are adjacent in memory
   void (*shrink)(ListQuery& query);  // called when a query has more hits than `room`
 };
 
@@ -179,8 +184,8 @@ struct StoredRow {
   float scale, offset;
 };
 
-constexpr float kLeastExponent = -80;  // below this, exp gives denormals, which are slow
-constexpr float kLargestAngle = 8192;
+constexpr float kMinExponent = -80;  // below this, exp gives denormals, which are slow
+constexpr float kMaxAngle = 8192;
 
 // Some of a store's dense rows. `scales` and `offsets` may be null.
 struct ChosenRows {
@@ -190,7 +195,7 @@ struct ChosenRows {
   size_t n;
 };
 
-// A sum over a row and a query. Both forms round alike.
+// A sum over the values of a row and a query, for one row or for several. Both forms round alike.
 struct Reduction {
   float (*one)(StoredRow row, size_t dim, const float* query);
   void (*each)(ChosenRows chosen, size_t dim, const float* query, float* out);
@@ -203,13 +208,13 @@ struct RowKernels {
 
 struct Kernels {
   const char* name;
-  // Many queries against one tile, whose planes are adjacent and followed by a zero plane.
+  // Scans one tile for many queries. Its planes are adjacent, and followed by a zero plane.
   void (*scan_tile)(const PlaneScan& scan, const PlaneQuery* queries, size_t n_queries);
-  // One query against up to kStreamTiles tiles in place, reading only the planes that it names.
+  // Scans up to kStreamTiles tiles in place for one query, reading only the planes that it names.
   void (*stream_planes)(const PlaneScan& scan, const PlaneQuery& query, size_t n_tiles);
   // Returns the end of its reports. `out` needs room for every row to pass, and one more.
-  TableReport* (*scan_tables)(TableScan scan, const TableQuery* queries, size_t n_queries,
-                              TableReport* out);
+  BlockReport* (*scan_blocks)(BlockScan scan, const BlockQuery* queries, size_t n_queries,
+                              BlockReport* out);
   // Transposes kTileWords matrices of 64 x 64 bits, whose rows are interleaved.
   void (*transpose_squares)(uint64_t* words);
   // Adds each row's ones in 64 planes of a tile to a count that is held as kMaxLevels planes.
@@ -224,22 +229,24 @@ struct Kernels {
   size_t (*filter_sketches)(SketchRange* ranges, size_t n_ranges, uint32_t* out, size_t& n_out);
   void (*byte_dots)(IntegerProduct product);
   void (*short_dots)(IntegerProduct product);
-  OffsetSums (*code_offset)(const OffsetCoding& coding);
-  // For each 4 terms, 16 entries: the sum of the terms at the entry's set bits, less the least sum.
-  void (*fill_tables)(const float* terms, size_t n_bits, uint8_t* tables);
-  void (*scan_list)(ListScan scan, const ListProbe* visits, size_t n_visits);
-  // out[i] = the least of values i, i + kCentroidGroup and so on; n is a multiple of that.
+  ResidualSums (*quantize_residual)(const ResidualCoding& coding);
+  // Writes 16 entries for each 4 terms. An entry is the sum of the terms at its set bits, minus the
+  // smallest such sum.
+  void (*fill_lookup_tables)(const float* terms, size_t n_bits, uint8_t* lookup_tables);
+  void (*scan_list)(ListScan scan, const ListProbe* probes, size_t n_probes);
+  // out[i] = the minimum of values i, i + kCentroidGroup and so on; n is a multiple of that.
   void (*lane_minima)(const float* values, size_t n, float* out);
-  // From here to `partition`, they read and write whole vectors.
-  size_t (*count_at_most)(const float* values, size_t n, float limit);
-  size_t (*keep_at_most)(const float* values, const uint32_t* tags, size_t n, float limit,
-                         float* kept_values, uint32_t* kept_tags);
-  size_t (*find_at_most)(const float* values, size_t n, float limit, uint32_t* positions);
-  // The largest of 16 values that has at most `nth` smaller ones.
+  // The kernels from here to `partition` read and write whole vectors, so their arrays need
+  // padding.
+  size_t (*count_at_or_below)(const float* values, size_t n, float limit);
+  size_t (*keep_at_or_below)(const float* values, const uint32_t* tags, size_t n, float limit,
+                             float* kept_values, uint32_t* kept_tags);
+  size_t (*find_at_or_below)(const float* values, size_t n, float limit, uint32_t* positions);
+  // Returns the largest of 16 values that has at most `nth` smaller ones.
   float (*nth_of_sixteen)(const float* values, size_t nth);
-  // Of up to kMaxFewValues. If any are equal, it returns false and changes nothing.
+  // Sorts up to kMaxFewValues values. If any are equal, it returns false and changes nothing.
   bool (*sort_few)(float* values, uint32_t* tags, size_t n);
-  // Moves those at or below the pivot to the front, and counts them. `scratch` holds 2n + 32.
+  // Moves the values at or below the pivot to the front, and counts them. `scratch` holds 2n + 32.
   size_t (*partition)(float* values, uint32_t* tags, size_t n, float pivot, uint32_t* scratch);
   void (*panel_dots)(const PanelProduct& product);
   void (*panel_squared_distances)(const PanelProduct& product);
@@ -247,23 +254,23 @@ struct Kernels {
   // out[i] = rows[i] - centre
   void (*subtract)(const float* rows, size_t n, size_t dim, const float* centre, float* out);
   // These three work in place, on a multiple of kPanelUnit values. The first is exp(-rate * value),
-  // with the exponent kept from kLeastExponent to 0. Cosines take |value| <= kLargestAngle.
+  // with the exponent kept from kMinExponent to 0. Cosines take |value| <= kMaxAngle.
   void (*decays)(float* values, size_t n, float rate);
   void (*tanhs)(float* values, size_t n);
   void (*cosines)(float* values, size_t n);
-  // Whether every |value| <= limit; NaN fails.
+  // Returns whether every |value| <= limit; NaN fails.
   bool (*all_within)(const float* values, size_t n, float limit);
-  // The bits `value > 0` in np.packbits order. Rows are padded to kPanelUnit values.
+  // Packs the bits `value > 0` in np.packbits order. Rows are padded to kPanelUnit values.
   void (*pack_signs)(const float* values, size_t stride, size_t n, size_t n_bits, uint8_t* out);
-  // Within each byte, for formats that pack the low bit first.
+  // Reverses the bits within each byte, for formats that pack the low bit first.
   void (*reverse_bits)(uint8_t* bytes, size_t n);
   RowKernels rows[kScalarKinds];
 };
 
-// The sets that this CPU can run, fastest first.
+// Returns the kernel sets that this CPU can run, fastest first.
 std::span<const Kernels* const> supported_kernels();
 
-// The set named by BITKIN_SIMD, or else the fastest. Throws if that name cannot run here.
+// Returns the set named by BITKIN_SIMD, or else the fastest. Throws if that name cannot run here.
 const Kernels& kernels();
 
 }  // namespace bitkin

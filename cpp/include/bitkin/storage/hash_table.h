@@ -15,7 +15,7 @@ struct SlotRange {
 
 // Slots are in order of key, then of row. The directory gives the first slot for each value of the
 // keys' top bits, and has about as many entries as there are rows.
-struct BucketTable {
+struct HashTable {
   const uint32_t* directory = nullptr;
   const uint32_t* keys = nullptr;  // each slot's; null when the directory spans the whole key
   const uint32_t* rows = nullptr;
@@ -36,10 +36,11 @@ struct BucketTable {
 };
 
 // Fills a directory of 2^directory_bits + 1 entries, `rows`, and `slot_keys` if it is needed.
-void build_table(const uint32_t* keys, size_t n_rows, size_t key_bits, size_t directory_bits,
-                 uint32_t* directory, uint32_t* slot_keys, uint32_t* rows);
+void build_hash_table(const uint32_t* keys, size_t n_rows, size_t key_bits, size_t directory_bits,
+                      uint32_t* directory, uint32_t* slot_keys, uint32_t* rows);
 
-// Bits [first, first + count) of a code in np.packbits order, the first highest; count <= 32.
+// Returns bits [first, first + count) of a code in np.packbits order, the first highest. `count` is
+// at most 32.
 inline uint32_t code_bits(const uint8_t* code, size_t first, size_t count) {
   uint64_t bits = 0;
   const size_t end = (first + count + 7) / 8;

@@ -4,11 +4,11 @@
 #include <span>
 #include <vector>
 
-#include "bitkin/codes/planes.h"
-#include "bitkin/rescore/vectors.h"
 #include "bitkin/search/collector.h"
+#include "bitkin/storage/bit_planes.h"
 #include "bitkin/storage/hash_table.h"
 #include "bitkin/storage/inverted_lists.h"
+#include "bitkin/storage/vectors.h"
 
 namespace bitkin {
 
@@ -21,28 +21,28 @@ struct Schema {
   size_t n_tables = 0, key_bits = 0;
   size_t n_lists = 0;
   float p = 2;  // of kLp
-  // If set, `dim` values that were taken off each dense row before it was stored.
+  // If set, this mean of `dim` values was subtracted from each dense row before it was stored.
   std::shared_ptr<const std::vector<float>> centre = {};
 
   size_t code_bytes() const { return ceil_div(n_bits, 8); }
 };
 
-// Rows that never change, in order of id. It views memory that the caller keeps alive, and has
-// only the parts that its index uses.
+// Rows that never change, in order of id. A segment views memory that the caller keeps alive, and
+// has only the fields that its index uses.
 struct Segment {
   size_t n_rows = 0;
   const int64_t* ids = nullptr;
   BitPlanes planes;
   const uint32_t* slot_rows = nullptr;  // set when the planes are in another order than the rows
   const uint8_t* blocks = nullptr;      // the codes as byte blocks
-  std::vector<BucketTable> tables;
-  const uint8_t* table_codes = nullptr;  // for each table, byte blocks in the order of its slots
+  std::vector<HashTable> tables;
+  const uint8_t* table_codes = nullptr;  // for each hash table, byte blocks in its slots' order
   InvertedLists lists;
   Vectors vectors;
-  bool consecutive_ids = false;  // then a hit need not wait for its id to come from memory
+  bool consecutive_ids = false;  // if so, id() need not read the row's id from memory
 
   int64_t id(size_t row) const { return consecutive_ids ? ids[0] + int64_t(row) : ids[row]; }
-  // One bit a row, in whole tiles.
+  // A mask has one bit a row, in whole tiles.
   size_t mask_words() const { return ceil_div(n_rows, kTileRows) * kTileWords; }
 };
 
@@ -69,7 +69,8 @@ class Snapshot {
 
   const Schema& schema() const { return schema_; }
   const std::vector<Part>& parts() const { return parts_; }
-  // In an IVF index, every part but the write buffer: a last segment whose rows have no codes yet.
+  // In an IVF index, returns every part but the write buffer, which is a last segment whose rows
+  // have no codes yet.
   std::span<const Part> parts_with_lists() const {
     const bool has_buffer = !parts_.empty() && !parts_.back().segment->lists.starts;
     return {parts_.data(), parts_.size() - has_buffer};
@@ -84,16 +85,17 @@ class Snapshot {
     return *part;
   }
 
-  // The position of each id among the eligible rows, or kAbsent.
+  // Writes the position of each id's eligible row, or kAbsent.
   void locate(std::span<const int64_t> ids, int64_t* positions, Job& job) const;
 
-  // The same rows, of which only those with these ids stay eligible.
+  // Returns a snapshot of the same rows, in which only those with these ids stay eligible.
   Snapshot restrict(std::span<const int64_t> ids, Job& job) const;
-  // Likewise, but only those with other ids.
+  // Returns a snapshot of the same rows, in which those with these ids are not eligible.
   Snapshot exclude(std::span<const int64_t> ids, Job& job) const;
 
  private:
-  // With masks of its own: copies of these if `eligible`, and otherwise all clear.
+  // Returns a copy that owns its masks. They equal these if `eligible`, and are otherwise all
+  // clear.
   Snapshot with_own_masks(bool eligible) const;
   void flip(size_t part, size_t row);
 

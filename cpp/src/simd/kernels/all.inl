@@ -2,19 +2,19 @@
 
 #include "selection.inl"
 
-// The others may use its helpers.
+// The files below use the helpers in selection.inl, so it comes first.
+#include "blocks.inl"
 #include "codes.inl"
 #include "floats.inl"
 #include "functions.inl"
 #include "ivf.inl"
 #include "planes.inl"
-#include "tables.inl"
 
 constexpr Kernels kKernels{
     .name = kName,
     .scan_tile = scan_tile,
     .stream_planes = stream_planes,
-    .scan_tables = scan_tables,
+    .scan_blocks = scan_blocks,
     .transpose_squares = transpose_squares,
     .add_planes_to_count = add_planes_to_count,
     .count_ones = count_ones,
@@ -22,13 +22,13 @@ constexpr Kernels kKernels{
     .filter_sketches = filter_sketches,
     .byte_dots = integer_product<ByteDots>,
     .short_dots = integer_product<ShortDots>,
-    .code_offset = code_offset,
-    .fill_tables = fill_tables,
+    .quantize_residual = quantize_residual,
+    .fill_lookup_tables = fill_lookup_tables,
     .scan_list = scan_list,
     .lane_minima = lane_minima,
-    .count_at_most = count_at_most,
-    .keep_at_most = keep_at_most,
-    .find_at_most = find_at_most,
+    .count_at_or_below = count_at_or_below,
+    .keep_at_or_below = keep_at_or_below,
+    .find_at_or_below = find_at_or_below,
     .nth_of_sixteen = nth_of_sixteen,
     .sort_few = sort_few,
     .partition = partition,

@@ -1,6 +1,6 @@
-// Row-major codes.
+// Kernels over row-major codes: popcounts, bit transposes, packing, and multi-index sketches.
 
-// Without `Against`, the bits that differ from zero.
+// Counts the bits in which two codes differ. Without `Against`, it counts the ones of `code`.
 template <bool Against>
 BITKIN_INLINE uint32_t differing_bits(const uint8_t* code, const uint8_t* other,
                                       size_t code_bytes) {

@@ -14,8 +14,8 @@ struct L1Distance {
   }
 };
 
-// R rows against C vectors of columns. Each output sums in the order of `dim`, whatever R is, so a
-// row gets the same value alone as in a batch.
+// Multiplies R rows by C vectors of columns. Each output sums in the order of `dim`, whatever R is,
+// so a single row gets the same value as it does in a batch.
 template <class Op, size_t R, size_t C>
 BITKIN_INLINE void panel_tile(const PanelProduct& product, size_t row, size_t column) {
   Floats sums[R][C];
@@ -67,11 +67,11 @@ void subtract(const float* rows, size_t n, size_t dim, const float* centre, floa
 
 // As integers, float magnitudes keep their order, and NaN comes above infinity.
 bool all_within(const float* values, size_t n, float limit) {
-  const int32_t most = load<int32_t>(&limit);
+  const int32_t limit_bits = load<int32_t>(&limit);
   Ints beyond{};
   size_t i = 0;
-  for (; i + kLanes <= n; i += kLanes) beyond |= most - (load<Ints>(values + i) & 0x7fffffff);
-  for (; i < n; ++i) beyond |= most - (load<int32_t>(values + i) & 0x7fffffff);
+  for (; i + kLanes <= n; i += kLanes) beyond |= limit_bits - (load<Ints>(values + i) & 0x7fffffff);
+  for (; i < n; ++i) beyond |= limit_bits - (load<int32_t>(values + i) & 0x7fffffff);
   return !any(Bits(beyond) >> 31);
 }
 
@@ -83,7 +83,7 @@ BITKIN_INLINE Floats decode_lanes(StoredRow row, size_t first) {
   return sizeof(Raw) == 1 ? fma(raw, splat(row.scale), splat(row.offset)) : raw * row.scale;
 }
 
-// The last values of a row, followed by zeros.
+// Returns the last values of a row in one vector, with zeros in the other lanes.
 template <class Raw>
 BITKIN_INLINE Floats decode_tail(StoredRow row, size_t first, size_t dim) {
   Ints lane;
@@ -111,7 +111,7 @@ void decode_row(StoredRow row, size_t dim, float* out) {
 
 template <class Op, class Raw>
 BITKIN_INLINE float reduce_row(StoredRow row, size_t dim, const float* query) {
-  Floats sums[4] = {};  // so that no addition waits for the one before
+  Floats sums[4] = {};  // four sums, so that no addition waits for the one before
   size_t d = 0;
   for (; d + 4 * kLanes <= dim; d += 4 * kLanes) {
     BITKIN_UNROLL

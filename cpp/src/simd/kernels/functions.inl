@@ -5,7 +5,7 @@ constexpr float kRounder = 3 << 22;
 
 constexpr double inverse_factorial(int n) { return n ? inverse_factorial(n - 1) / n : 1; }
 
-// The sum over i from First to Last of x^(i - First) / (Step * i)!
+// Returns the sum over i from First to Last of x^(i - First) / (Step * i)!
 template <int Step, int Last, int First = 0>
 BITKIN_INLINE Floats series(Floats x) {
   constexpr float kTerm = inverse_factorial(Step * First);
@@ -15,14 +15,15 @@ BITKIN_INLINE Floats series(Floats x) {
     return fma(series<Step, Last, First + 1>(x), x, splat(kTerm));
 }
 
-// x - n * unit. The unit's first part is so short that its product is exact.
+// Returns x - n * unit by Cody-Waite reduction: `first_part` of the unit has so few bits that its
+// product with n is exact.
 BITKIN_INLINE Floats remainder(Floats x, Floats n, float first_part, double unit) {
   return fma(n, splat(float(first_part - unit)), fma(n, splat(-first_part), x));
 }
 
 BITKIN_INLINE Floats decay(Floats x) {
   constexpr double kLog2 = 0.6931471805599453;
-  x = -minimum(-minimum(x, Floats{}), splat(-kLeastExponent));
+  x = -minimum(-minimum(x, Floats{}), splat(-kMinExponent));
   const Floats rounded = fma(x, splat(float(1 / kLog2)), splat(kRounder));
   const Floats rest = remainder(x, rounded - kRounder, 177 / 256.f, kLog2);
   return Floats(Bits(series<1, 7>(rest)) + (Bits(rounded) << 23));

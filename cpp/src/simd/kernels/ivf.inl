@@ -1,4 +1,6 @@
-// Projecting and routing with integer products, and estimating distances to the rows of lists.
+// The IVF kernels: integer products for projecting rows and scoring centroids, quantizing
+// residuals, and scanning inverted lists. The scan works as PQ fast scan does: each nibble of a
+// code indexes a 16-entry lookup table in a register, by a byte shuffle.
 
 struct ByteDots {
   static BITKIN_INLINE Ints add(Ints sums, Bytes a, Bytes b) { return add_quad_dots(sums, a, b); }
@@ -8,7 +10,7 @@ struct ShortDots {
   static BITKIN_INLINE Ints add(Ints sums, Bytes a, Bytes b) { return add_pair_dots(sums, a, b); }
 };
 
-// R rows against 64 columns.
+// Multiplies R rows by 64 columns.
 template <class Op, size_t R>
 BITKIN_INLINE void integer_tile(const IntegerProduct& product, size_t row, size_t first_column) {
   constexpr size_t C = kRegisters / 8;
@@ -52,7 +54,7 @@ void integer_product(const IntegerProduct product) {
   }
 }
 
-OffsetSums code_offset(const OffsetCoding& coding) {
+ResidualSums quantize_residual(const ResidualCoding& coding) {
   float* values = coding.decoded;
   const size_t n = coding.n_axes;
   store(values + (n - 1) / kLanes * kLanes, Floats{});
@@ -68,7 +70,7 @@ OffsetSums code_offset(const OffsetCoding& coding) {
     coded = fma(scales != 0 ? some : 0, some, coded);
     standard = fma(some * scales, some * scales, standard);
   }
-  // Steps scale with each offset's own size.
+  // The steps are scaled to each residual's own size.
   const float size = __builtin_sqrtf(sum_lanes(standard) / coding.n_coded);
   const float inverse_size = 1 / (size > 1e-30f ? size < 1e30f ? size : 1e30f : 1e-30f);
   for (i = 0; i < n; i += kLanes) {
@@ -86,7 +88,7 @@ OffsetSums code_offset(const OffsetCoding& coding) {
   return {sum_lanes(whole), sum_lanes(coded), sum_lanes(along)};
 }
 
-void fill_tables(const float* terms, size_t n_bits, uint8_t* tables) {
+void fill_lookup_tables(const float* terms, size_t n_bits, uint8_t* tables) {
   using Sixteen = float __attribute__((vector_size(64)));
   using WholeSixteen = int32_t __attribute__((vector_size(64)));
   using Entries = uint8_t __attribute__((vector_size(16)));
@@ -95,15 +97,15 @@ void fill_tables(const float* terms, size_t n_bits, uint8_t* tables) {
                           {0, 0, 0, 0, 1, 1, 1, 1, 0, 0, 0, 0, 1, 1, 1, 1},
                           {0, 0, 0, 0, 0, 0, 0, 0, 1, 1, 1, 1, 1, 1, 1, 1}};
   for (size_t bit = 0; bit < n_bits; bit += 4, terms += 4, tables += 16) {
-    float least = 0.5f;  // and so the conversion rounds to nearest
-    for (size_t i = 0; i < 4; ++i) least += (__builtin_fabsf(terms[i]) - terms[i]) * 0.5f;
+    float shift = 0.5f;  // the half makes the conversion round to nearest
+    for (size_t i = 0; i < 4; ++i) shift += (__builtin_fabsf(terms[i]) - terms[i]) * 0.5f;
     const Sixteen sums =
-        (set[0] * terms[0] + set[1] * terms[1]) + (set[2] * terms[2] + set[3] * terms[3]) + least;
+        (set[0] * terms[0] + set[1] * terms[1]) + (set[2] * terms[2] + set[3] * terms[3]) + shift;
     store(tables, __builtin_convertvector(__builtin_convertvector(sums, WholeSixteen), Entries));
   }
 }
 
-// Fetches the next list a little at each step of this one, so that memory is never waited for.
+// Prefetches a little of the next inverted list at each step of this one, to hide memory latency.
 struct ListPrefetch {
   const uint8_t *codes, *codes_end;
   size_t slot, lines;
@@ -120,10 +122,10 @@ struct ListPrefetch {
 };
 
 // Turns one vector of sums into estimates, and keeps those within the query's limit.
-BITKIN_INLINE void keep_near(const ListScan& scan, const ListProbe& visit, size_t first,
+BITKIN_INLINE void keep_near(const ListScan& scan, const ListProbe& probe, size_t first,
                              Shorts even, Shorts odd) {
-  ListQuery& query = scan.queries[visit.query];
-  const float distance = visit.distance;
+  ListQuery& query = scan.queries[probe.query];
+  const float distance = probe.distance;
   const size_t quarter = scan.n_slots / 4;
   const Bits evens = Bits(even - (odd << 8)), odds = Bits(odd);
   const Bits sums[4] = {evens & 0xffff, odds & 0xffff, evens >> 16, odds >> 16};
@@ -142,31 +144,31 @@ BITKIN_INLINE void keep_near(const ListScan& scan, const ListProbe& visit, size_
       estimates[r] = fma(load<Floats>(scan.excesses + r * quarter + first),
                          splat(-query.excess_bonus), estimates[r]);
   }
-  const Floats least =
+  const Floats smallest =
       minimum(minimum(estimates[0], estimates[1]), minimum(estimates[2], estimates[3]));
   const uint32_t valid = first_lanes(quarter - first);
-  if (__builtin_expect(!(lanes_at_most(least + distance, query.limit) & valid), 1)) return;
+  if (__builtin_expect(!(lanes_at_or_below(smallest + distance, query.limit) & valid), 1)) return;
 
   size_t size = query.size;
   BITKIN_UNROLL
   for (size_t r = 0; r < 4; ++r) {
     const size_t slot = r * quarter + first;
-    uint32_t near = lanes_at_most(estimates[r] + distance, query.limit) & valid;
+    uint32_t near = lanes_at_or_below(estimates[r] + distance, query.limit) & valid;
     for (uint32_t lanes = scan.eligible ? near : 0; lanes; lanes &= lanes - 1) {
       const uint32_t lane = __builtin_ctz(lanes), row = scan.rows[slot + lane];
       near ^= uint32_t(~scan.eligible[row / 64] >> row % 64 & 1) << lane;
     }
     store_lanes(query.estimates + size, Bits(estimates[r] + distance), near);
-    store_lanes(query.tags + size, count_from(visit.first_tag + scan.first_tag + slot), near);
+    store_lanes(query.tags + size, count_from(probe.first_tag + scan.first_tag + slot), near);
     size += __builtin_popcount(near);
   }
   query.size = uint32_t(size);
   if (size > query.room) scan.shrink(query);
 }
 
-// V vectors of slots for Q queries. `ahead` is the tables to fetch meanwhile.
+// Scans V vectors of slots for Q queries, and prefetches the lookup tables in `ahead`.
 template <size_t Q, size_t V>
-BITKIN_INLINE void scan_slots(const ListScan& scan, const ListProbe* visits, size_t first,
+BITKIN_INLINE void scan_slots(const ListScan& scan, const ListProbe* probes, size_t first,
                               const uint8_t* const (&tables)[Q], const uint8_t* const (&ahead)[Q]) {
   Shorts even[Q][V] = {}, odd[Q][V] = {};
   const uint8_t* codes = scan.codes + 4 * first;
@@ -184,12 +186,13 @@ BITKIN_INLINE void scan_slots(const ListScan& scan, const ListProbe* visits, siz
       BITKIN_UNROLL
       for (size_t q = 0; q < Q; ++q) {
         if (i % 2 == 0) __builtin_prefetch(ahead[q] + at + 32 * i);
-        const Bytes low_table = load_table(tables[q] + at + 32 * i),
-                    high_table = load_table(tables[q] + at + 32 * i + 16);
+        const Bytes low_table = load_lookup_table(tables[q] + at + 32 * i),
+                    high_table = load_lookup_table(tables[q] + at + 32 * i + 16);
         BITKIN_UNROLL
         for (size_t v = 0; v < V; ++v) {
           const Bytes both = look_up(low_table, low[v]) + look_up(high_table, high[v]);
-          // Nothing saturates, but compilers reorder plain sums until the registers spill.
+          // No sum saturates. Saturating adds are used because compilers reorder plain ones until
+          // the registers spill.
           sums[q][v] = i == 0 ? both : add_saturated(sums[q][v], both);
         }
       }
@@ -202,39 +205,39 @@ BITKIN_INLINE void scan_slots(const ListScan& scan, const ListProbe* visits, siz
   }
   BITKIN_UNROLL
   for (size_t i = 0; i < Q * V; ++i)
-    keep_near(scan, visits[i / V], first + i % V * kLanes, even[i / V][i % V], odd[i / V][i % V]);
+    keep_near(scan, probes[i / V], first + i % V * kLanes, even[i / V][i % V], odd[i / V][i % V]);
 }
 
 template <size_t Q>
-BITKIN_INLINE void scan_list_queries(const ListScan& scan, const ListProbe* visits,
+BITKIN_INLINE void scan_list_queries(const ListScan& scan, const ListProbe* probes,
                                      ListPrefetch& next) {
   const uint8_t *tables[Q], *ahead[Q];
   BITKIN_UNROLL
   for (size_t q = 0; q < Q; ++q) {
-    const size_t later = visits[visits + Q + q < scan.visits_end ? Q + q : q].query;
-    tables[q] = scan.queries[0].tables + visits[q].query * scan.code_bytes * 32;
-    ahead[q] = scan.queries[0].tables + later * scan.code_bytes * 32;
+    const size_t later = probes[probes + Q + q < scan.probes_end ? Q + q : q].query;
+    tables[q] = scan.queries[0].lookup_tables + probes[q].query * scan.code_bytes * 32;
+    ahead[q] = scan.queries[0].lookup_tables + later * scan.code_bytes * 32;
     __builtin_prefetch(scan.queries + later);
   }
   size_t first = 0;
   for (; 4 * (first + kLanes) < scan.n_slots; first += 2 * kLanes) {
     next.step(scan);
-    scan_slots<Q, 2>(scan, visits, first, tables, ahead);
+    scan_slots<Q, 2>(scan, probes, first, tables, ahead);
   }
   if (4 * first < scan.n_slots) {
     next.step(scan);
-    scan_slots<Q, 1>(scan, visits, first, tables, ahead);
+    scan_slots<Q, 1>(scan, probes, first, tables, ahead);
   }
 }
 
-void scan_list(const ListScan scan, const ListProbe* visits, size_t n_visits) {
+void scan_list(const ListScan scan, const ListProbe* probes, size_t n_probes) {
   constexpr size_t Q = kRegisters == 32 ? 3 : 2;
-  const size_t n_steps = (n_visits + Q - 1) / Q * ((scan.n_slots + 2 * kWidth - 1) / (2 * kWidth));
+  const size_t n_steps = (n_probes + Q - 1) / Q * ((scan.n_slots + 2 * kWidth - 1) / (2 * kWidth));
   const size_t next_bytes = scan.next_size * scan.code_bytes;
   const uint8_t* next_codes = scan.codes + scan.next_first * ptrdiff_t(scan.code_bytes);
   ListPrefetch next{next_codes, next_codes + next_bytes, 0,
                     uint32_t(next_bytes / 64) / uint32_t(n_steps) + 1};
-  for (; n_visits >= Q; n_visits -= Q, visits += Q) scan_list_queries<Q>(scan, visits, next);
-  if (Q > 2 && n_visits == 2) scan_list_queries<2>(scan, visits, next);
-  if (n_visits == 1) scan_list_queries<1>(scan, visits, next);
+  for (; n_probes >= Q; n_probes -= Q, probes += Q) scan_list_queries<Q>(scan, probes, next);
+  if (Q > 2 && n_probes == 2) scan_list_queries<2>(scan, probes, next);
+  if (n_probes == 1) scan_list_queries<1>(scan, probes, next);
 }

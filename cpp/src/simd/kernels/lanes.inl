@@ -1,4 +1,4 @@
-// For instruction sets of four lanes.
+// Lane operations for the instruction sets whose vectors hold four floats.
 
 // Writes the chosen lanes side by side, and may write a whole vector.
 BITKIN_INLINE void store_lanes(void* to, Bits values, uint32_t chosen) {
@@ -8,6 +8,6 @@ BITKIN_INLINE void store_lanes(void* to, Bits values, uint32_t chosen) {
     store(out, uint32_t(values[lane]));
 }
 
-BITKIN_INLINE uint32_t lanes_at_most(Floats values, float limit) {
+BITKIN_INLINE uint32_t lanes_at_or_below(Floats values, float limit) {
   return negative_lanes(values <= limit);
 }

@@ -1,5 +1,6 @@
-// Hamming scans over bit planes: a Harley-Seal popcount turned sideways, so that every bit of a
-// register counts for its own row.
+// Hamming scans over bit planes. Planes are summed by a tree of carry-save adders, as in the
+// Harley-Seal popcount. Here the counters stay as bit planes, so each bit of a register counts for
+// its own row.
 
 // Adds N values of weight 2^Level into a counter that is held as L planes.
 template <size_t L, size_t Level, size_t N>
@@ -12,7 +13,7 @@ BITKIN_INLINE void add_values(Bits (&counter)[L], const Bits (&values)[N]) {
     counter[Level] ^= values[0];
     add_values<L, Level + 1>(counter, carry);
   } else {
-    // The counter joins last, which keeps it off the critical path.
+    // The counter is added last, which keeps it off the critical path.
     Bits queue[N + N / 2], carries[N / 2];
     BITKIN_UNROLL
     for (size_t i = 0; i < N; ++i) queue[i] = values[i];
@@ -132,7 +133,7 @@ BITKIN_INLINE void stream_group(const PlaneScan& scan, const uint32_t* group, si
   }
 }
 
-// Memory sets the pace here, so a few planes at a time are read in long runs.
+// This scan is limited by memory speed, so it reads a few planes at a time in long runs.
 template <size_t L>
 void stream_planes_levels(const PlaneScan& scan, const PlaneQuery& query, size_t n_tiles) {
   constexpr size_t kGroup = kRegisters;

@@ -1,6 +1,6 @@
 // Counting, selecting and sorting floats that each have a tag.
 
-// The lanes that are among the first n.
+// Returns a mask of the lanes that are among the first n.
 BITKIN_INLINE uint32_t first_lanes(size_t n) { return (1u << (n < kLanes ? n : kLanes)) - 1; }
 
 BITKIN_INLINE Bits count_from(size_t first) {
@@ -10,7 +10,7 @@ BITKIN_INLINE Bits count_from(size_t first) {
   return numbers + uint32_t(first);
 }
 
-// For each of some values, how many of the n are smaller.
+// Returns, for each lane of `some`, how many of the n values are smaller.
 BITKIN_INLINE Ints count_smaller(Floats some, const float* values, size_t n) {
   Ints even = {}, odd = {};
   size_t j = 0;
@@ -34,7 +34,8 @@ float nth_of_sixteen(const float* values, size_t nth) {
   return largest;
 }
 
-// A value's place is the count of smaller ones. If two are equal, the places add up to too little.
+// A rank sort: a value's place is the count of smaller values. Equal values share a place, which
+// shows as a sum of places below n (n - 1) / 2.
 bool sort_few(float* values, uint32_t* tags, size_t n) {
   uint32_t places[kMaxFewValues], old_values[kMaxFewValues], old_tags[kMaxFewValues];
   for (size_t i = 0; i < n; i += kLanes) {
@@ -60,7 +61,7 @@ size_t partition(float* values, uint32_t* tags, size_t n, float pivot, uint32_t*
   size_t n_low = 0, n_high = 0;
   for (size_t i = 0; i < n; i += kLanes) {
     const Bits some = load<Bits>(values + i), their_tags = load<Bits>(tags + i);
-    const uint32_t valid = first_lanes(n - i), low = lanes_at_most(Floats(some), pivot) & valid;
+    const uint32_t valid = first_lanes(n - i), low = lanes_at_or_below(Floats(some), pivot) & valid;
     store_lanes(values + n_low, some, low);
     store_lanes(tags + n_low, their_tags, low);
     store_lanes(high_values + n_high, some, low ^ valid);
@@ -79,32 +80,32 @@ size_t partition(float* values, uint32_t* tags, size_t n, float pivot, uint32_t*
 
 void lane_minima(const float* values, size_t n, float* out) {
   constexpr size_t kVectors = kCentroidGroup / kLanes;
-  Floats least[kVectors];
+  Floats minima[kVectors];
   BITKIN_UNROLL
-  for (size_t v = 0; v < kVectors; ++v) least[v] = load<Floats>(values + v * kLanes);
+  for (size_t v = 0; v < kVectors; ++v) minima[v] = load<Floats>(values + v * kLanes);
   for (size_t first = kCentroidGroup; first < n; first += kCentroidGroup) {
     BITKIN_UNROLL
     for (size_t v = 0; v < kVectors; ++v)
-      least[v] = minimum(least[v], load<Floats>(values + first + v * kLanes));
+      minima[v] = minimum(minima[v], load<Floats>(values + first + v * kLanes));
   }
   BITKIN_UNROLL
-  for (size_t v = 0; v < kVectors; ++v) store(out + v * kLanes, least[v]);
+  for (size_t v = 0; v < kVectors; ++v) store(out + v * kLanes, minima[v]);
 }
 
-size_t count_at_most(const float* values, size_t n, float limit) {
+size_t count_at_or_below(const float* values, size_t n, float limit) {
   size_t count = 0, i = 0;
   for (; i + kLanes < n; i += kLanes)
-    count += __builtin_popcount(lanes_at_most(load<Floats>(values + i), limit));
-  return count +
-         __builtin_popcount(lanes_at_most(load<Floats>(values + i), limit) & first_lanes(n - i));
+    count += __builtin_popcount(lanes_at_or_below(load<Floats>(values + i), limit));
+  return count + __builtin_popcount(lanes_at_or_below(load<Floats>(values + i), limit) &
+                                    first_lanes(n - i));
 }
 
-size_t keep_at_most(const float* values, const uint32_t* tags, size_t n, float limit,
-                    float* kept_values, uint32_t* kept_tags) {
+size_t keep_at_or_below(const float* values, const uint32_t* tags, size_t n, float limit,
+                        float* kept_values, uint32_t* kept_tags) {
   size_t count = 0;
   for (size_t i = 0; i < n; i += kLanes) {
     const Floats some = load<Floats>(values + i);
-    const uint32_t kept = lanes_at_most(some, limit) & first_lanes(n - i);
+    const uint32_t kept = lanes_at_or_below(some, limit) & first_lanes(n - i);
     store_lanes(kept_tags + count, load<Bits>(tags + i), kept);
     store_lanes(kept_values + count, Bits(some), kept);
     count += __builtin_popcount(kept);
@@ -112,15 +113,15 @@ size_t keep_at_most(const float* values, const uint32_t* tags, size_t n, float l
   return count;
 }
 
-size_t find_at_most(const float* values, size_t n, float limit, uint32_t* positions) {
+size_t find_at_or_below(const float* values, size_t n, float limit, uint32_t* positions) {
   size_t count = 0, i = 0;
   Bits numbers = count_from(0);
   for (; i + kLanes < n; i += kLanes, numbers += kLanes) {
-    const uint32_t kept = lanes_at_most(load<Floats>(values + i), limit);
+    const uint32_t kept = lanes_at_or_below(load<Floats>(values + i), limit);
     store_lanes(positions + count, numbers, kept);
     count += __builtin_popcount(kept);
   }
-  const uint32_t kept = lanes_at_most(load<Floats>(values + i), limit) & first_lanes(n - i);
+  const uint32_t kept = lanes_at_or_below(load<Floats>(values + i), limit) & first_lanes(n - i);
   store_lanes(positions + count, numbers, kept);
   return count + __builtin_popcount(kept);
 }

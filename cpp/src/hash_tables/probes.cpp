@@ -1,4 +1,4 @@
-#include "bitkin/routing/probes.h"
+#include "bitkin/hash_tables/probes.h"
 
 #include <algorithm>
 #include <array>
@@ -8,7 +8,8 @@
 namespace bitkin {
 namespace {
 
-// A p-stable key is the sum of its hashes times these. Saved tables depend on them.
+// A p-stable key is the sum of its hashes times these odd numbers, which come from Knuth's MMIX
+// generator. Saved hash tables depend on them, so they must never change.
 constexpr auto kMultipliers = [] {
   std::array<uint32_t, kMaxSteps / 2> multipliers{};
   uint64_t state = 0;
@@ -35,7 +36,7 @@ void ProbeSequence::clear() {
   heap_.clear();
 }
 
-void ProbeSequence::add_table(uint32_t home_key, std::span<Step> steps) {
+void ProbeSequence::add_table(uint32_t hash_key, std::span<Step> steps) {
   std::sort(steps.begin(), steps.end(), [](const Step& a, const Step& b) {
     return a.cost != b.cost ? a.cost < b.cost : a.delta < b.delta;
   });
@@ -48,7 +49,7 @@ void ProbeSequence::add_table(uint32_t home_key, std::span<Step> steps) {
     moves.push_back({step.cost, step.delta, taken_in[step.coordinate]});
     taken_in[step.coordinate] |= own;
   }
-  push({{0, home_key, uint32_t(n_tables_++), 0}, 0});
+  push({{0, hash_key, uint32_t(n_tables_++), 0}, 0});
 }
 
 void ProbeSequence::push(const Node& node) {
@@ -71,8 +72,9 @@ void ProbeSequence::replace_top(Entry entry) {
   heap_[at] = entry;
 }
 
-// A set of steps has two successors: its last step replaced by the next, and the next added.
-// Every set is reached exactly once, and never from a dearer one.
+// A set of steps has two successors: one with its last step replaced by the next step, and one with
+// the next step added. These are the shift and expand operations of multi-probe LSH. Every set is
+// generated exactly once, and never from a set that costs more.
 bool ProbeSequence::next(Probe& probe) {
   while (!heap_.empty()) {
     const uint32_t top = heap_.front().node;
@@ -104,7 +106,7 @@ bool ProbeSequence::next(Probe& probe) {
   return false;
 }
 
-uint32_t Keying::home_key(const float* projections, size_t table) const {
+uint32_t Keying::hash_key(const float* projections, size_t table) const {
   const float* values = projections + table * n_coordinates;
   uint32_t key = 0;
   for (size_t i = 0; i < n_coordinates; ++i)
@@ -143,7 +145,7 @@ void Prober::start(const float* projections) {
                             projections[table * n_coordinates + i] > 0 ? -bit : bit, i};
       }
     }
-    sequences_[table % sequences_.size()].add_table(keying_.home_key(projections, table),
+    sequences_[table % sequences_.size()].add_table(keying_.hash_key(projections, table),
                                                     {steps, n_steps});
   }
 }

@@ -1,6 +1,6 @@
-// Tables, probe enumeration, and the kernels of lists and multi-index tables.
+// Hash tables, probe enumeration, and the kernels of IVF, multi-index tables and selection.
 
-#include "bitkin/routing/probes.h"
+#include "bitkin/hash_tables/probes.h"
 #include "bitkin/storage/hash_table.h"
 #include "support.h"
 
@@ -12,34 +12,34 @@ using namespace bitkin::micro;
 constexpr size_t kRows = 1 << 18;
 
 struct Table {
-  size_t key_bits, directory_bits = BucketTable::directory_bits(kRows, key_bits);
+  size_t key_bits, directory_bits = HashTable::directory_bits(kRows, key_bits);
   Aligned<uint32_t> keys = noise<uint32_t>(kRows, uint64_t{1} << key_bits);
   Aligned<uint32_t> directory = Aligned<uint32_t>((1 << directory_bits) + 1), slot_keys = keys,
                     rows = keys;
 
   void build() {
-    build_table(keys.data(), kRows, key_bits, directory_bits, directory.data(), slot_keys.data(),
-                rows.data());
+    build_hash_table(keys.data(), kRows, key_bits, directory_bits, directory.data(),
+                     slot_keys.data(), rows.data());
   }
 };
 
-void table_build(State& state) {
+void hash_table_build(State& state) {
   Table table{size_t(state.range(0))};
   measure(state, kRows, [&] { table.build(); });
 }
-BENCHMARK(table_build)->Arg(14)->Arg(32);
+BENCHMARK(hash_table_build)->Arg(14)->Arg(32);
 
-void table_find(State& state) {
+void hash_table_find(State& state) {
   Table table{size_t(state.range(0))};
   table.build();
   const unsigned shift = table.key_bits - table.directory_bits;
-  const BucketTable view{table.directory.data(), shift ? table.slot_keys.data() : nullptr,
-                         table.rows.data(), shift};
+  const HashTable view{table.directory.data(), shift ? table.slot_keys.data() : nullptr,
+                       table.rows.data(), shift};
   measure(state, kRows, [&] {
     for (uint32_t key : table.keys) benchmark::DoNotOptimize(view.find(key));
   });
 }
-BENCHMARK(table_find)->Arg(14)->Arg(32);
+BENCHMARK(hash_table_find)->Arg(14)->Arg(32);
 
 // Arguments: tables, and the power of p-stable costs, or 0 for sign bits.
 void enumerate_probes(State& state) {
@@ -86,21 +86,21 @@ void integer_dots(State& state, const Kernels* set) {
   });
 }
 
-void code_offset(State& state, const Kernels* set) {
+void quantize_residual(State& state, const Kernels* set) {
   const size_t n = state.range(0);
   auto point = noise<float>(n, 8), decoded = point;
   const Aligned<float> ones(n, 1);
   Aligned<int32_t> numbers(n);
   measure(state, n, [&] {
-    set->code_offset({point.data(), ones.data(), n, ones.data(), ones.data(), ones.data(),
-                      ones.data(), float(n), numbers.data(), decoded.data()});
+    set->quantize_residual({point.data(), ones.data(), n, ones.data(), ones.data(), ones.data(),
+                            ones.data(), float(n), numbers.data(), decoded.data()});
   });
 }
 
-void fill_tables(State& state, const Kernels* set) {
+void fill_lookup_tables(State& state, const Kernels* set) {
   const auto terms = noise<float>(state.range(0), 8);
   Aligned<uint8_t> tables(4 * terms.size());
-  measure(state, 1, [&] { set->fill_tables(terms.data(), terms.size(), tables.data()); });
+  measure(state, 1, [&] { set->fill_lookup_tables(terms.data(), terms.size(), tables.data()); });
 }
 
 void scan_list(State& state, const Kernels* set) {
@@ -109,15 +109,15 @@ void scan_list(State& state, const Kernels* set) {
              tables = noise<uint8_t>(n_queries * code_bytes * 32, 32);
   const Aligned<float> ones(n_slots, 1);
   std::vector<ListQuery> queries(n_queries);
-  std::vector<ListProbe> visits;
+  std::vector<ListProbe> probes;
   for (uint32_t q = 0; q < n_queries; ++q) {
-    queries[q].tables = &tables[q * code_bytes * 32];  // and nothing is within its limit
-    visits.push_back({q, 0, 0});
+    queries[q].lookup_tables = &tables[q * code_bytes * 32];  // no estimate is within the limit
+    probes.push_back({q, 0, 0});
   }
   measure(state, n_slots * n_queries, [&] {
     set->scan_list({codes.data(), ones.data(), ones.data(), nullptr, nullptr, n_slots, code_bytes,
-                    0, nullptr, 0, 0, visits.data() + n_queries, queries.data(), nullptr},
-                   visits.data(), n_queries);
+                    0, nullptr, 0, 0, probes.data() + n_queries, queries.data(), nullptr},
+                   probes.data(), n_queries);
   });
 }
 
@@ -130,14 +130,14 @@ void select(State& state, const Kernels* set) {
   Aligned<uint32_t> tags(n + 16), scratch(2 * n + 32);
   measure(state, n, [&] {
     if (Kind == kMinima) set->lane_minima(values.data(), n, kept.data());
-    if (Kind == kCount) set->count_at_most(values.data(), n, 10);
-    if (Kind == kFind) set->find_at_most(values.data(), n, 10, tags.data());
+    if (Kind == kCount) set->count_at_or_below(values.data(), n, 10);
+    if (Kind == kFind) set->find_at_or_below(values.data(), n, 10, tags.data());
     if (Kind == kSortFew) set->sort_few(values.data(), tags.data(), std::min(n, kMaxFewValues));
     if (Kind == kPartition)
       set->partition(values.data(), tags.data(), n, set->nth_of_sixteen(values.data(), 7),
                      scratch.data());
     if (Kind == kKeep)
-      set->keep_at_most(values.data(), tags.data(), n, 10, kept.data(), tags.data());
+      set->keep_at_or_below(values.data(), tags.data(), n, 10, kept.data(), tags.data());
   });
 }
 
@@ -146,13 +146,13 @@ const bool registered = [] {
   add("filter_sketches", filter_sketches);
   add("byte_dots", integer_dots<&Kernels::byte_dots>);
   add("short_dots", integer_dots<&Kernels::short_dots>);
-  add("code_offset", code_offset);
-  add("fill_tables", fill_tables);
+  add("quantize_residual", quantize_residual);
+  add("fill_lookup_tables", fill_lookup_tables);
   add("scan_list", scan_list);
   add("lane_minima", select<kMinima>);
-  add("count_at_most", select<kCount>);
-  add("keep_at_most", select<kKeep>);
-  add("find_at_most", select<kFind>);
+  add("count_at_or_below", select<kCount>);
+  add("keep_at_or_below", select<kKeep>);
+  add("find_at_or_below", select<kFind>);
   add("sort_few", select<kSortFew>);
   add("partition", select<kPartition>);
   return true;

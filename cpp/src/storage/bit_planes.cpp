@@ -1,9 +1,11 @@
-#include "bitkin/codes/planes.h"
+#include "bitkin/storage/bit_planes.h"
 
 #include <algorithm>
 #include <cstring>
 #include <numeric>
 #include <vector>
+
+#include "bitkin/costs.h"
 
 namespace bitkin {
 namespace {
@@ -21,7 +23,7 @@ struct alignas(64) Squares {
 
   uint64_t& of_row(size_t row) { return words[row % 64][row / 64]; }
 
-  // Up to a word from each of `count` rows, and zeros for the rest.
+  // Copies up to a word from each of `count` rows, and zeroes the rest.
   void gather(const uint8_t* rows, size_t count, size_t stride, size_t bytes) {
     if (count == kTileRows && bytes >= 8) {
       for (size_t lane = 0; lane < kTileWords; ++lane)
@@ -61,7 +63,7 @@ struct alignas(64) ZeroCount {
 // np.packbits puts a byte's first bit on top.
 constexpr size_t position_in_word(size_t bit) { return (bit % 64) ^ 7; }
 
-// Slots are in order of ones, and rows with as many ones are in their own order.
+// Finds the rows' slots by binary search. Slots are in order of popcount, and then of row.
 void find_slots(const BitPlanes& planes, const uint32_t* slot_rows, size_t n_rows,
                 std::span<const int64_t> rows, std::vector<size_t>& slots) {
   for (const uint32_t *run = slot_rows, *end; run < slot_rows + n_rows; run = end) {
@@ -80,7 +82,7 @@ void find_slots(const BitPlanes& planes, const uint32_t* slot_rows, size_t n_row
 void build_planes(const uint8_t* codes, const uint32_t* slot_rows, size_t n_rows, size_t n_bits,
                   uint64_t* words, Job& job) {
   const size_t code_bytes = ceil_div(n_bits, 8), stride = BitPlanes::stride_for(n_rows);
-  job.for_blocks(stride / kTileWords, 30.0 * n_bits, [&](size_t begin, size_t end) {
+  job.for_blocks(stride / kTileWords, costs::transpose_tile(n_bits), [&](size_t begin, size_t end) {
     std::vector<uint8_t> gathered(slot_rows ? std::min(n_rows, kTileRows) * code_bytes : 0);
     for (size_t tile = begin; tile < end; ++tile) {
       const size_t first = std::min(n_rows, tile * kTileRows);
@@ -92,7 +94,7 @@ void build_planes(const uint8_t* codes, const uint32_t* slot_rows, size_t n_rows
       const auto write = [&](size_t plane, const uint64_t* from) {
         uint64_t* to = words + plane * stride + tile * kTileWords;
         std::memcpy(to, from, kTileWords * 8);
-        // There are too many planes for the hardware to follow.
+        // There are too many planes for the hardware prefetcher to follow.
         __builtin_prefetch(to + kTileWords, 1, 2);
       };
 
@@ -115,22 +117,25 @@ void build_planes(const uint8_t* codes, const uint32_t* slot_rows, size_t n_rows
 void read_planes(const BitPlanes& planes, const uint32_t* slot_rows, size_t n_rows, uint8_t* codes,
                  Job& job) {
   const size_t code_bytes = ceil_div(planes.n_bits, 8);
-  job.for_blocks(ceil_div(n_rows, kTileRows), 30.0 * planes.n_bits, [&](size_t begin, size_t end) {
-    for (size_t tile = begin; tile < end; ++tile) {
-      const size_t first = tile * kTileRows, count = std::min(kTileRows, n_rows - first);
-      for (size_t byte = 0; byte < code_bytes; byte += 8) {
-        Squares squares{};
-        for (size_t bit = byte * 8; bit < std::min(planes.n_bits, byte * 8 + 64); ++bit)
-          std::copy_n(planes.words + bit * planes.stride + tile * kTileWords, kTileWords,
-                      squares.words[position_in_word(bit)]);
-        squares.transpose();
-        for (size_t i = 0; i < count; ++i) {
-          const size_t row = slot_rows ? slot_rows[first + i] : first + i;
-          copy_up_to_word(codes + row * code_bytes + byte, &squares.of_row(i), code_bytes - byte);
+  job.for_blocks(
+      ceil_div(n_rows, kTileRows), costs::transpose_tile(planes.n_bits),
+      [&](size_t begin, size_t end) {
+        for (size_t tile = begin; tile < end; ++tile) {
+          const size_t first = tile * kTileRows, count = std::min(kTileRows, n_rows - first);
+          for (size_t byte = 0; byte < code_bytes; byte += 8) {
+            Squares squares{};
+            for (size_t bit = byte * 8; bit < std::min(planes.n_bits, byte * 8 + 64); ++bit)
+              std::copy_n(planes.words + bit * planes.stride + tile * kTileWords, kTileWords,
+                          squares.words[position_in_word(bit)]);
+            squares.transpose();
+            for (size_t i = 0; i < count; ++i) {
+              const size_t row = slot_rows ? slot_rows[first + i] : first + i;
+              copy_up_to_word(codes + row * code_bytes + byte, &squares.of_row(i),
+                              code_bytes - byte);
+            }
+          }
         }
-      }
-    }
-  });
+      });
 }
 
 void read_rows(const BitPlanes& planes, const uint32_t* slot_rows, size_t n_rows,

@@ -1,6 +1,8 @@
 #pragma once
 
-// Multi-index hashing: exact search within a small Hamming radius, without reading every code.
+// Multi-index hashing (Norouzi et al., 2012): exact search within a small Hamming radius, without
+// reading every code. Here a key is an XOR of code bits rather than a substring, and each slot
+// holds a sketch of its row's other keys, which rules out most rows before their codes are read.
 
 #include <memory>
 #include <vector>
@@ -10,8 +12,8 @@
 
 namespace bitkin {
 
-// One segment's tables. Each code bit is XORed into one bit of one table's key, so the keys of two
-// codes differ in no more bits, all told, than the codes do.
+// One segment's hash tables. Each code bit is XORed into one bit of one table's key, so the keys of
+// two codes differ in no more bits, in total, than the codes do.
 class MultiIndex {
  public:
   static constexpr size_t kMaxTables = 64, kMaxKeyBits = 26, kMaxFlips = 3;
@@ -24,11 +26,6 @@ class MultiIndex {
   size_t n_bits() const { return places_.size(); }
   size_t bytes() const;
   const uint8_t* code(size_t row) const { return &codes_[row * code_bytes_]; }
-
-  // Roughly the time to look in some buckets that hold `n_slots` rows in all.
-  static double probe_nanoseconds(double n_probes, double n_slots) {
-    return 25 * n_probes + 0.3 * n_slots;
-  }
 
   struct Scratch {
     std::vector<SketchRange> ranges;
@@ -55,15 +52,15 @@ class MultiIndex {
   std::vector<Place> places_;
   std::vector<uint8_t> codes_;
   std::vector<Table> tables_;
-  std::vector<uint32_t> flips_;  // by rising count of ones
+  std::vector<uint32_t> flips_;  // the masks to XOR into a key, by rising popcount
   size_t n_flips_[kMaxFlips + 1];
 };
 
-// Exact search that uses a part's tables for the queries where they beat its scan.
+// Exact search that uses a part's hash tables for the queries where they are faster than its scan.
 class MultiIndexFinder final : public Finder {
  public:
-  // `tables` has an entry for each part, null where it has none. A top-k search looks as far as
-  // `guess` in the tables, and scans if that does not settle it.
+  // `tables` has an entry for each part, null where it has none. A top-k search probes the tables
+  // within the radius `guess`, and scans if that finds fewer than k rows.
   MultiIndexFinder(const Snapshot& snapshot, std::vector<const MultiIndex*> tables,
                    const uint8_t* codes, double radius, double guess)
       : snapshot_(snapshot),

@@ -1,7 +1,9 @@
 #pragma once
 
-// Generate-to-probe: the buckets of several tables, made lazily in order of rising cost. Flipping
-// sign bits and stepping p-stable hashes are both a choice of steps whose costs add up.
+// The order in which the buckets of hash tables are probed. Buckets are generated lazily, in order
+// of rising cost. For sign bits this is generate-to-probe (Li et al., 2018), and for p-stable
+// hashes it is multi-probe LSH (Lv et al., 2007). In both, a bucket is a set of steps from the
+// query's own key, and its cost is the sum of theirs.
 
 #include <cstddef>
 #include <cstdint>
@@ -28,9 +30,9 @@ struct Probe {
 class ProbeSequence {
  public:
   void clear();
-  void add_table(uint32_t home_key, std::span<Step> steps);
+  void add_table(uint32_t hash_key, std::span<Step> steps);
 
-  // False once every bucket has been given.
+  // Returns false once every bucket has been given.
   bool next(Probe& probe);
 
  private:
@@ -57,18 +59,19 @@ class ProbeSequence {
   std::vector<Entry> heap_;
 };
 
-// How a query's projections name a home bucket and its steps, in each table.
+// How projections become a key in each hash table, and what a step from that key costs.
 struct Keying {
   size_t n_tables, n_coordinates;  // a table reads n_coordinates adjacent projections
   // With a power, coordinates are p-stable hashes, floor(projection), and a step costs the gap to
   // the next integer to this power. With none, they are sign bits, and a flip costs |projection|.
   float power = 0;
 
-  uint32_t home_key(const float* projections, size_t table) const;
+  uint32_t hash_key(const float* projections, size_t table) const;
 };
 
-// One query's probes. Sign tables share one order. p-stable tables take turns: a table with many
-// near walls has many cheap probes but each holds less, so by cost it would starve the others.
+// One query's probes. Tables of sign bits share one order of cost. p-stable tables take turns
+// instead: where the query is near many bucket boundaries, a table has many cheap probes that each
+// hold few neighbours, and in order of cost it would take nearly all the probes.
 class Prober {
  public:
   explicit Prober(Keying keying)

@@ -1,6 +1,7 @@
-// Bucket tables: building them, and searching them in probe order.
+// Hash tables: building them, and multi-probe search of their buckets.
 
-#include "bitkin/routing/buckets.h"
+#include "bitkin/costs.h"
+#include "bitkin/hash_tables/buckets.h"
 #include "queries.h"
 #include "results.h"
 #include "stopping.h"
@@ -12,7 +13,7 @@ namespace {
 py::dict tables_from_codes(const Schema& schema, py::handle given) {
   const auto codes = view<uint8_t>(given, {kAny, schema.code_bytes()}, "codes");
   const size_t n = codes.shape(0), n_tables = schema.n_tables, key_bits = schema.key_bits;
-  const size_t directory_bits = BucketTable::directory_bits(n, key_bits);
+  const size_t directory_bits = HashTable::directory_bits(n, key_bits);
   const size_t n_entries = (size_t{1} << directory_bits) + 1;
   const bool has_keys = directory_bits < key_bits;
   Array<uint32_t> directory({n_tables, n_entries}), rows({n_tables, n}),
@@ -20,12 +21,12 @@ py::dict tables_from_codes(const Schema& schema, py::handle given) {
   uint32_t *to_directory = directory.mutable_data(), *to_rows = rows.mutable_data(),
            *to_keys = keys.mutable_data();
   run_job(0, [&](Job& job) {
-    job.run(n_tables, job.threads_for(20.0 * n * n_tables), [&](size_t t) {
+    job.run(n_tables, job.threads_for(costs::kHashTableInsert * n * n_tables), [&](size_t t) {
       std::vector<uint32_t> column(n);
       for (size_t row = 0; row < n; ++row)
         column[row] = code_bits(codes.data() + row * schema.code_bytes(), t * key_bits, key_bits);
-      build_table(column.data(), n, key_bits, directory_bits, to_directory + t * n_entries,
-                  has_keys ? to_keys + t * n : nullptr, to_rows + t * n);
+      build_hash_table(column.data(), n, key_bits, directory_bits, to_directory + t * n_entries,
+                       has_keys ? to_keys + t * n : nullptr, to_rows + t * n);
     });
   });
   py::dict columns("table_directory"_a = directory, "table_rows"_a = rows);
@@ -39,23 +40,23 @@ Keying make_keying(size_t n_tables, size_t n_coordinates, float power) {
   return {n_tables, n_coordinates, power};
 }
 
-Array<uint32_t> home_keys(const Keying& keying, py::handle given) {
+Array<uint32_t> hash_keys(const Keying& keying, py::handle given) {
   const size_t width = keying.n_tables * keying.n_coordinates;
   const auto projections = view<float>(given, {kAny, width}, "projections");
   const size_t n = projections.shape(0);
   Array<uint32_t> keys({n, keying.n_tables});
   uint32_t* out = keys.mutable_data();
   run_job(0, [&](Job& job) {
-    job.for_blocks(n, double(width), [&](size_t begin, size_t end) {
+    job.for_blocks(n, costs::hash_keys(width), [&](size_t begin, size_t end) {
       for (size_t i = begin * keying.n_tables; i < end * keying.n_tables; ++i)
         out[i] =
-            keying.home_key(projections.data() + i / keying.n_tables * width, i % keying.n_tables);
+            keying.hash_key(projections.data() + i / keying.n_tables * width, i % keying.n_tables);
     });
   });
   return keys;
 }
 
-// A query's first n probes, as (cost, table, key).
+// Returns a query's first n probes, as (cost, table, key).
 auto first_probes(const Keying& keying, py::handle given, size_t n) {
   Prober prober(keying);
   prober.start(view<float>(given, {keying.n_tables * keying.n_coordinates}, "projections").data());
@@ -65,7 +66,7 @@ auto first_probes(const Keying& keying, py::handle given, size_t n) {
   return probes;
 }
 
-// The n cheapest sets of steps, as bit masks over steps that come in order of cost.
+// Returns the n cheapest sets of steps, as bit masks over steps that come in order of cost.
 std::vector<uint64_t> cheapest_sets(const std::vector<float>& costs,
                                     const std::vector<uint32_t>& coordinates, size_t n) {
   require(costs.size() == coordinates.size() && costs.size() <= kMaxSteps &&
@@ -96,7 +97,7 @@ size_t checked_width(const Snapshot& snapshot, const Keying& keying) {
 
 // Rows are scored by code if `by_code`, and then shortlisted; otherwise by their true distance.
 py::tuple search_buckets(const Snapshot& snapshot, py::handle rows, py::handle projector,
-                         const Keying& keying, py::handle target, py::handle given_stages,
+                         const Keying& keying, py::handle given_goal, py::handle given_stages,
                          size_t max_rows, size_t n_threads, bool hamming, bool by_code,
                          float stop_factor, py::handle distances) {
   const size_t width = checked_width(snapshot, keying);
@@ -106,7 +107,7 @@ py::tuple search_buckets(const Snapshot& snapshot, py::handle rows, py::handle p
   const bool reads_rows = !by_code || stages.rescoring();
   require(!by_code || keying.power == 0, "p-stable tables hold no codes");
   if (reads_rows) require_vectors(snapshot, queries.rows);
-  const Goal goal = goal_from(target);
+  const Goal goal = goal_from(given_goal);
   Results results(snapshot, n, goal, hamming && !reads_rows);
   run_job(n_threads, [&](Job& job) {
     const std::vector<float> projections = queries.project(job, hamming);
@@ -121,10 +122,10 @@ py::tuple search_buckets(const Snapshot& snapshot, py::handle rows, py::handle p
 
 }  // namespace
 
-void bind_tables(py::module_& module) {
+void bind_hash_tables(py::module_& module) {
   py::class_<Keying>(module, "Keying")
       .def(py::init(&make_keying), "n_tables"_a, "n_coordinates"_a, "power"_a = 0)
-      .def("home_keys", home_keys)
+      .def("home_keys", hash_keys)
       .def("first_probes", first_probes);
   module.def("cheapest_sets", cheapest_sets);
   module.def("tables_from_codes", tables_from_codes);

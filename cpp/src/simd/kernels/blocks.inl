@@ -1,9 +1,10 @@
-// A float query against stored bits: each nibble looks up its cost with a byte shuffle. Sums
-// saturate, so they never exceed the true sum, and the caller checks the rows that pass.
+// The scan of byte blocks by quantization distance. As in PQ fast scan, each nibble of a code finds
+// its cost in a lookup table by a byte shuffle. Sums saturate, so they never exceed the true sum,
+// and the caller checks the rows that pass.
 
 // Adds the costs of code bytes [begin, end) of V vectors of rows, for Q queries.
 template <size_t Q, size_t V>
-BITKIN_INLINE void add_costs(const uint8_t* const (&rows)[V], const TableQuery* queries,
+BITKIN_INLINE void add_costs(const uint8_t* const (&rows)[V], const BlockQuery* queries,
                              size_t begin, size_t end, Bytes (&sums)[Q][V]) {
   for (size_t byte = begin; byte < end; ++byte) {
     Bytes low[V], high[V];
@@ -16,8 +17,9 @@ BITKIN_INLINE void add_costs(const uint8_t* const (&rows)[V], const TableQuery* 
     }
     BITKIN_UNROLL
     for (size_t q = 0; q < Q; ++q) {
-      const uint8_t* tables = queries[q].tables + byte * 32;
-      const Bytes low_table = load_table(tables), high_table = load_table(tables + 16);
+      const uint8_t* tables = queries[q].lookup_tables + byte * 32;
+      const Bytes low_table = load_lookup_table(tables),
+                  high_table = load_lookup_table(tables + 16);
       BITKIN_UNROLL
       for (size_t v = 0; v < V; ++v)
         sums[q][v] =
@@ -26,14 +28,14 @@ BITKIN_INLINE void add_costs(const uint8_t* const (&rows)[V], const TableQuery* 
   }
 }
 
-// The sums of a long code, as 16 bits for the even rows and 16 for the odd ones.
+// Sums the costs of long codes in 16 bits, with the even rows and the odd rows in separate vectors.
 template <size_t Q, size_t V>
-BITKIN_INLINE void add_long_costs(const uint8_t* const (&rows)[V], const TableQuery* queries,
+BITKIN_INLINE void add_long_costs(const uint8_t* const (&rows)[V], const BlockQuery* queries,
                                   size_t code_bytes, Shorts (&even)[Q][V], Shorts (&odd)[Q][V]) {
-  for (size_t group = 0; group < code_bytes; group += kTableGroup) {
+  for (size_t group = 0; group < code_bytes; group += kBytesPerSum) {
     Bytes sums[Q][V] = {};
     add_costs(rows, queries, group,
-              group + kTableGroup < code_bytes ? group + kTableGroup : code_bytes, sums);
+              group + kBytesPerSum < code_bytes ? group + kBytesPerSum : code_bytes, sums);
     BITKIN_UNROLL
     for (size_t i = 0; i < Q * V; ++i) {
       even[i / V][i % V] += Shorts(sums[i / V][i % V]);  // the odd rows are taken out below
@@ -46,9 +48,9 @@ BITKIN_INLINE void add_long_costs(const uint8_t* const (&rows)[V], const TableQu
 
 // Scores V vectors of rows, `spacing` apart, and returns the end of the reports that it wrote.
 template <bool Short, size_t Q, size_t V>
-BITKIN_INLINE TableReport* score_rows(const TableScan& scan, const TableQuery* queries,
+BITKIN_INLINE BlockReport* score_rows(const BlockScan& scan, const BlockQuery* queries,
                                       size_t first_query, size_t first_row, size_t spacing,
-                                      TableReport* out) {
+                                      BlockReport* out) {
   const uint8_t* rows[V];
   BITKIN_UNROLL
   for (size_t v = 0; v < V; ++v) {
@@ -63,7 +65,8 @@ BITKIN_INLINE TableReport* score_rows(const TableScan& scan, const TableQuery* q
   else
     add_long_costs(rows, queries, scan.code_bytes, even, odd);
 
-  // Too many vectors have a hit for a branch to predict, so every one is written, and few kept.
+  // A branch on whether a vector has a hit would be mispredicted too often. So every report is
+  // written, and `out` advances only past those with a hit.
   BITKIN_UNROLL
   for (size_t i = 0; i < Q * V; ++i) {
     const size_t q = i / V, v = i % V, row = first_row + v * spacing;
@@ -80,8 +83,8 @@ BITKIN_INLINE TableReport* score_rows(const TableScan& scan, const TableQuery* q
 }
 
 template <bool Short, size_t Q, size_t V>
-TableReport* score_blocks(const TableScan scan, const TableQuery* queries, size_t first_query,
-                          TableReport* out) {
+BlockReport* score_blocks(const BlockScan scan, const BlockQuery* queries, size_t first_query,
+                          BlockReport* out) {
   const size_t n_rows = scan.n_blocks * kBlockRows;
   const size_t spacing = n_rows / V / kWidth * kWidth;  // memory serves several streams faster
   for (size_t row = 0; row < spacing; row += kWidth)
@@ -92,16 +95,16 @@ TableReport* score_blocks(const TableScan scan, const TableQuery* queries, size_
 }
 
 template <bool Short>
-TableReport* score_queries(const TableScan& scan, const TableQuery* queries, size_t n_queries,
-                           TableReport* out) {
+BlockReport* score_queries(const BlockScan& scan, const BlockQuery* queries, size_t n_queries,
+                           BlockReport* out) {
   size_t q = 0;
   for (; q + 4 <= n_queries; q += 4) out = score_blocks<Short, 4, 2>(scan, queries, q, out);
   for (; q < n_queries; ++q) out = score_blocks<Short, 1, 4>(scan, queries, q, out);
   return out;
 }
 
-TableReport* scan_tables(TableScan scan, const TableQuery* queries, size_t n_queries,
-                         TableReport* out) {
+BlockReport* scan_blocks(BlockScan scan, const BlockQuery* queries, size_t n_queries,
+                         BlockReport* out) {
   return scan.code_bytes <= kShortCodeBytes ? score_queries<true>(scan, queries, n_queries, out)
                                             : score_queries<false>(scan, queries, n_queries, out);
 }

@@ -1,17 +1,19 @@
 #pragma once
 
-#include "bitkin/routing/probes.h"
+#include "bitkin/hash_tables/probes.h"
 #include "bitkin/search/pipeline.h"
 
 namespace bitkin {
 
-// Visits buckets in probe order, and scores each row that it meets once.
+// Multi-probe search of hash tables. It probes buckets in order of rising cost (see probes.h), and
+// scores each row that it finds once.
 class BucketFinder final : public Finder {
  public:
-  // Rows are scored by `rescorer`, or without one by their whole code's quantization distance.
-  // No row of a bucket of cost c is nearer than c / stop_factor; 0 means that no such bound holds.
+  // Rows are scored by `rescorer`, or without one by their whole code's quantization distance. No
+  // row of a bucket of cost c is nearer than c / stop_factor; 0 means that no such bound holds.
   // With `probing`, that stage says when to stop, and a query that needs over `max_rows` is
-  // unfinished. Without, exactly `max_rows` are scored, and made up if the probes run out.
+  // unfinished. Without it, exactly `max_rows` are scored, and rows from unprobed buckets fill the
+  // count if the probes run out.
   BucketFinder(const Snapshot& snapshot, Keying keying, const float* projections,
                size_t projection_stride, const Stage* probing, size_t max_rows,
                const Rescorer* rescorer, float stop_factor)
@@ -30,7 +32,7 @@ class BucketFinder final : public Finder {
   void find(Task& task) const override;
 
  private:
-  class Walk;
+  class Reader;
   class Search;
 
   const Snapshot& snapshot_;

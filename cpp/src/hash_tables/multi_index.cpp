@@ -1,17 +1,13 @@
-#include "bitkin/routing/multi_index.h"
+#include "bitkin/hash_tables/multi_index.h"
 
 #include <cmath>
 #include <cstring>
 #include <numeric>
 
 #include "bitkin/codes/plane_finder.h"
+#include "bitkin/costs.h"
 
 namespace bitkin {
-namespace {
-
-constexpr double kNanosecondsPerRow = 15;  // that passes its sketch
-
-}  // namespace
 
 MultiIndex::MultiIndex(const Segment& segment, std::span<const uint32_t> places, size_t n_tables,
                        size_t key_bits, Job& job)
@@ -33,10 +29,10 @@ MultiIndex::MultiIndex(const Segment& segment, std::span<const uint32_t> places,
   }
 
   read_planes(segment.planes, segment.slot_rows, n_rows_, codes_.data(), job);
-  // Table by table, so that each one's build reads its keys in sequence.
+  // Keys are stored table by table, so that building a table reads its keys in sequence.
   std::vector<uint32_t> keys(n_tables * n_rows_);
   for (Table& table : tables_) table.sketches.resize(n_rows_ + kSketchPadding);
-  job.for_blocks(n_rows_, double(places.size()), [&](size_t begin, size_t end) {
+  job.for_blocks(n_rows_, costs::hash_keys(places.size()), [&](size_t begin, size_t end) {
     for (size_t row = begin; row < end; ++row) {
       uint32_t own[kMaxTables];
       keys_of(code(row), own);
@@ -46,13 +42,13 @@ MultiIndex::MultiIndex(const Segment& segment, std::span<const uint32_t> places,
       }
     }
   });
-  job.run(n_tables, job.threads_for(10.0 * keys.size()), [&](size_t t) {
+  job.run(n_tables, job.threads_for(costs::kMultiIndexInsert * keys.size()), [&](size_t t) {
     Table& table = tables_[t];
     uint32_t* column = &keys[t * n_rows_];
     table.directory.resize((size_t{1} << key_bits) + 1);
     table.rows.resize(n_rows_);
-    build_table(column, n_rows_, key_bits, key_bits, table.directory.data(), nullptr,
-                table.rows.data());
+    build_hash_table(column, n_rows_, key_bits, key_bits, table.directory.data(), nullptr,
+                     table.rows.data());
     std::copy_n(table.sketches.data(), n_rows_, column);
     for (size_t slot = 0; slot < n_rows_; ++slot) table.sketches[slot] = column[table.rows[slot]];
   });
@@ -77,9 +73,10 @@ uint32_t MultiIndex::sketch_of(const uint32_t* keys, size_t table) const {
   return sketch;
 }
 
-// Share radius + 1 among the tables as quotas. The keys of a row within the radius differ in fewer
-// bits than the quotas' sum, so by the cycle lemma there is a table from which every run of tables,
-// going round, also stays under its quotas. The first is probed; the next few are in the sketch.
+// The tables share radius + 1 as quotas. The keys of a row within the radius differ from the
+// query's in fewer bits than the quotas' sum. So, by the cycle lemma, there is a table from which
+// every cyclic run of tables also differs in fewer bits than its quotas. Probing that table finds
+// the row, and its sketch, which holds the keys of the next few tables, passes.
 bool MultiIndex::candidates(const uint8_t* code, size_t radius, double nanoseconds,
                             Scratch& scratch) const {
   const size_t n_tables = tables_.size();
@@ -88,7 +85,8 @@ bool MultiIndex::candidates(const uint8_t* code, size_t radius, double nanosecon
   };
   if (ceil_div(radius + 1, n_tables) > kMaxFlips + 1) return false;
   const auto n_probes = [&](size_t t) { return quotas(t, 1) ? n_flips_[quotas(t, 1) - 1] : 0; };
-  for (size_t t = 0; t < n_tables; ++t) nanoseconds -= probe_nanoseconds(double(n_probes(t)), 0);
+  for (size_t t = 0; t < n_tables; ++t)
+    nanoseconds -= costs::multi_index_probes(double(n_probes(t)), 0);
   if (nanoseconds < 0) return false;
 
   uint32_t keys[kMaxTables];
@@ -110,9 +108,10 @@ bool MultiIndex::candidates(const uint8_t* code, size_t radius, double nanosecon
       n_slots += entry[1] - entry[0];
     }
   }
-  if ((nanoseconds -= probe_nanoseconds(0, double(n_slots))) < 0) return false;
+  if ((nanoseconds -= costs::multi_index_probes(0, double(n_slots))) < 0) return false;
 
-  const size_t most = std::min(n_slots, size_t(nanoseconds / kNanosecondsPerRow));
+  const size_t max_candidates =
+      std::min(n_slots, size_t(nanoseconds / costs::kMultiIndexCandidate));
   std::vector<uint32_t>& rows = scratch.rows;
   rows.clear();
   for (size_t done = 0; done < scratch.ranges.size();) {
@@ -121,20 +120,20 @@ bool MultiIndex::candidates(const uint8_t* code, size_t radius, double nanosecon
     done += kernels().filter_sketches(&scratch.ranges[done], scratch.ranges.size() - done, found,
                                       n_found);
     rows.insert(rows.end(), found, found + n_found);
-    if (rows.size() > most) return false;
+    if (rows.size() > max_candidates) return false;
   }
   return true;
 }
 
 double MultiIndexFinder::nanoseconds() const {
-  return 2000 + PlaneFinder(snapshot_, codes_).nanoseconds() / 50;
+  return costs::multi_index_query(snapshot_.n_rows(), snapshot_.schema().n_bits);
 }
 
 void MultiIndexFinder::find(Task& task) const {
   const Schema& schema = snapshot_.schema();
   const size_t code_bytes = schema.code_bytes(), n_queries = task.collectors.size();
   const bool tanimoto = schema.metric == Metric::kTanimoto;
-  const double reach = std::min(radius_, guess_);
+  const double table_radius = std::min(radius_, guess_);
   const Goal goal{task.collectors.front().k(), radius_};
   MultiIndex::Scratch scratch;
   std::vector<uint32_t> differing;
@@ -149,13 +148,14 @@ void MultiIndexFinder::find(Task& task) const {
       uint32_t ones = 0;
       kernels().count_ones(code, 1, code_bytes, &ones);
       // A row within Tanimoto distance t has at most |q| / (1 - t) ones.
-      const double bits = !tanimoto   ? reach
-                          : reach < 1 ? reach * ones / (1 - reach) + 1e-6
-                                      : kInfinity;
+      const double bits = !tanimoto          ? table_radius
+                          : table_radius < 1 ? table_radius * ones / (1 - table_radius) + 1e-6
+                                             : kInfinity;
       const double scan =
-          scan_nanoseconds(part.segment->n_rows, std::min<size_t>(ones, schema.n_bits - ones));
+          costs::plane_scan(part.segment->n_rows, std::min<size_t>(ones, schema.n_bits - ones));
       if (!tables_[p] || bits > double(schema.n_bits) ||
-          !tables_[p]->candidates(code, size_t(bits), n_queries < 8 ? 4 * scan : scan, scratch)) {
+          !tables_[p]->candidates(code, size_t(bits), scan * costs::plane_scan_factor(n_queries),
+                                  scratch)) {
         unanswered.push_back(q);
         continue;
       }
@@ -177,7 +177,7 @@ void MultiIndexFinder::find(Task& task) const {
           kernels().count_ones(tables_[p]->code(scratch.rows[i]), 1, code_bytes, &row_ones);
           distance = tanimoto_distance(differing[i], ones + row_ones);
         }
-        if (distance <= reach) near.emplace_back(scratch.rows[i], float(distance));
+        if (distance <= table_radius) near.emplace_back(scratch.rows[i], float(distance));
       }
       std::sort(near.begin(), near.end());
       near.erase(std::unique(near.begin(), near.end()), near.end());
@@ -204,10 +204,11 @@ void MultiIndexFinder::find(Task& task) const {
 void MultiIndexFinder::scan(Task& task, const Part& part,
                             const std::vector<size_t>& queries) const {
   if (queries.empty()) return;
-  const Snapshot alone(snapshot_.schema(), {part}, part.segment->n_rows);
-  task.delegate(
-      queries, codes_, alone.schema().code_bytes(), alone,
-      [&](const uint8_t* codes, Task& piece) { PlaneFinder(alone, codes, radius_).find(piece); });
+  const Snapshot one_part(snapshot_.schema(), {part}, part.segment->n_rows);
+  task.delegate(queries, codes_, one_part.schema().code_bytes(), one_part,
+                [&](const uint8_t* codes, Task& piece) {
+                  PlaneFinder(one_part, codes, radius_).find(piece);
+                });
 }
 
 }  // namespace bitkin
