@@ -125,7 +125,7 @@ py::tuple search_buckets(const Snapshot& snapshot, py::handle rows, py::handle p
 void bind_hash_tables(py::module_& module) {
   py::class_<Keying>(module, "Keying")
       .def(py::init(&make_keying), "n_tables"_a, "n_coordinates"_a, "power"_a = 0)
-      .def("home_keys", hash_keys)
+      .def("hash_keys", hash_keys)
       .def("first_probes", first_probes);
   module.def("cheapest_sets", cheapest_sets);
   module.def("tables_from_codes", tables_from_codes);

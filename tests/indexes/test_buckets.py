@@ -24,7 +24,7 @@ def test_stable_probes_equal_a_sort_of_every_step(rng, p):
     steps = np.array(list(itertools.product((-1, 0, 1), repeat=5)))
     fractions = values - np.floor(values)
     exact = ((steps < 0) * fractions**p + (steps > 0) * (1 - fractions) ** p).sum(axis=1)
-    keys = keying.home_keys((np.floor(values) + 0.5 + steps).astype(np.float32)).ravel()
+    keys = keying.hash_keys((np.floor(values) + 0.5 + steps).astype(np.float32)).ravel()
     costs, _, found = zip(*keying.first_probes(values, 1000), strict=True)
     assert len(set(keys)) == 3**5
     np.testing.assert_array_equal(found, keys[exact.argsort()])

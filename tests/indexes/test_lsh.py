@@ -41,7 +41,7 @@ def test_the_hit_rate_matches_a_simulation(rng, p, n_hashes, n_probes, ratio):
     for query in rng.random((150, 8 * n_hashes), np.float32):
         probed = {probe[1:] for probe in keying.first_probes(query, 8 * n_probes)}
         rows = (query + collisions.draw(p, (50, len(query)), rng) / ratio).astype(np.float32)
-        hits += [not probed.isdisjoint(enumerate(keys)) for keys in keying.home_keys(rows).tolist()]
+        hits += [not probed.isdisjoint(enumerate(keys)) for keys in keying.hash_keys(rows).tolist()]
     assert collisions.hit_rate(
         p, np.ones(1), Settings(8, n_hashes, ratio), n_probes
     ) == pytest.approx(np.mean(hits), abs=0.035)

@@ -24,9 +24,7 @@ WEIGHTS_FILE = Path(__file__).with_name("predictors.npy")
 class StageKind(NamedTuple):
     spare_hits: int  # the predictor sees the best 2k hits and this many more
     growth: float  # between two checks, the work done grows by this share
-    retry_factor: int = (
-        1  # each retry divides the tolerance by this, and multiplies the first check
-    )
+    retry_factor: int = 1  # each retry tightens the tolerance and delays the first check by this
     share: float = 1  # its share of the tolerance if a shortlist follows, which has the rest
 
 
@@ -39,7 +37,7 @@ STAGE_KINDS = {
     "buckets_by_code": StageKind(100, 0.4, share=0.45),
     "stable_buckets": StageKind(100, 0.4),
 }
-# A query that reaches a stage's limit this far above its tolerance must be searched again. A
+# A query that ends at a stage's limit this far above its tolerance must be searched again. A
 # shortlist with only a small share of the tolerance may overrun it up to this share.
 GIVE_UP, GIVE_UP_SHARE = 1.4, 0.65
 MAX_TIGHTENED_RETRIES = 3
@@ -168,10 +166,8 @@ def stop_rules(stages: Stages, params: SearchParams, max_probes: int) -> Rules:
     candidates = params.min_candidates, params.usual_candidates, params.shortlist
     if probing and rescoring:
         kind = STAGE_KINDS[probing.kind]
-        share, factor = (
-            kind.share,
-            kind.retry_factor ** min(params.n_retries, MAX_TIGHTENED_RETRIES),
-        )
+        share = kind.share
+        factor = kind.retry_factor ** min(params.n_retries, MAX_TIGHTENED_RETRIES)
         return (
             rule(probing, share / factor, GIVE_UP, factor * probes[0], *probes[1:]),
             rule(rescoring, 1 - share, max(GIVE_UP, GIVE_UP_SHARE / (1 - share)), *candidates),

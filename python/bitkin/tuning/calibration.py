@@ -6,7 +6,7 @@ The powers in this file were set by hand from searches of the unstarred cases in
 import bisect
 import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 from bitkin._utils.checks import MAX_ROWS
 from bitkin.search.costs import Costs
@@ -14,6 +14,8 @@ from bitkin.search.stopping import SearchParams
 
 MAX_DISTANCE = 1e18  # its square must fit float32
 MIN_PROBES = 3  # fewer give no evidence of how the hits thin out
+ROUGH_RECALL = 0.7  # up to this target, the first check may come one probe earlier
+PILOT_SHORTLIST = 500  # at k=1; long enough that few of the pilot's queries are searched again
 # Work grows about as these powers of the tolerance's inverse, and of k or a filter's selectivity.
 TOLERANCE_POWER, SELECTIVITY_POWER = 0.6, 0.5
 
@@ -39,7 +41,13 @@ class OperatingPoint(NamedTuple):
     min_distance: float = 1 / MAX_DISTANCE
     max_distance: float = MAX_DISTANCE
 
-    def with_tolerance(self, tolerance: float) -> "OperatingPoint":
+    @classmethod
+    def pilot(cls, tolerance: float, k: int, recall: float) -> Self:
+        """For a first trial, of queries whose work is not yet known."""
+        min_probes, shortlist = MIN_PROBES - (recall <= ROUGH_RECALL), PILOT_SHORTLIST / k**0.6
+        return cls(tolerance, tolerance, min_probes, 1, shortlist, MAX_ROWS, MAX_ROWS, MAX_ROWS)
+
+    def with_tolerance(self, tolerance: float) -> Self:
         factor = tolerance / self.tolerance
         work = factor**-TOLERANCE_POWER
         counts = ("min_candidates", "shortlist", "probes", "rows", "candidates")

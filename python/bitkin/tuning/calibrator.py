@@ -15,13 +15,7 @@ from bitkin._utils.matrices import Array
 from bitkin.search.results import Goal
 from bitkin.search.searcher import SHORTLIST_GROWTH, Searcher
 from bitkin.search.stopping import SearchStats
-from bitkin.tuning.calibration import (
-    MAX_DISTANCE,
-    MIN_PROBES,
-    Calibration,
-    OperatingPoint,
-    miss_odds,
-)
+from bitkin.tuning.calibration import MAX_DISTANCE, Calibration, OperatingPoint, miss_odds
 from bitkin.tuning.query_sample import QueryGroup, QuerySample, recalls
 
 STANDARD_ERRORS = 2  # the margin that keeps recall on target for queries not yet seen
@@ -36,13 +30,11 @@ MIN_TYPICAL_WORK = 0.25
 STRICTNESS = 1.4
 MAX_STRICTNESS = 10
 USUAL_DISTANCES = (0.06, 0.98)  # as quantiles; a dense cluster may be several per cent of the rows
-ROUGH_RECALL = 0.7  # up to this target, the first check may come one probe earlier
 MAX_TRIALS = 8
 CLOSE_ENOUGH = 0.88  # the trials end at one that has this share of the misses allowed
 FIRST_CHECK = 0.5  # the share of the pilot's queries that are done at their first check
 # The first check comes no later than this, so that easier queries than the pilot's can stop early.
 LATEST_PROBES, LATEST_CANDIDATES = 20, 15
-PILOT_SHORTLIST = 500  # at k=1; long enough that few of the pilot's queries are searched again
 # A trial is cut to about this many neighbours and this much modelled time, but not below so many
 # queries at a small k and at a large one, where recall varies less between queries.
 TRIAL_NEIGHBOURS, TRIAL_NANOSECONDS, MIN_QUERIES = 40_000, 1e8, (250, 60)
@@ -97,38 +89,32 @@ class Calibrator(NamedTuple):
                 break
         return best
 
-    def measured(
-        self, sample: QuerySample, start: OperatingPoint
-    ) -> tuple[OperatingPoint, float] | None:
-        """The point and a lower bound on its recall, unless exact search is the quicker way."""
+    def measured(self, sample: QuerySample, start: OperatingPoint) -> Trial | None:
+        """The loosest trial that keeps the recall, unless exact search is the quicker way."""
         odds = miss_odds(self.recall)
         pilot = self.trial(sample.typical, start, MIN_QUERIES[self.k > 30])
         if self._is_mostly_exact(pilot):
             return None
         kths = np.concatenate([group.distances[:, self.k - 1] for group in sample.typical])
         usual = np.nanquantile(kths, USUAL_DISTANCES).clip(1 / MAX_DISTANCE, MAX_DISTANCE)
-        point = self._suited_to(pilot)._replace(
-            min_distance=float(usual[0]), max_distance=float(usual[1])
-        )
+        low, high = usual.tolist()
+        point = self._suited_to(pilot)._replace(min_distance=low, max_distance=high)
         if point.nanoseconds(self.k, self.searcher.costs) > self.searcher.costs.exact:
             return None
         limit = self._max_tolerance()
-        best = self.loosest(
-            sample.typical, point, GIVEN_LOOSENING * odds if sample.is_given else limit
-        )
+        max_tolerance = GIVEN_LOOSENING * odds if sample.is_given else limit
+        best = self.loosest(sample.typical, point, max_tolerance)
         if best is None or self._is_mostly_exact(best):
             return None
 
         displaced = self.trial(sample.displaced, best.point, self.n_queries(point))
         excess = max(1, (1 - displaced.recall_bound) / (1 - self.recall))
         strict = min(limit, best.point.tolerance / min(excess**STRICTNESS, MAX_STRICTNESS))
-        is_too_easy = not sample.is_given and _units(best.stats) < MIN_TYPICAL_WORK * _units(
-            displaced.stats
-        )
-        if is_too_easy and max(odds, strict) < best.point.tolerance:
+        is_too_easy = _units(best.stats) < MIN_TYPICAL_WORK * _units(displaced.stats)
+        if is_too_easy and not sample.is_given and max(odds, strict) < best.point.tolerance:
             best = self.loosest(sample.typical, best.point, max(odds, strict)) or best
         strict = min(strict, best.point.tolerance)
-        return best.point._replace(filtered_tolerance=strict), best.recall_bound
+        return best._replace(point=best.point._replace(filtered_tolerance=strict))
 
     @staticmethod
     def _is_mostly_exact(trial: Trial) -> bool:
@@ -164,9 +150,8 @@ class Calibrator(NamedTuple):
         kept = sizes * (SHORTLIST_GROWTH**n_attempts - 1) / (SHORTLIST_GROWTH - 1)
         costs = self.searcher.costs
         # A retry shares little with other queries, and so takes about twice as long.
-        totals = (2 * n_attempts - 1) * costs.total(
-            stats.probes, stats.rows, 0, 0
-        ) + kept * costs.kept
+        totals = (2 * n_attempts - 1) * costs.total(stats.probes, stats.rows, 0, 0)
+        totals = totals + kept * costs.kept
         totals += (kept - sizes) / SHORTLIST_GROWTH * costs.candidate  # rescored again
         return float(sizes[totals.mean(axis=1).argmin(), 0])
 
@@ -186,14 +171,12 @@ def calibrate(searcher: Searcher, sample: QuerySample, ks: list[int], recall: fl
     points: list[OperatingPoint] = []
     recall_bounds: dict[int, float] = {}
     tolerance, exact_from = 1.5 * miss_odds(recall), MAX_ROWS
-    min_probes, unknown_work = MIN_PROBES - (recall <= ROUGH_RECALL), (MAX_ROWS,) * 3
+
     for k in ks:
-        start = OperatingPoint(
-            tolerance, tolerance, min_probes, 1, PILOT_SHORTLIST / k**0.6, *unknown_work
-        )
-        if (found := Calibrator(searcher, k, recall).measured(sample, start)) is None:
+        start = OperatingPoint.pilot(tolerance, k, recall)
+        if (trial := Calibrator(searcher, k, recall).measured(sample, start)) is None:
             exact_from = k
             break
-        points.append(found[0])
-        tolerance, recall_bounds[k] = found[0].tolerance, found[1]
+        points.append(trial.point)
+        tolerance, recall_bounds[k] = trial.point.tolerance, trial.recall_bound
     return Calibration(recall, tuple(recall_bounds), tuple(points), exact_from, recall_bounds)

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -40,9 +40,9 @@ class FittedHasher:
     """
 
     def __init__(self, saved: dict[str, Any]) -> None:
-        held = saved["hasher"]
-        if not isinstance(held, UserObject) and held["class"] not in dir(hashers):
-            raise ValueError(f"{held['class']!r} is not a bitkin hasher")
+        tree = saved["hasher"]
+        if not isinstance(tree, UserObject) and tree["class"] not in dir(hashers):
+            raise ValueError(f"{tree['class']!r} is not a bitkin hasher")
         self.state = saved
         self.n_bits: int = saved["n_bits"]  # 0 until it is fitted
         self.n_features: int | None = saved["n_features"]
@@ -59,12 +59,10 @@ class FittedHasher:
                 raise ValueError("an encoder's shape does not match its hasher's")
 
     @classmethod
-    def of(
-        cls, hasher: Any, example: Matrix | None = None, *, taught: bool = False
-    ) -> "FittedHasher":
+    def of(cls, hasher: Any, example: Matrix | None = None, *, taught: bool = False) -> Self:
         """Takes ownership of a hasher.
 
-        `example` rows say that it was just fitted on their like, and `taught` that it was given
+        `example` rows say that it was just fitted on such rows, and `taught` that it was given
         labels or a graph.
         """
         from bitkin.hashers.base import learned_own_similarity
@@ -87,9 +85,7 @@ class FittedHasher:
         if fitted:
             n_bits = encoder.n_bits if encoder else n_bits
             n_bits = check_count("the hasher's n_bits", n_bits, max_value=_core.MAX_BITS)
-        query_layers = (
-            "same" if query_encoder is encoder else query_encoder and query_encoder.layers
-        )
+        query_layers = query_encoder and query_encoder.layers
         saved = {
             "hasher": hasher_state(hasher),
             "n_bits": n_bits if fitted else 0,
@@ -98,30 +94,28 @@ class FittedHasher:
             "needs_labels": bool(getattr(hasher, "needs_labels", False)),
             "needs_histograms": getattr(hasher, "kernel", None) in ("chi2", "intersection"),
             "encoder": encoder and encoder.layers,
-            "query_encoder": query_layers,
+            "query_encoder": "same" if query_encoder is encoder else query_layers,
             "witness": check,  # two projections, by which `load` recognises the user's own hasher
             "forgets": True,
         }
-        fitted_hasher = cls(saved)
-        fitted_hasher.estimator = hasher
-        return fitted_hasher
+        held = cls(saved)
+        held.estimator = hasher
+        return held
 
     @classmethod
-    def from_state(cls, saved: dict[str, Any]) -> "FittedHasher":
+    def from_state(cls, saved: dict[str, Any]) -> Self:
         """Code that the user hands back must be the code that made the stored codes."""
-        fitted_hasher = cls(saved)
+        held = cls(saved)
         if (check := saved["witness"]) is not None:
             try:
-                values = np.asarray(
-                    fitted_hasher.estimator.project(_check_rows(saved["n_features"]))
-                )
+                values = np.asarray(held.estimator.project(_check_rows(saved["n_features"])))
                 np.testing.assert_allclose(values, check, atol=1e-3 * np.abs(check).max())
             except Exception as error:
                 raise CannotLoad(
                     "the hasher or kernel handed to load does not give the codes in this index; "
                     "pass the fitted one that it was saved with (index.hasher)"
                 ) from error
-        return fitted_hasher
+        return held
 
     @cached_property
     def estimator(self) -> Any:
@@ -132,12 +126,12 @@ class FittedHasher:
         with blaming_saved_hasher():
             return restore_hasher(self.state["hasher"])
 
-    def refitted(self, rows: Matrix, y: Any) -> "FittedHasher":
+    def refitted(self, rows: Matrix, y: Any) -> Self:
         hasher = copy.deepcopy(self.estimator)
         y, named = (y.y, {"graph": y.graph}) if isinstance(y, WithGraph) else (y, {})
         hasher.fit(to_library(rows), *([] if y is None else [y]), **named)
         taught = y is not None or bool(named)
-        return FittedHasher.of(hasher, take_rows(rows, slice(0, 1)), taught=taught)
+        return self.of(hasher, take_rows(rows, slice(0, 1)), taught=taught)
 
     @cached_property
     def may_copy_rows(self) -> bool:
@@ -151,13 +145,13 @@ class FittedHasher:
                 return not fields.get("blended")
         return False
 
-    def forgetting(self, is_removed: Any, examples: Any) -> tuple["FittedHasher", bool]:
+    def forgetting(self, is_removed: Any, examples: Any) -> tuple[Self, bool]:
         """Without copies of the removed rows, and whether that has changed its codes."""
         hasher = self.estimator.forgetting(is_removed, examples) if self.may_copy_rows else None
         if hasher is not None and hasher is not self.estimator:
-            fitted_hasher = FittedHasher.of(hasher, taught=self.ranks_by_code)
-            return fitted_hasher, hasher.encoder_ is not self.estimator.encoder_
-        return self if self.forgets else FittedHasher(self.state | {"forgets": True}), False
+            held = self.of(hasher, taught=self.ranks_by_code)
+            return held, hasher.encoder_ is not self.estimator.encoder_
+        return self if self.forgets else type(self)(self.state | {"forgets": True}), False
 
     def encode(self, rows: Matrix) -> Array:
         if self.encoder:
@@ -167,9 +161,8 @@ class FittedHasher:
     def project_queries(self, queries: Matrix) -> Array:
         if self.query_encoder:
             return self.query_encoder.native.project(queries)
-        return self._project(
-            getattr(self.estimator, "project_queries", self.estimator.project), queries
-        )
+        project = getattr(self.estimator, "project_queries", self.estimator.project)
+        return self._project(project, queries)
 
     def _project(self, project: Any, rows: Matrix) -> Array:
         values = np.asarray(to_float32(np.asarray(project(to_library(rows)))))

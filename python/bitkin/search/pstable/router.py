@@ -111,7 +111,7 @@ class PStableRouter(Router):
 
     def encode(self, rows: Matrix) -> Array:
         encoder, blocks = self._encoder, row_blocks(rows, (1 << 22) // self._encoder.n_bits)
-        keys = [self._keying.home_keys(encoder.native.project(take_rows(rows, b))) for b in blocks]
+        keys = [self._keying.hash_keys(encoder.native.project(take_rows(rows, b))) for b in blocks]
         return np.concatenate(keys, dtype=">u4").view(np.uint8)
 
     def stages(self, layout: Layout) -> Stages:
