@@ -1,12 +1,15 @@
+import gc
 import subprocess
 import sys
 import textwrap
+import warnings
 from os import environ
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import bitkin
 from bitkin._utils.checks import MAX_ROWS
 from bitkin.tuning.model import Model
 from indexes.kinds import ROUTED_RECALL
@@ -31,6 +34,19 @@ def routed_kinds_never_search_exactly():
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
+
+
+@pytest.fixture(scope="module")
+def client():
+    """A Dask client of two worker processes, which all of one file's tests share."""
+    from bitkin.distributed import ShardedIndex
+
+    with ShardedIndex(bitkin.BinaryIndex(8), n_workers=2) as owner:
+        yield owner.client
+    del owner
+    # Dask's finalizers would otherwise run, and warn, in the middle of another file's test.
+    with warnings.catch_warnings(action="ignore", category=ResourceWarning):
+        gc.collect()
 
 
 @pytest.fixture

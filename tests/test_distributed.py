@@ -1,6 +1,8 @@
 """ShardedIndex on real worker processes, against one index with the same rows."""
 
+import ast
 import gc
+import inspect
 import os
 import signal
 import stat
@@ -13,10 +15,11 @@ import numpy as np
 import psutil
 import pytest
 from distributed import Client, Security, get_worker
+from scipy import sparse
 
 import bitkin
 import truth
-from bitkin.distributed import ShardedIndex, ShardLostError, shards, verbs, worker
+from bitkin.distributed import ShardedIndex, ShardLostError, shards, tasks, worker
 from bitkin.index.filters import Filter
 from hashers.examples import labelled_rows
 from indexes.kinds import KINDS, every_kind
@@ -29,12 +32,6 @@ pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptio
 def leave_no_garbage():
     yield
     gc.collect()  # or Dask's finalizers would run in the middle of another file's test
-
-
-@pytest.fixture(scope="module")
-def client():
-    with ShardedIndex(bitkin.BinaryIndex(8), n_workers=2) as owner:
-        yield owner.client
 
 
 @pytest.fixture
@@ -53,7 +50,7 @@ def shard(client):
 
 @pytest.fixture(autouse=True)
 def split_small_adds(monkeypatch):
-    monkeypatch.setattr("bitkin.distributed.pieces.LEAST_SPLIT", 20)
+    monkeypatch.setattr("bitkin.distributed.partitioning.MIN_SPLIT_ROWS", 20)
 
 
 def assert_same(found, expected):
@@ -63,6 +60,130 @@ def assert_same(found, expected):
 
 def kill(client, address):
     os.kill(client.run(os.getpid, workers=[address])[address], signal.SIGKILL)
+
+
+LOCAL_CLASSES = [bitkin.BinaryIndex, bitkin.VectorIndex, bitkin.HashIndex, bitkin.LSHIndex]
+# These describe one model, and each shard may have its own.
+LOCAL_ONLY = {"state", "kind", "hasher", "partial_fit", "predict", "n_tables", "n_hashes", "width"}
+
+
+@pytest.mark.parametrize("local", [*LOCAL_CLASSES, bitkin.SearchIndex])
+def test_it_takes_every_call_that_one_index_takes(local):
+    for name in {name for name in dir(local) if not name.startswith("_")} - LOCAL_ONLY:
+        ours, theirs = getattr(ShardedIndex, name), getattr(local, name)
+        assert type(ours) is type(theirs), name
+        if not callable(theirs):
+            continue
+        ours, theirs = inspect.signature(ours), inspect.signature(theirs)
+        shared = [own for own in ours.parameters.values() if own.name in theirs.parameters]
+        # What is left are the keyword-only options of other kinds.
+        assert all(
+            own.kind is own.KEYWORD_ONLY for own in ours.parameters.values() if own not in shared
+        )
+        if local is bitkin.SearchIndex:  # it leaves the defaults of the filters open
+            assert [own.name for own in shared] == list(theirs.parameters), name
+        else:
+            assert ours.replace(parameters=shared) == theirs, name
+
+
+def private_uses(source):
+    """Private attributes of anything but `self`, and indexes' private names in text or imports."""
+    of_indexes = {name for local in LOCAL_CLASSES for name in dir(local)}
+    for node in ast.walk(ast.parse(source)):
+        if isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ("self", "super()"):
+            names = {node.attr} - {
+                "_replace",
+                "_asdict",
+            }  # these are a named tuple's public methods
+        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
+            names = set(node.value.split(".")) & of_indexes
+        elif isinstance(node, ast.ImportFrom) and node.module.startswith("bitkin.index"):
+            names = {alias.name for alias in node.names}
+        else:
+            continue
+        yield from (name for name in names if name.startswith("_") and not name.endswith("__"))
+
+
+def test_it_touches_nothing_private_of_another_index():
+    gc.collect()  # on Python 3.11, a finalizer that prints a traceback breaks a running ast.parse
+    example = "self._empty._lock; getattr(index, '_state'); from bitkin.index.base import _indexes"
+    assert set(private_uses(example)) == {"_lock", "_state", "_indexes"}
+    paths = list(Path(shards.__file__).parent.rglob("*.py"))
+    assert len(paths) > 5
+    assert not [(path.name, name) for path in paths for name in private_uses(path.read_text())]
+
+
+def test_its_settings_are_those_of_its_shards(shard, client, rng, tmp_path):
+    codes, vectors = (
+        shard(bitkin.BinaryIndex(24, "tanimoto"), 2, 2),
+        shard(bitkin.VectorIndex("ip", store="int8")),
+    )
+    assert (codes.n_shards, codes.replicas, codes.n_bits, codes.metric) == (2, 2, 24, "tanimoto")
+    assert shard(bitkin.LSHIndex(1.5)).p == 1.5
+    assert not any(hasattr(codes, name) for name in ("recall", "is_trained", "n_features", "p"))
+    assert (vectors.n_features, vectors.is_trained, vectors.recall) == (None, False, 0.95)
+    vectors.fit(X := rng.standard_normal((3000, 4))).add(X[:2])
+    vectors.tune(0.8)
+    vectors.save(tmp_path)
+    with ShardedIndex.load(tmp_path, client) as loaded:
+        for index in vectors, loaded:
+            assert (index.metric, index.store, index.n_features) == ("ip", "int8", 4)
+            assert (index.is_trained, index.recall) == (True, 0.8)
+
+
+def test_what_the_shards_kind_lacks_is_refused(shard):
+    codes, vectors, X = shard(bitkin.BinaryIndex(64)), shard(bitkin.VectorIndex()), np.eye(3)
+    for message, call in [
+        ("recall", lambda: codes.search(5, recall=0.9)),
+        ("recall", lambda: codes.range_search(5, 1, recall=0.9)),
+        ("candidates", lambda: codes.search(5, candidates=9)),
+        ("candidates", lambda: vectors.search(X, candidates=9)),
+        ("graph", lambda: vectors.fit(X, graph=X)),
+        ("nothing to tune", lambda: codes.tune(0.9)),
+        ("nothing to measure", lambda: codes.measure(5)),
+        ("iter_pairs needs", lambda: vectors.iter_pairs(1)),
+        ("groups needs", lambda: vectors.groups(1)),
+    ]:
+        with pytest.raises(TypeError, match=message):
+            call()
+    for join in codes.pairs, codes.iter_pairs, codes.count_pairs, codes.groups:
+        with pytest.raises(ValueError, match="n_threads must be"):
+            join(1, n_threads=0)
+    with pytest.raises(ValueError, match="method must be"):
+        codes.groups(1, "all")
+
+
+def test_fit_hands_a_graph_to_the_hasher(shard):
+    X, y = labelled_rows(300)
+    graph, options = sparse.csr_array(y[:, None] == y), {"n_bits": 8, "random_state": 0}
+    sharded, single, plain = (bitkin.HashIndex(bitkin.NeighborHash(**options)) for _ in range(3))
+    sharded = shard(sharded, 1).fit(X, graph=graph)
+    (codes,) = sharded._ask(lambda index: index.hasher.transform(X))
+    assert (codes == single.fit(X, graph=graph).hasher.transform(X)).mean() > 0.95
+    assert (codes == plain.fit(X).hasher.transform(X)).mean() < 0.9
+
+
+def test_measure_refuses_what_one_index_refuses(shard, rng):
+    X = rng.standard_normal((300, 8))
+    sharded, by_code = (
+        shard(bitkin.VectorIndex()),
+        shard(bitkin.HashIndex(bitkin.SimHash(8), rescore=False)),
+    )
+    for verb, call in ("measure", lambda: sharded.measure(X)), ("tune", lambda: sharded.tune(0.9)):
+        with pytest.raises(ValueError, match=f"add rows before {verb}"):
+            call()
+    sharded.add(X[:5])
+    by_code.add(X)
+    for message, call in [
+        ("queries has NaN in row 0", lambda: sharded.measure(X * np.nan)),
+        ("queries has 0 rows", lambda: sharded.measure(X[:0])),
+        ("7 features", lambda: sharded.measure(X[:, 1:])),
+        ("k must be at least 1", lambda: sharded.measure(X, 0)),
+        ("does not rescore", lambda: by_code.measure(X)),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            call()
+    assert sharded.measure(X[0], 99)[:2] == (1, {"shards": [{"exact": True, "candidates": 5}]})
 
 
 def test_its_own_cluster_listens_only_on_this_machine(client):
@@ -131,7 +252,12 @@ def test_groups_cross_shards(shard, rng, metric, radius):
         for method in ("keep", "components"):
             assert_same(sharded.groups(size, method), single.groups(size, method))
     assert_same(sharded.pairs(radius), single.pairs(radius))
-    assert sharded.count_pairs(radius) == single.count_pairs(radius)
+    assert sharded.count_pairs(radius, n_threads=1) == single.count_pairs(radius)
+    batches = sharded.iter_pairs(radius, n_threads=2)
+    sharded.remove(ids[:100])  # as on one index, the stream is of the rows at the time of the call
+    streamed = [np.concatenate(column) for column in zip(*batches, strict=True)]
+    order = np.lexsort((streamed[1], streamed[0]))
+    assert_same([column[order] for column in streamed], single.pairs(radius))
 
 
 @pytest.mark.parametrize("source", ["memory", "dask", "files"])
@@ -155,7 +281,7 @@ def test_one_fit_serves_every_shard_and_recall_holds(shard, rng, tmp_path, sourc
     assert (sharded.search(Q).distances <= kth).mean() > 0.985
 
 
-def test_rows_sorted_by_class_leave_no_shard_with_empty_cells(shard, rng):
+def test_rows_sorted_by_class_leave_no_shard_with_empty_inverted_lists(shard, rng):
     X = truth.clustered_rows(rng, 12_200, 16)
     X[6100:] += 50
     Q, X = X[::61], np.delete(X, np.s_[::61], axis=0)
@@ -178,7 +304,7 @@ def test_replicas_divide_a_batch_between_workers(shard, client, rng, monkeypatch
     X[99, 0] = np.nan
     with pytest.raises(ValueError, match="NaN in row 99"):
         sharded.search(X)
-    monkeypatch.setattr(verbs, "search", lambda index, verb, Q, *_: (get_worker().address, len(Q)))
+    monkeypatch.setattr(tasks, "search", lambda index, verb, Q, *_: (get_worker().address, len(Q)))
     [(first, n_first)], [(second, n_second)] = sharded._search(
         "search", X[:99], 1, Filter(None, None), {}
     )
@@ -201,7 +327,7 @@ def test_shards_that_rank_by_code_share_their_hasher(shard, rng):
 
 
 def test_a_write_that_fails_on_one_shard_changes_none(shard, rng, tmp_path, monkeypatch):
-    monkeypatch.setattr("bitkin.distributed.pieces.PIECE_BYTES", 1000)
+    monkeypatch.setattr("bitkin.distributed.partitioning.MAX_MESSAGE_BYTES", 1000)
     X, sharded = rng.standard_normal((300, 4)), shard(bitkin.VectorIndex())
     sharded.add(X[:10])
     before = sharded.search(X, 400)
@@ -238,19 +364,19 @@ def test_a_worker_killed_mid_search_comes_back_with_every_write(
     for index in sharded, single:
         index.remove(np.arange(0, 900, 7))
         index.upsert(X[900:], np.arange(750, 1050))
-    victim, search = sharded._shards.all[0].worker, verbs.search
+    victim, search = sharded._shards.primaries[0].worker, tasks.search
 
     def die_while_searching(*arguments):
         if get_worker().address == victim:
             os.kill(os.getpid(), signal.SIGKILL)
         return search(*arguments)
 
-    monkeypatch.setattr(verbs, "search", die_while_searching)
+    monkeypatch.setattr(tasks, "search", die_while_searching)
     monkeypatch.setattr(search, "__qualname__", "by value")
     assert_same(sharded.search(X[:20], 1000), single.search(X[:20], 1000))
     assert victim not in client.nthreads()
 
-    kill(client, sharded._shards.all[1].worker)
+    kill(client, sharded._shards.primaries[1].worker)
     for index in sharded, single:
         index.add(X[:100])
     assert_same(sharded.groups(20), single.groups(20))
@@ -275,7 +401,7 @@ def test_a_failed_rebuild_is_tried_again(shard, client, rng, tmp_path, monkeypat
     np.save(tmp_path / "x.npy", X[:100])
     sharded.add_files(tmp_path / "x.npy")
     sharded.add(X[100:])
-    kill(client, sharded._shards.all[0].worker)
+    kill(client, sharded._shards.primaries[0].worker)
 
     def interrupt(*arguments):
         raise KeyboardInterrupt
@@ -298,7 +424,7 @@ def test_a_replica_stands_in_for_a_file_that_is_gone(shard, client, rng, tmp_pat
     np.save(tmp_path / "x.npy", X)
     sharded.add_files(tmp_path / "x.npy")
     (tmp_path / "x.npy").unlink()
-    kill(client, sharded._shards.all[0].worker)
+    kill(client, sharded._shards.primaries[0].worker)
     assert sharded.search(X, 1).ids.ravel().tolist() == list(range(100))
 
 
@@ -307,11 +433,11 @@ def test_a_worker_that_is_slow_to_restart_gets_its_shard_back(shard, client, mon
     sharded.add(np.arange(100))
     monkeypatch.setattr(shards, "RESTART_SECONDS", 0)
     with dask.config.set({"distributed.deploy.lost-worker-timeout": "1ms"}):
-        kill(client, sharded._shards.all[0].worker)
+        kill(client, sharded._shards.primaries[0].worker)
         assert sharded.ids.tolist() == list(range(100))
         client.wait_for_workers(2, timeout=60)
     assert sharded.ids.tolist() == list(range(100))
-    assert {own.worker for own in sharded._shards.all} == set(client.nthreads())
+    assert {own.worker for own in sharded._shards.primaries} == set(client.nthreads())
     owner = sharded._shards.owner
     held = client.run(lambda: {key.number for key in worker._shards if key.owner == owner})
     assert sorted(map(len, held.values())) == [1, 1]
@@ -329,7 +455,7 @@ def test_a_worker_can_retire_under_an_open_index(monkeypatch):
     with ShardedIndex(bitkin.BinaryIndex(64), n_workers=2) as sharded:
         sharded.client.direct_to_workers = False  # as in most users' clients
         sharded.add(np.arange(100))
-        before, leaving = sharded.search(np.arange(100)), sharded._shards.all[0].worker
+        before, leaving = sharded.search(np.arange(100)), sharded._shards.primaries[0].worker
         assert list(sharded.client.retire_workers([leaving])) == [leaving]
         assert_same(sharded.search(np.arange(100)), before)
 
@@ -394,7 +520,7 @@ def test_the_folder_holds_the_old_index_or_the_new(shard, client, tmp_path, monk
     assert len(list(tmp_path.iterdir())) == 5
     sharded.add(np.arange(50))
     with monkeypatch.context() as patch:
-        patch.setattr("bitkin.storage.archive.replacing", lambda path: open("/dev/full", "wb", 0))  # noqa: SIM115
+        patch.setattr("bitkin.file.archive.replacing", lambda path: open("/dev/full", "wb", 0))  # noqa: SIM115
         with pytest.raises(OSError, match="No space"):
             sharded.save(tmp_path)
     with ShardedIndex.load(tmp_path, client) as loaded:

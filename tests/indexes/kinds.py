@@ -1,10 +1,10 @@
 """Every kind of index, with data that suits it. At these sizes each gives exact answers.
 
-Those named "routed" give them through their cells, buckets and shortlists, and not by exact search.
+Those named "routed" give them through inverted lists, buckets and shortlists, not by exact search.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
@@ -21,6 +21,8 @@ class Kind:
     make: Callable
     metric: str | float
     rows: Callable
+    load: Callable = bitkin.load
+    sharding: dict | None = None  # the arguments of a ShardedIndex over the indexes from `make`
 
     @property
     def binary(self):
@@ -34,6 +36,21 @@ class Kind:
         index = self.make()
         index.add(X, ids)
         return index
+
+    def on_cluster(self, client, stack):
+        """This sharded kind, making and loading indexes that close with the ExitStack."""
+        from bitkin.distributed import ShardedIndex
+
+        def make():
+            return stack.enter_context(ShardedIndex(self.make(), client, **self.sharding))
+
+        def load(path, mmap=False):
+            replicas = self.sharding.get("replicas", 1)
+            return stack.enter_context(
+                ShardedIndex.load(path, client, mmap=mmap, replicas=replicas)
+            )
+
+        return replace(self, make=make, load=load)
 
 
 def codes(rng, n_rows):
@@ -54,7 +71,7 @@ def hashed(**settings):
 
 
 def vector():
-    """Fitted, so that even a few rows go into cells."""
+    """Fitted, so that even a few rows go into inverted lists."""
     return bitkin.VectorIndex(recall=1).fit(whole_rows(np.random.default_rng(5), 3000))
 
 
@@ -91,6 +108,16 @@ KINDS = [
     ),
 ]
 every_kind = pytest.mark.parametrize("kind", KINDS, ids=lambda kind: kind.name)
-dense_kinds = pytest.mark.parametrize(
-    "kind", [kind for kind in KINDS if kind.rows is whole_rows], ids=lambda kind: kind.name
-)
+
+
+def sharded(name, **sharding):
+    (kind,) = (kind for kind in KINDS if kind.name == name)
+    return replace(kind, name=f"sharded-{name}", sharding=sharding)
+
+
+# These need a cluster, so only the contract tests run them.
+SHARDED_KINDS = [
+    sharded("hamming", n_shards=2, replicas=2),
+    sharded("vector", n_shards=3),
+    sharded("scan-csr", n_shards=2),
+]

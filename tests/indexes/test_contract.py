@@ -1,13 +1,13 @@
-"""The verbs that all indexes share."""
+"""The verbs that all indexes share, in this process or sharded over a cluster."""
 
 import copy
 import pickle
-from contextlib import nullcontext
+from contextlib import ExitStack, nullcontext
 
 import numpy as np
 import pandas as pd
 import pytest
-from kinds import dense_kinds, every_kind
+from kinds import KINDS, SHARDED_KINDS, every_kind, whole_rows
 from scipy import sparse
 
 import bitkin
@@ -16,8 +16,46 @@ import truth
 from bitkin.index import base
 from bitkin.storage import dataset
 
+# Dask's own sockets and loops warn as it closes them.
+DASK_WARNINGS = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptionWarning")
 
-@every_kind
+
+def for_kinds(kinds):
+    params = [
+        pytest.param(k, id=k.name, marks=[DASK_WARNINGS] if k.sharding else []) for k in kinds
+    ]
+    return pytest.mark.parametrize("kind", params, indirect=True)
+
+
+all_kinds = for_kinds(KINDS + SHARDED_KINDS)
+dense_kinds = for_kinds([kind for kind in KINDS + SHARDED_KINDS if kind.rows is whole_rows])
+local_kinds = every_kind  # for tests that pickle or copy an index, or look at its segments
+
+
+@pytest.fixture
+def kind(request, monkeypatch):
+    if not request.param.sharding:
+        yield request.param
+        return
+    monkeypatch.setattr("bitkin.distributed.partitioning.MIN_SPLIT_ROWS", 2)
+    with ExitStack() as stack:
+        yield request.param.on_cluster(request.getfixturevalue("client"), stack)
+
+
+@all_kinds
+def test_it_is_a_search_index(kind, rng):
+    X, index = kind.rows(rng, 300), kind.make()
+    assert isinstance(index, bitkin.SearchIndex)
+    assert index.fit(X) is index
+    index.add(X[:5])
+    assert not index.has_names
+    index.add(X[5:6], names=["named"])
+    assert index.has_names
+    with pytest.raises(ValueError, match=r"features|bytes"):
+        index.fit(X[:, 2:])
+
+
+@all_kinds
 @pytest.mark.parametrize("k", [1, 10, 300, 5000])
 def test_search_equals_brute_force_with_ties_by_id(kind, rng, k):
     X, Q, ids = kind.rows(rng, 1500), kind.rows(rng, 21), rng.permutation(1500) * 7 - 900
@@ -26,13 +64,13 @@ def test_search_equals_brute_force_with_ties_by_id(kind, rng, k):
     with paths.routed() if kind.routed and k < 1500 else nullcontext():
         for n_threads in (1, 2, None):
             truth.assert_same(index.search(Q, k, n_threads=n_threads), expected)
-    lone = index.search(Q[3], k)
-    truth.assert_same(lone, (expected[0][3], expected[1][3]))
-    assert lone.ids.ndim == 1
-    assert lone.ids.dtype == np.int64
+    single = index.search(Q[3], k)
+    truth.assert_same(single, (expected[0][3], expected[1][3]))
+    assert single.ids.ndim == 1
+    assert single.ids.dtype == np.int64
 
 
-@every_kind
+@all_kinds
 def test_range_search_includes_rows_at_the_radius(kind, rng):
     X, Q = kind.rows(rng, 900), kind.rows(rng, 12)
     index, exact = kind.filled(X), truth.distances(Q, X, kind.metric)
@@ -41,7 +79,7 @@ def test_range_search_includes_rows_at_the_radius(kind, rng):
     assert len(index.range_search(Q, np.inf).ids) == exact.size
 
 
-@every_kind
+@all_kinds
 @pytest.mark.parametrize("n_allowed", [0, 3, 700])
 def test_only_allowed_rows_are_returned(kind, rng, n_allowed):
     X, Q = kind.rows(rng, 1500), kind.rows(rng, 9)
@@ -54,7 +92,7 @@ def test_only_allowed_rows_are_returned(kind, rng, n_allowed):
     )
 
 
-@every_kind
+@all_kinds
 def test_an_empty_index_and_no_queries_give_empty_results(kind, rng):
     X, index = kind.rows(rng, 5), kind.make()
     assert index.search(X).ids.shape == (5, 0)
@@ -66,7 +104,7 @@ def test_an_empty_index_and_no_queries_give_empty_results(kind, rng):
     assert index.search(X).ids.shape == (5, 0)
 
 
-@every_kind
+@all_kinds
 @pytest.mark.parametrize("seed", range(3))
 def test_random_changes_match_a_dictionary(kind, seed, tmp_path):
     rng, index = np.random.default_rng(seed), kind.make()
@@ -94,8 +132,8 @@ def test_random_changes_match_a_dictionary(kind, seed, tmp_path):
                 names.pop(id, None)
         elif action == "save":
             index.save(tmp_path / "index")
-            index = bitkin.load(tmp_path / "index", mmap=step % 2 == 0)
-        else:
+            index = kind.load(tmp_path / "index", mmap=step % 2 == 0)
+        elif not kind.sharding:
             index = pickle.loads(pickle.dumps(index))
         assert len(index) == len(model)
         if step % 3 == 0:
@@ -105,7 +143,7 @@ def test_random_changes_match_a_dictionary(kind, seed, tmp_path):
             truth.assert_same(index.search(Q, 8), truth.nearest(exact, 8, list(model)))
 
 
-@every_kind
+@local_kinds
 def test_a_large_add_is_cut_into_segments(kind, rng, monkeypatch):
     monkeypatch.setattr(base, "SEGMENT_BYTES", 9000)
     monkeypatch.setattr(dataset, "SEGMENT_BYTES", 9000)
@@ -119,7 +157,7 @@ def test_a_large_add_is_cut_into_segments(kind, rng, monkeypatch):
     assert index.names(ids) == list(map(str, ids))
 
 
-@every_kind
+@all_kinds
 @pytest.mark.parametrize(
     ("ids", "error", "message"),
     [
@@ -141,8 +179,8 @@ def test_bad_ids_add_nothing(kind, rng, ids, error, message):
     assert index.ids.tolist() == [0, 1, 2]
 
 
-@every_kind
-def test_ids_reach_both_ends_of_int64(kind, rng):
+@all_kinds
+def test_ids_may_be_at_both_ends_of_int64(kind, rng):
     X, ids = kind.rows(rng, 2), [-(2**63), 2**63 - 1]
     index = kind.filled(X, ids)
     assert sorted(index.search(X[0]).ids) == ids
@@ -152,7 +190,7 @@ def test_ids_reach_both_ends_of_int64(kind, rng):
         index.add(X)
 
 
-@every_kind
+@all_kinds
 def test_removing_an_unknown_id_removes_nothing(kind, rng):
     index = kind.filled(kind.rows(rng, 10))
     index.remove(4)
@@ -162,7 +200,7 @@ def test_removing_an_unknown_id_removes_nothing(kind, rng):
     assert len(index) == 9
 
 
-@every_kind
+@all_kinds
 def test_space_is_reclaimed(kind, rng):
     X = kind.rows(rng, 6000)
     index = kind.filled(X)
@@ -174,7 +212,7 @@ def test_space_is_reclaimed(kind, rng):
     assert index.nbytes < 0.4 * full
 
 
-@every_kind
+@all_kinds
 def test_names_are_text_kept_by_id(kind, rng):
     X, labels = kind.rows(rng, 5), ["=1+1", "", None, "a\0\nb", "caf\udce9"]
     index = kind.make()
@@ -191,7 +229,7 @@ def test_names_are_text_kept_by_id(kind, rng):
         index.add(X[:2], names="ab")
 
 
-@every_kind
+@all_kinds
 @pytest.mark.parametrize("n_rows", [3, 500])
 def test_the_index_shares_nothing_with_the_caller(kind, rng, n_rows):
     X, ids = kind.rows(rng, n_rows), np.arange(n_rows)
@@ -200,11 +238,12 @@ def test_the_index_shares_nothing_with_the_caller(kind, rng, n_rows):
     index.add(X, ids)[:] = -1
     ids[:] = -2
     (X.data if sparse.issparse(X) else X)[:] = 0
-    copy.copy(index).remove([0])
+    if not kind.sharding:
+        copy.copy(index).remove([0])
     truth.assert_same(index.search(Q, 3), expected)
 
 
-@every_kind
+@all_kinds
 def test_any_array_form_reads_like_a_clean_one(kind, rng, tmp_path):
     X = kind.rows(rng, 300)
     expected = kind.filled(X).search(X[:6])
@@ -244,7 +283,7 @@ def test_a_bad_value_is_named_and_nothing_is_added(kind, rng, value, word):
     assert len(index) == 300
 
 
-@every_kind
+@all_kinds
 def test_bad_arguments_are_named(kind, rng):
     X = kind.rows(rng, 4)
     index = kind.filled(X)
@@ -262,7 +301,7 @@ def test_bad_arguments_are_named(kind, rng):
             call()
 
 
-@every_kind
+@all_kinds
 def test_rows_come_back_by_id_and_ids_by_name(kind, rng, tmp_path):
     X, index = kind.rows(rng, 200), kind.make()
     names = [f"row {n % 150}" for n in range(199)] + [""]
@@ -271,7 +310,7 @@ def test_rows_come_back_by_id_and_ids_by_name(kind, rng, tmp_path):
     index.remove([3])
     index.metadata["$array"] = ["a note"]
     index.save(tmp_path / "x")
-    index = bitkin.load(tmp_path / "x")
+    index = kind.load(tmp_path / "x")
     assert abs(index.rows([150, 7, 150]) - X[[150, 7, 150]]).max() == 0
     assert index.rows([]).shape == (0, X.shape[1])
     assert index.ids_of(["row 4", "row 3", "", "row 120"]).tolist() == [4, 153, 199, 120]
@@ -282,7 +321,7 @@ def test_rows_come_back_by_id_and_ids_by_name(kind, rng, tmp_path):
             missing()
 
 
-@every_kind
+@local_kinds
 @pytest.mark.parametrize("named", [False, True])
 def test_a_search_after_each_add_sees_it_and_earlier_copies_do_not(kind, rng, named):
     X, index, copies = kind.rows(rng, 340), kind.make(), []
@@ -297,20 +336,21 @@ def test_a_search_after_each_add_sees_it_and_earlier_copies_do_not(kind, rng, na
         copies.append(copy.copy(index))
         first = last
     assert len(index.state.data.segments) < 10
-    for twin in copies[::23]:
-        twin.add(X[:1])
-        assert twin.names(twin.ids) == [*names[: len(twin) - 1], None]
+    for earlier in copies[::23]:
+        earlier.add(X[:1])
+        assert earlier.names(earlier.ids) == [*names[: len(earlier) - 1], None]
     assert index.names(index.ids) == names
     assert abs(index.rows(index.ids) - X).max() == 0
 
 
-@every_kind
+@all_kinds
 def test_arrays_may_start_at_any_byte(kind, rng):
     X, ids = kind.rows(rng, 400), np.arange(400)
     index = kind.filled(X[:300])
-    X, ids, moved = truth.unaligned((X, ids, index))
+    X, ids = truth.unaligned((X, ids))
+    moved = index if kind.sharding else truth.unaligned(index)
     assert not ids.flags.aligned
-    for each in index, moved:
+    for each in {index, moved}:
         each.upsert(X[250:], ids[250:])
         each.remove(ids[:50])
     expected = truth.nearest(truth.distances(X[:5], X[50:], kind.metric), 10, ids[50:])

@@ -36,13 +36,15 @@ class WorkerLost(Exception):
 
 
 class Call(NamedTuple):
+    """`function(*arguments, *inputs)`, to be run on the worker at one address."""
+
     worker: str
     function: Callable[..., Any]
     arguments: tuple[Any, ...] = ()
     inputs: Sequence[Any] = ()  # Dask futures or collections, whose values follow the arguments
 
     def pickled(self) -> bytes:
-        """As `_perform` takes it."""
+        """The function and its arguments, in the form that `_perform` takes."""
         return bytes(cloudpickle.dumps((self.function, self.arguments)))
 
 
@@ -61,14 +63,14 @@ def _perform(pickled: bytes, *inputs: Any) -> Any:
 
 
 def _install_handler() -> None:
-    """Calls to a worker's handler skip the scheduler's queue, which takes about 15 ms.
+    """Let the client call this worker without the scheduler's queue, which takes about 15 ms.
 
-    So would calls to an actor, but Dask cannot retire a worker that holds one.
+    A Dask actor would skip the queue too, but Dask cannot retire a worker that holds one.
     """
     worker, context = get_worker(), contextvars.copy_context()
 
     def answer(pickled: bytes) -> Any:
-        # Dask's releases keep what `get_worker` returns in one or the other.
+        # `get_worker` reads the thread's state in some Dask releases, and the context in others.
         with set_thread_state(execution_state=worker.execution_state):
             return to_serialize(cloudpickle.dumps(context.copy().run(_perform, pickled)))
 
@@ -86,8 +88,11 @@ def _values(found: list[Any]) -> list[Any]:
     return found
 
 
-class _PatientCluster(LocalCluster):  # type: ignore[misc]
-    """Dask stops a worker that takes 15 s to restart, and reads that setting only as one dies."""
+class _NoTimeoutCluster(LocalCluster):  # type: ignore[misc]
+    """A cluster that waits for a worker to restart, however long that takes.
+
+    Dask gives up after 15 s by default, and reads that setting only at the moment a worker dies.
+    """
 
     def _update_worker_status(self, *event: Any) -> None:
         with dask.config.set({"distributed.deploy.lost-worker-timeout": "1000d"}):
@@ -101,7 +106,7 @@ def local_client(n_workers: int | None) -> Any:
         f"distributed.{node}.http.routes": [] for node in ("scheduler", "worker")
     }
     with dask.config.set(no_pages):
-        cluster = _PatientCluster(
+        cluster = _NoTimeoutCluster(
             n_workers=n_workers or _core.available_cpus(),
             threads_per_worker=1,
             host="127.0.0.1",
@@ -115,6 +120,8 @@ def local_client(n_workers: int | None) -> Any:
 
 
 class Cluster:
+    """A Dask client whose calls raise WorkerLost when a worker in `needed` dies."""
+
     def __init__(self, client: Any) -> None:
         self.client, self.closed = client, False
         self.needed: frozenset[str] = frozenset()  # the workers whose death ends a call
@@ -146,7 +153,7 @@ class Cluster:
                 return [reply["answer"] for reply in replies]
             # A worker that restarted at the same address has no handler, and replies None.
             except (OSError, RuntimeError, KeyError, TypeError) as error:
-                await asyncio.sleep(POLL_SECONDS)  # for the scheduler to learn of it too
+                await asyncio.sleep(POLL_SECONDS)  # the scheduler needs time to notice the loss
                 raise WorkerLost(f"a worker did not answer: {error}") from error
 
         try:
@@ -165,7 +172,7 @@ class Cluster:
         return self._handlers[worker]
 
     def start(self, calls: Sequence[Call]) -> list[Any]:
-        """Futures, whose values stay on the workers as inputs for other calls."""
+        """Return the calls' futures, whose values stay on the workers as inputs for other calls."""
 
         async def futures() -> Any:
             return [await self._submit(call) for call in calls]
@@ -181,7 +188,7 @@ class Cluster:
         return self.client.submit(_perform, pickled, *inputs, workers=[call.worker], key=key)
 
     def _watching(self, work: Callable[[], Coroutine[Any, Any, Any]]) -> Any:
-        """Dask would wait for ever on a task that is tied to a dead worker."""
+        """Run `work` while polling the workers, as Dask waits for ever for one that has died."""
 
         async def watch() -> Any:
             task = asyncio.ensure_future(work())

@@ -17,10 +17,10 @@ _SHARD_FILE = re.compile(r"shard-\d+-[0-9a-f]{32}\.bitkin")
 
 
 class Manifest(NamedTuple):
-    empty: Index[Any]
+    empty: Index[Any]  # the shards' settings and shared model, with no rows
     next_id: int
     files: list[str]
-    sizes: list[int]  # in rows
+    sizes: list[int]  # each shard's number of rows
 
 
 def save(folder: Path, manifest: Manifest, write_shards: Callable[[list[str]], None]) -> list[str]:
@@ -51,7 +51,7 @@ def _keep_access(folder: Path, files: list[str]) -> None:
     if not (folder / MANIFEST).exists():
         return
     paths = [path for path in folder.iterdir() if _SHARD_FILE.fullmatch(path.name) and _size(path)]
-    paths.sort(key=os.path.getmtime, reverse=True)  # a killed save may have left newer ones
+    paths.sort(key=os.path.getmtime, reverse=True)  # a killed save may have left newer files
     oldest = {path.name.split("-")[1]: path for path in paths}
     for number, name in enumerate(files):
         reserve(folder / name, like=oldest.get(str(number), folder / MANIFEST))

@@ -1,10 +1,11 @@
 """Pairs and groups across shards.
 
 The shards search one another only to find which rows have any neighbour. The other rows are alone
-in every grouping, so one worker can finish the job on these, and gives exactly one index's answer.
+in every grouping, so one BinaryIndex of the rows with neighbours gives exactly one index's answer.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -13,74 +14,83 @@ from bitkin._utils.matrices import Array
 from bitkin.distributed.shards import Shards
 from bitkin.index.binary import BinaryIndex
 
-BLOCK_QUERIES = 4096
+T = TypeVar("T")
+
+BLOCK_QUERIES = 4096  # a shard's codes are searched for this many at a time, to bound the results
 
 
-class _Side(NamedTuple):
-    codes: Array  # the shard's distinct ones
-    places: Array  # of each row among them
+class _DistinctCodes(NamedTuple):
+    """One shard's codes, each of them once."""
+
+    codes: Array
+    of_row: Array  # for each row in order of id, its position in `codes`
     near: Array  # whether each code has a neighbour in its own shard
 
 
-def _side(index: BinaryIndex, radius: float) -> _Side:
-    ids, kept_ids = index.groups(radius, "components")
+def _distinct_codes(index: BinaryIndex, radius: float, n_threads: int | None) -> _DistinctCodes:
+    ids, kept_ids = index.groups(radius, "components", n_threads=n_threads)
     rows_near = ids != kept_ids
     rows_near[np.searchsorted(ids, kept_ids[rows_near])] = True
     codes = index.state.data.codes()[1]
-    places = _core.number_distinct(codes)
-    firsts = np.unique(places, return_index=True)[1]
-    return _Side(codes[firsts], places, rows_near[firsts])
-
-
-def _like(index: BinaryIndex) -> BinaryIndex:
-    return BinaryIndex(index.n_bits, index.metric)
+    of_row = _core.number_distinct(codes)
+    firsts = np.unique(of_row, return_index=True)[1]
+    return _DistinctCodes(codes[firsts], of_row, rows_near[firsts])
 
 
 def _near_each_other(
-    index: BinaryIndex, radius: float, own: _Side, other: _Side
+    index: BinaryIndex,
+    radius: float,
+    n_threads: int | None,
+    own: _DistinctCodes,
+    other: _DistinctCodes,
 ) -> tuple[Array, Array]:
     """Which codes of each of two shards have a neighbour in either.
 
-    Two codes that each have one already are not compared, so a crowd costs no more than its size.
+    Two codes that each have one already are not compared, so many near-duplicates of one code take
+    linear time.
     """
     own_near, other_near = own.near.copy(), other.near.copy()
-    for stored, asking in (np.ones_like(own.near), ~other.near), (~own.near, other.near):
-        (table := _like(index)).add(own.codes[stored], np.flatnonzero(stored))
-        queries = np.flatnonzero(asking)
+    for is_stored, is_query in (np.ones_like(own.near), ~other.near), (~own.near, other.near):
+        stored = BinaryIndex(index.n_bits, index.metric)
+        stored.add(own.codes[is_stored], np.flatnonzero(is_stored))
+        queries = np.flatnonzero(is_query)
         for block in np.split(queries, range(BLOCK_QUERIES, len(queries), BLOCK_QUERIES)):
-            offsets, _, found = table.range_search(other.codes[block], radius)
+            offsets, _, found = stored.range_search(other.codes[block], radius, n_threads=n_threads)
             own_near[found] = other_near[block[np.diff(offsets) > 0]] = True
     return own_near, other_near
 
 
-def _with_neighbours(
-    index: BinaryIndex, sides: list[int], own: _Side, *marks: Any
+def _rows_with_neighbours(
+    index: BinaryIndex, sides: list[int], own: _DistinctCodes, *marks: tuple[Array, Array]
 ) -> tuple[Array, Array]:
+    """Their ids and codes. `sides` says which of each pair of marks is this shard's."""
     near = own.near.copy()
     for side, both in zip(sides, marks, strict=True):
         near |= both[side]
-    rows = near[own.places]
-    return index.ids[rows], own.codes[own.places[rows]]
+    rows = near[own.of_row]
+    return index.ids[rows], own.codes[own.of_row[rows]]
 
 
-def _finish(index: BinaryIndex, verb: str, arguments: tuple[Any, ...], *parts: Any) -> Any:
-    crowded = _like(index)
+def _finish(index: BinaryIndex, finish: Callable[[BinaryIndex], T], *parts: Any) -> T:
+    gathered = BinaryIndex(index.n_bits, index.metric)
     for ids, codes in parts:
-        crowded.add(codes, ids)
-    return getattr(crowded, verb)(*arguments)
+        gathered.add(codes, ids)
+    return finish(gathered)
 
 
-def join(shards: Shards, verb: str, radius: float, *arguments: Any) -> Any:
-    """What `verb` gives for the rows that have neighbours."""
+def join(
+    shards: Shards, radius: float, n_threads: int | None, finish: Callable[[BinaryIndex], T]
+) -> T:
+    """Run `finish` on one worker, on an index of all the rows that have a neighbour."""
     numbers, start = range(len(shards)), shards.cluster.start
-    # Each pair of shards is searched once, and the two take turns to do it.
+    # Each pair of shards is searched once, on its first shard. The order alternates to share work.
     pairs = [(a, b) if (a + b) % 2 else (b, a) for a in numbers for b in range(a)]
 
-    def work() -> Any:
-        codes = start([shards.call(n, _side, radius) for n in numbers])
+    def work() -> T:
+        codes = start([shards.call(n, _distinct_codes, radius, n_threads) for n in numbers])
         marks = start(
             [
-                shards.call(a, _near_each_other, radius, inputs=[codes[a], codes[b]])
+                shards.call(a, _near_each_other, radius, n_threads, inputs=[codes[a], codes[b]])
                 for a, b in pairs
             ]
         )
@@ -89,8 +99,8 @@ def join(shards: Shards, verb: str, radius: float, *arguments: Any) -> Any:
             own = [at for at, pair in enumerate(pairs) if n in pair]
             sides = [pairs[at].index(n) for at in own]
             inputs = [codes[n], *(marks[at] for at in own)]
-            calls.append(shards.call(n, _with_neighbours, sides, inputs=inputs))
-        last = shards.call(0, _finish, verb, (radius, *arguments), inputs=start(calls))
-        return shards.cluster.run([last])[0]
+            calls.append(shards.call(n, _rows_with_neighbours, sides, inputs=inputs))
+        result: T = shards.cluster.run([shards.call(0, _finish, finish, inputs=start(calls))])[0]
+        return result
 
-    return shards.surely(work)
+    return shards.with_retries(work)

@@ -9,11 +9,11 @@ import cloudpickle
 
 from bitkin.distributed.worker import Change
 
-REPLAY_BYTES = 1 << 25
+REPLAY_BYTES = 1 << 25  # a rebuild sends a worker about this much at a time
 
 
 class Entry(NamedTuple):
-    """A list from the newest change back, so that adding to it copies nothing."""
+    """Where one change lies in the journal. Entries link backwards, so appending copies nothing."""
 
     start: int
     size: int
@@ -30,12 +30,12 @@ class Journal:
 
     def append(self, before: Entry | None, change: Change) -> Entry:
         start = self._file.seek(0, os.SEEK_END)
-        cloudpickle.dump(change[:2], self._file, protocol=5)
+        cloudpickle.dump((change.function, change.arguments), self._file, protocol=5)
         self._file.flush()
         return Entry(start, self._file.tell() - start, change.block, change.digest, before)
 
     def batches(self, newest: Entry | None) -> Iterator[list[Change]]:
-        """Oldest first, in runs of bounded size."""
+        """The changes up to `newest`, oldest first, in batches of bounded size."""
         entries = []
         while newest is not None:
             entries.append(newest)

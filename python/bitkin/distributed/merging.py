@@ -1,4 +1,4 @@
-"""The shards' results as one, ordered by (distance, id)."""
+"""Merging the shards' nearest neighbours into one result."""
 
 from collections.abc import Sequence
 
@@ -8,9 +8,11 @@ from bitkin.search.results import Neighbors, as_rows
 
 
 def merge_neighbors(parts: Sequence[Neighbors], k: int) -> Neighbors:
+    """The k nearest of the same queries' results among different rows, by (distance, id)."""
     if len(parts) == 1:
         return parts[0]
-    if any(part.ids.dtype == object for part in parts):  # filters left some query under k rows
+    # Filters can leave the queries different numbers of rows, so each is then merged alone.
+    if any(part.ids.dtype == object for part in parts):
         queries = range(len(parts[0].ids))
         each = [merge_neighbors([Neighbors(d[q], ids[q]) for d, ids in parts], k) for q in queries]
         return Neighbors(*map(as_rows, zip(*each, strict=True)))

@@ -1,24 +1,25 @@
 """One index whose rows are divided among a cluster's workers."""
 
 import copy
-import operator
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from itertools import chain
 from numbers import Integral
+from operator import attrgetter, methodcaller
 from pathlib import Path
-from typing import Any, NoReturn, Self
+from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, cast
 
 import dask
 import numpy as np
 
-from bitkin._utils.checks import check_choice, check_count, check_recall
+from bitkin._utils.checks import check_count, check_recall
 from bitkin._utils.matrices import Array, MatrixLike
 from bitkin._utils.user_code import user_objects_in
-from bitkin.distributed import folder, joins, merging, pieces, verbs
-from bitkin.distributed.cluster import Call, Cluster, local_client
+from bitkin.distributed import folder, joins, partitioning, tasks
+from bitkin.distributed.cluster import Cluster, local_client
+from bitkin.distributed.merging import merge_neighbors
 from bitkin.distributed.shards import Shards
 from bitkin.distributed.worker import Change
 from bitkin.distributed.writes import Write
@@ -29,7 +30,12 @@ from bitkin.index.approximate import ApproximateIndex
 from bitkin.index.base import Index
 from bitkin.index.binary import BinaryIndex
 from bitkin.index.filters import Filter
-from bitkin.index.ids import IdsLike, as_ids, ids_by_name, is_id
+from bitkin.index.hashed import HashIndex
+from bitkin.index.ids import IdsLike, NamesLike, as_ids, ids_by_name, is_id
+from bitkin.index.lsh import LSHIndex
+from bitkin.index.protocol import SearchIndex
+from bitkin.index.vector import VectorIndex
+from bitkin.search.hashing.fitted_hasher import WithGraph
 from bitkin.search.results import (
     Groups,
     Neighbors,
@@ -41,22 +47,66 @@ from bitkin.search.results import (
 from bitkin.tuning.query_sample import recalls
 from bitkin.tuning.report import TuneReport
 
+T = TypeVar("T")
+
 MAX_SHARDS = 4096
 
 
 class ShardedIndex:
-    """An index's verbs, over shards that Dask workers hold. Calls take turns.
+    """An index of any kind, with its rows divided among the workers of a Dask cluster.
 
-    index: an empty index of any kind, fitted or not, which each shard copies.
-    client: a `distributed.Client`. Without one, the index starts `n_workers` processes on this
-        machine, by default one for each CPU, and stops them on `close`. Only this process has
-        the TLS credentials to reach them.
-    n_shards: by default the workers divided by `replicas`.
-    replicas: how many copies of each shard to hold. They divide a batch of queries between them.
+    It has the verbs of one index, and with exact shards it gives the same answers. Calls from
+    several threads take turns. A write lands on all shards or on none. If a worker dies, its shards
+    are rebuilt with every write that returned, and the call goes on; if that cannot be done, the
+    call raises `ShardLostError`. No answer ever lacks a shard.
 
-    If a worker dies, its shards are built again with every write that returned, and the call goes
-    on. If that cannot be done, it raises ShardLostError. No answer ever lacks a shard.
+    Parameters
+    ----------
+    index : VectorIndex, BinaryIndex, HashIndex or LSHIndex
+        An empty index, trained or not, which each shard copies.
+    client : distributed.Client, optional
+        Without one, the index starts worker processes on this machine, and stops them on `close`.
+        Only this process has the TLS credentials to connect to them.
+    n_shards : int, optional
+        By default, the number of workers divided by `replicas`.
+    n_workers : int, optional
+        How many processes to start if there is no `client`. By default, one for each CPU.
+    replicas : int, default=1
+        How many copies of each shard to hold. They divide each batch of queries between them.
+
+    Attributes
+    ----------
+    client : distributed.Client
+        The one that was given, or the one that the index started.
+    metadata : dict
+        Your own notes, which are saved with the index as JSON.
+
+    Notes
+    -----
+    Workers that the index starts import your script, so keep its work under
+    `if __name__ == "__main__":`. In the methods' examples, `client` is a `distributed.Client`.
+
+    Examples
+    --------
+    >>> import bitkin, numpy as np
+    >>> from bitkin.distributed import ShardedIndex
+    >>> rows = np.random.default_rng(0).standard_normal((2000, 16))
+    >>> with ShardedIndex(bitkin.VectorIndex("cosine"), n_workers=2) as index:
+    ...     ids = index.add(rows)
+    ...     index.search(rows[:3], k=5).ids[:, 0]
+    array([0, 1, 2])
     """
+
+    __slots__ = (
+        "__weakref__",
+        "_empty",
+        "_finalizer",
+        "_lock",
+        "_next_id",
+        "_shards",
+        "client",
+        "metadata",
+    )
 
     def __init__(
         self,
@@ -74,7 +124,7 @@ class ShardedIndex:
                 f"index must be empty, but has {len(index):,} rows; add them afterwards"
             )
         self._open(index, index.state.data.next_id, client, n_shards, n_workers, replicas)
-        self._begin(lambda number: Change(verbs.start, (self._empty,)))
+        self._create_shards(lambda number: Change(tasks.start, (self._empty,)))
 
     def _open(
         self,
@@ -92,13 +142,15 @@ class ShardedIndex:
             raise ValueError(
                 "n_workers is for a cluster that the index starts, but you gave a client"
             )
+        # The empty index has the shards' settings and shared model, and checks input for them.
         self._empty, self._next_id, self._lock = copy.copy(empty), next_id, threading.RLock()
         self.metadata = dict(empty.metadata)
         self.client = client or local_client(n_workers)
         self._shards = Shards(Cluster(self.client), n_shards, replicas)
         self._finalizer = weakref.finalize(self, _close, self._shards, client is None)
 
-    def _begin(self, first_change: Callable[[int], Change]) -> None:
+    def _create_shards(self, first_change: Callable[[int], Change]) -> None:
+        """Create each shard on its worker, by the change that is given for its number."""
         try:
             self._shards.change({n: [first_change(n)] for n in range(len(self._shards))})
         except BaseException:
@@ -106,7 +158,18 @@ class ShardedIndex:
             raise
 
     def close(self) -> None:
-        """Free the shards, and stop any cluster that the index started. Nothing is saved."""
+        """Free the shards, and stop any cluster that the index started. Nothing is saved.
+
+        Leaving a `with` block does the same.
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> from bitkin.distributed import ShardedIndex
+        >>> ShardedIndex(bitkin.BinaryIndex(64), client).close()
+        >>> client.status
+        'running'
+        """
         self._finalizer()
 
     def __enter__(self) -> Self:
@@ -125,63 +188,189 @@ class ShardedIndex:
         with self._lock:
             return self._shards.ask(function, *arguments)
 
-    # Changing
+    # Writing
 
-    def _write(self, verb: Callable[..., Any], *arguments: Any) -> Any:
+    def _write(self, verb: Callable[..., T], *arguments: Any) -> T:
         with self._lock:
             write = Write(self._shards, self._empty, self._next_id)
             result = verb(write, *arguments)
             self._empty, self._next_id = write.empty, write.next_id
             return result
 
-    def add(self, X: MatrixLike, ids: Any = None, *, names: Any = None) -> Array:
-        """Add all of the rows or none. A Dask array's rows go straight to the shards."""
+    def add(self, X: MatrixLike, ids: IdsLike | None = None, *, names: NamesLike = None) -> Array:
+        """Add all of the rows, or on an error none of them. They go to the smallest shards.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Dask array of shape (n_rows, width), or one 1-D row
+            A Dask array's blocks go straight to the shards, and not through the client.
+        ids : array-like of int64, shape (n_rows,), optional
+            By default they count on from the largest ever used.
+        names : iterable of str or None, optional
+            A text label for each row.
+
+        Returns
+        -------
+        ndarray of int64, shape (n_rows,)
+            The rows' ids.
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> from bitkin.distributed import ShardedIndex
+        >>> with ShardedIndex(bitkin.VectorIndex(), client) as index:
+        ...     index.add([[0.0, 1.0], [2.0, 3.0]], names=["a.txt", "b.txt"])
+        array([0, 1])
+        """
         if dask.is_dask_collection(X):
-            return np.asarray(self._write(Write.from_dask, X, ids, names))
-        return np.asarray(self._write(Write.from_memory, X, ids, names, False))
+            return self._write(Write.from_dask, X, ids, names)
+        return self._write(Write.from_memory, X, ids, names, False)
 
-    def add_files(self, paths: Any, **options: Any) -> Array:
-        """Add the rows, names and ids of files that the workers read with `bitkin.read`."""
-        return np.asarray(self._write(Write.from_files, pieces.absolute(paths), options))
+    def add_files(self, paths: PathLike | Sequence[PathLike], **options: Any) -> Array:
+        """Have the workers read files, and add their rows with any names and ids that they give.
 
-    def upsert(self, X: MatrixLike, ids: Any, *, names: Any = None) -> Array:
+        Parameters
+        ----------
+        paths : str, path-like or a sequence of them
+            The workers must see the files at these paths. Keep them unchanged until the next
+            `save`, since a lost shard is rebuilt from them.
+        **options : object
+            As for `bitkin.read`.
+
+        Returns
+        -------
+        ndarray of int64, shape (n_rows,)
+            The rows' ids, in the order of the files.
+
+        Examples
+        --------
+        >>> import bitkin, numpy as np
+        >>> from bitkin.distributed import ShardedIndex
+        >>> np.save("rows.npy", np.eye(3))
+        >>> with ShardedIndex(bitkin.VectorIndex(), client) as index:
+        ...     index.add_files(["rows.npy"])
+        array([0, 1, 2])
+        """
+        return self._write(Write.from_files, partitioning.absolute_paths(paths), options)
+
+    def upsert(self, X: MatrixLike, ids: IdsLike, *, names: NamesLike = None) -> Array:
+        """Add rows, replacing those whose ids exist.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_rows, width), or one 1-D row
+        ids : array-like of int64, shape (n_rows,)
+        names : iterable of str or None, optional
+            Without them, a replaced row keeps its name.
+
+        Returns
+        -------
+        ndarray of int64, shape (n_rows,)
+            The rows' ids.
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> from bitkin.distributed import ShardedIndex
+        >>> with ShardedIndex(bitkin.BinaryIndex(64), client) as index:
+        ...     _ = index.add([10, 20])
+        ...     _ = index.upsert([30, 40], ids=[1, 2])
+        ...     len(index)
+        3
+        """
         if ids is None:
-            raise TypeError("upsert needs ids; to have them assigned, use add")
-        return np.asarray(self._write(Write.from_memory, X, ids, names, True))
+            self._empty.upsert(X, ids)  # raises one index's error
+        return self._write(Write.from_memory, X, ids, names, True)
 
-    def remove(self, ids: Any) -> None:
+    def remove(self, ids: IdsLike) -> None:
+        """Remove rows. Other rows keep their ids.
+
+        Parameters
+        ----------
+        ids : int or array-like of int64
+            An unknown id raises KeyError, and nothing is removed.
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> from bitkin.distributed import ShardedIndex
+        >>> with ShardedIndex(bitkin.BinaryIndex(64), client) as index:
+        ...     _ = index.add([10, 20, 30])
+        ...     index.remove(1)
+        ...     index.ids
+        array([0, 2])
+        """
         unique = np.unique(as_ids(ids))
         with self._lock:
-            places = self._ask(verbs.held, unique)
-            _check_all_found(unique, places)
-            self._write(Write.remove, unique, places)
+            positions = self._ask(tasks.own_positions, unique)
+            self._check_all_found(unique, positions)
+            self._write(Write.remove, unique, positions)
 
-    def fit(self, X: MatrixLike, y: Any = None) -> Self:
-        """Learn once, on one worker, and have every shard take up the model."""
-        if not isinstance(self._empty, ApproximateIndex):
-            return self
+    # Training
 
-        def fit(write: Write) -> None:
-            def parts() -> tuple[list[Any], list[Call]]:
-                if not dask.is_dask_collection(X):
-                    return [X], []
-                return [], [Call(str(self._shards.all[0].worker), pieces.sample, (1,), [X])]
+    def fit(self, X: MatrixLike, y: Any = None, *, graph: Any = None) -> Self:
+        """Train on one worker, without adding the rows, and give every shard the model.
 
-            write.fit(y, len(self) // len(self._shards) or None, parts)
-            self._shards.change(write.changes)
+        It is optional: left alone, the first large `add` trains on a sample of its rows.
 
-        self._write(fit)
+        Parameters
+        ----------
+        X : array-like, sparse matrix or Dask array of shape (n_rows, width)
+            It must fit in one worker's memory.
+        y : array-like of shape (n_rows,) or (n_rows, n_labels), optional
+            Labels, for a hasher that learns from them.
+        graph : sparse matrix of shape (n_rows, n_rows), optional
+            For `HashIndex` shards: which rows are similar, for a hasher that learns from a graph.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> import bitkin, numpy as np
+        >>> from bitkin.distributed import ShardedIndex
+        >>> with ShardedIndex(bitkin.VectorIndex(), client) as index:
+        ...     index.fit(np.random.default_rng(0).random((3000, 8))).is_trained
+        True
+        """
+        if graph is not None and not isinstance(self._empty, HashIndex):
+            raise TypeError(f"graph needs shards that are HashIndex, not {self._empty.kind}")
+        self._write(Write.fit, X, y if graph is None else WithGraph(y, graph))
         return self
 
     def tune(self, recall: float, k: int = 10, queries: MatrixLike | None = None) -> TuneReport:
-        """Each shard reaches the recall on its own rows. `.settings["shards"]` lists theirs."""
-        if not isinstance(self._empty, ApproximateIndex):
-            raise TypeError(f"a {self._empty.kind} is always exact, so it has nothing to tune")
-        if len(self) == 0:
-            raise ValueError("the index is empty; add rows before tune")
-        change = Change(verbs.tune, (check_recall(recall), check_count("k", k), queries))
+        """Calibrate each shard for `recall` on its own rows, and keep to it from now on.
+
+        Parameters
+        ----------
+        recall : float
+            The new target, above 0 and at most 1.
+        k : int, default=10
+            The k to report on.
+        queries : array-like of shape (n_queries, n_features), optional
+            A sample of real queries, to calibrate on in place of stored rows.
+
+        Returns
+        -------
+        TuneReport
+            The shards' lowest recall and longest time. `settings["shards"]` lists their settings.
+
+        Examples
+        --------
+        >>> import bitkin, numpy as np
+        >>> from bitkin.distributed import ShardedIndex
+        >>> with ShardedIndex(bitkin.VectorIndex(), client) as index:
+        ...     _ = index.add(np.random.default_rng(0).random((5000, 8)))
+        ...     index.tune(0.99).recall >= 0.99
+        True
+        """
+        empty = self._approximate("tune")
+        change = Change(tasks.tune, (check_recall(recall), check_count("k", k), queries))
         with self._lock:
-            done = self._shards.change(dict.fromkeys(range(len(self._shards)), (change,)))
+            if len(self) == 0:
+                empty.tune(recall, k, queries)  # raises one index's error
+            done = self._shards.change(dict.fromkeys(range(self.n_shards), (change,)))
         reports = [report for (report,) in done.values() if report]
         return TuneReport(
             min(report.recall for report in reports),
@@ -190,16 +379,35 @@ class ShardedIndex:
         )
 
     def measure(self, queries: MatrixLike, k: int = 10) -> TuneReport:
-        """The recall and speed that these queries get now, over all of the shards together.
+        """Measure the recall and speed that these queries get now. The index does not change.
 
-        `.settings["shards"]` lists each shard's work. The index does not change.
+        Parameters
+        ----------
+        queries : array-like of shape (n_queries, n_features)
+            Each is also searched exactly, to find its true neighbours.
+        k : int, default=10
+
+        Returns
+        -------
+        TuneReport
+            The recall and time of the merged results. `settings["shards"]` lists the work of each
+            shard that has rows.
+
+        Examples
+        --------
+        >>> import bitkin, numpy as np
+        >>> from bitkin.distributed import ShardedIndex
+        >>> rows = np.random.default_rng(0).random((5200, 8))
+        >>> with ShardedIndex(bitkin.VectorIndex(), client) as index:
+        ...     _ = index.add(rows[:5000])
+        ...     index.measure(rows[5000:]).recall > 0.93
+        True
         """
-        if not isinstance(self._empty, ApproximateIndex):
-            raise TypeError(f"a {self._empty.kind} is always exact, so it has nothing to measure")
-        if len(self) == 0:
-            raise ValueError("the index is empty; add rows before measure")
+        empty = self._approximate("measure")
         with self._lock:
-            settings = list(filter(None, self._ask(verbs.measure, queries, k)))
+            if len(self) == 0:
+                empty.measure(queries, k)  # raises one index's error
+            settings = list(filter(None, self._ask(tasks.search_settings, queries, k)))
             start = time.perf_counter()
             distances = np.atleast_2d(self.search(queries, k).distances)
             seconds = (time.perf_counter() - start) / len(distances)
@@ -207,42 +415,171 @@ class ShardedIndex:
         recall = float(recalls(distances, true_distances).mean())
         return TuneReport(recall, {"shards": settings}, seconds)
 
+    def _approximate(self, verb: str) -> ApproximateIndex:
+        if not isinstance(self._empty, ApproximateIndex):
+            raise TypeError(f"a {self._empty.kind} is always exact, so it has nothing to {verb}")
+        return self._empty
+
+    # Settings. One that the shards' kind lacks raises AttributeError, as it does on one index.
+
+    @property
+    def n_shards(self) -> int:
+        """How many parts the rows are divided into."""
+        return len(self._shards)
+
+    @property
+    def replicas(self) -> int:
+        """How many copies of each shard the workers hold."""
+        return self._shards.n_replicas
+
+    @property
+    def metric(self) -> str:
+        """The distance's name, for any shards but `LSHIndex`."""
+        return cast(VectorIndex, self._empty).metric
+
+    @property
+    def p(self) -> float:
+        """The distance's power, for `LSHIndex` shards."""
+        return cast(LSHIndex, self._empty).p
+
+    @property
+    def n_bits(self) -> int:
+        """The codes' length, for `BinaryIndex` shards."""
+        return cast(BinaryIndex, self._empty).n_bits
+
+    @property
+    def n_features(self) -> int | None:
+        """The width of float rows. None until the first rows, or a fitted hasher, fix it."""
+        return cast(ApproximateIndex, self._empty).n_features
+
+    @property
+    def store(self) -> str | None:
+        """How float rows are kept for rescoring."""
+        return cast(ApproximateIndex, self._empty).store
+
+    @property
+    def recall(self) -> float:
+        """The recall that searches of float rows aim at. `tune` changes it."""
+        return float(self._ask(attrgetter("recall"))[0])
+
+    @property
+    def is_trained(self) -> bool:
+        """Whether every shard of float rows has learned its codes."""
+        return all(self._ask(attrgetter("is_trained")))
+
     # Reading
 
     def __len__(self) -> int:
-        return sum(shard.n_rows for shard in self._shards.all)
+        return sum(shard.n_rows for shard in self._shards.primaries)
 
     def __contains__(self, id: object) -> bool:
-        return is_id(id) and any(map(len, self._ask(verbs.held, as_ids(id))))
+        return is_id(id) and any(map(len, self._ask(tasks.own_positions, as_ids(id))))
 
     @property
     def ids(self) -> Array:
-        return np.sort(np.concatenate(self._ask(operator.attrgetter("ids"))), kind="stable")
+        """Every id in the index, in order."""
+        return np.sort(np.concatenate(self._ask(attrgetter("ids"))), kind="stable")
+
+    @property
+    def has_names(self) -> bool:
+        """Whether any row was given a name."""
+        return any(self._ask(attrgetter("has_names")))
 
     @property
     def nbytes(self) -> int:
-        return sum(self._ask(operator.attrgetter("nbytes")))
+        """The sum of the shards' `nbytes`, counting one replica of each."""
+        return sum(self._ask(attrgetter("nbytes")))
 
-    def _look_up(self, verb: str, ids: Array) -> tuple[list[Any], Array]:
-        """The shards' answers, and the order that puts them back as `ids` are."""
-        places, values = zip(*self._ask(verbs.look_up, verb, ids), strict=True)
-        _check_all_found(ids, places)
-        return [value for value in values if value is not None], np.concatenate(places).argsort()
+    def rows(self, ids: IdsLike) -> Any:
+        """The codes or vectors with these ids, as they are stored.
 
-    def names(self, ids: Any) -> Any:
+        Parameters
+        ----------
+        ids : int or array-like of int64
+            An unknown id raises KeyError.
+
+        Returns
+        -------
+        ndarray or csr_matrix of shape (n_ids, width)
+            float32 vectors, or uint8 codes. One id gives a 1-D dense row.
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> from bitkin.distributed import ShardedIndex
+        >>> with ShardedIndex(bitkin.VectorIndex(), client) as index:
+        ...     _ = index.add([[0.0, 1.0], [2.0, 3.5]])
+        ...     index.rows([1]).tolist()
+        [[2.0, 3.5]]
+        """
+        parts, order = self._look_up("rows", as_ids(ids).reshape(-1))
+        rows = partitioning.stacked(parts)[order] if parts else self._empty.rows([])
+        return rows[0] if isinstance(ids, Integral) else rows
+
+    def names(self, ids: IdsLike) -> Any:
+        """The names of these ids.
+
+        Parameters
+        ----------
+        ids : int or array-like of int64, of any shape
+            An unknown id raises KeyError.
+
+        Returns
+        -------
+        str, None or list
+            Lists are nested like `ids`. A row without a name has None.
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> from bitkin.distributed import ShardedIndex
+        >>> with ShardedIndex(bitkin.BinaryIndex(64), client) as index:
+        ...     _ = index.add([0, 255], names=["a.jpg", "b.jpg"])
+        ...     index.names([1, 0])
+        ['b.jpg', 'a.jpg']
+        """
         array = as_ids(ids)
         parts, order = self._look_up("names", array.reshape(-1))
         names = np.array([name for part in parts for name in part], object)[order]
         return names[0] if isinstance(ids, Integral) else names.reshape(array.shape).tolist()
 
-    def rows(self, ids: Any) -> Any:
-        parts, order = self._look_up("rows", as_ids(ids).reshape(-1))
-        rows = pieces.stacked(parts)[order] if parts else self._empty.rows([])
-        return rows[0] if isinstance(ids, Integral) else rows
+    def ids_of(self, names: NamesLike, *, all: bool = False) -> Any:
+        """Look rows up by name.
 
-    def ids_of(self, names: Any, *, all: bool = False) -> Any:
-        """As for one index: the lowest id that has each name, or with `all` every one."""
-        return ids_by_name(names, all, lambda wanted: chain(*self._ask(verbs.ids_named, wanted)))
+        Parameters
+        ----------
+        names : str or iterable of str
+            An unknown name raises KeyError.
+        all : bool, default=False
+            Give every id that has the name, in order, instead of the lowest.
+
+        Returns
+        -------
+        int, ndarray or list of ndarray
+            For one name, its id, or with `all` an array. For several, one such answer each.
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> from bitkin.distributed import ShardedIndex
+        >>> with ShardedIndex(bitkin.BinaryIndex(64), client) as index:
+        ...     _ = index.add([1, 2, 3], names=["a.txt", "b.txt", "a.txt"])
+        ...     index.ids_of("a.txt", all=True)
+        array([0, 2])
+        """
+        return ids_by_name(names, all, lambda wanted: chain(*self._ask(tasks.ids_named, wanted)))
+
+    def _look_up(self, verb: str, ids: Array) -> tuple[list[Any], Array]:
+        """The shards' answers, and the permutation that puts them in the order of `ids`."""
+        positions, values = zip(*self._ask(tasks.look_up, verb, ids), strict=True)
+        self._check_all_found(ids, positions)
+        return [value for value in values if value is not None], np.concatenate(positions).argsort()
+
+    def _check_all_found(self, ids: Array, positions: Sequence[Array]) -> None:
+        """The empty index raises one index's KeyError for any id that no shard has."""
+        self._empty.names(np.delete(ids, np.concatenate(positions)))
+
+    # Searching
 
     def search(
         self,
@@ -251,13 +588,44 @@ class ShardedIndex:
         *,
         allow: IdsLike | None = None,
         deny: IdsLike | None = None,
-        **options: Any,
+        n_threads: int | None = None,
+        recall: float | None = None,
+        candidates: int | None = None,
     ) -> Neighbors:
-        """As for one index. `n_threads`, `recall` and `candidates` are for each shard."""
+        """Find each query's k nearest rows. Every shard searches, and their results are merged.
+
+        Parameters
+        ----------
+        Q : array-like or sparse matrix of shape (n_queries, width), or of shape (width,)
+            A single 1-D query gives 1-D results.
+        k : int, default=10
+        allow, deny : array-like of int64, or one such for each query, optional
+            The only ids that may be returned, and ids that may not. Unknown ids are ignored.
+        n_threads : int, optional
+            For each shard. By default, as many as its Dask worker has.
+        recall : float, optional
+            This call's target for each shard. `BinaryIndex` shards raise TypeError.
+        candidates : int, optional
+            How many rows each `HashIndex` or `LSHIndex` shard rescores. Others raise TypeError.
+
+        Returns
+        -------
+        Neighbors
+            `distances` and `ids` of shape (n_queries, min(k, eligible rows)), ordered by
+            (distance, id).
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> from bitkin.distributed import ShardedIndex
+        >>> with ShardedIndex(bitkin.BinaryIndex(64), client) as index:
+        ...     _ = index.add([0, 1, 3, 7])
+        ...     index.search([0, 7], k=2, deny=[1]).ids.tolist()
+        [[0, 2], [3, 2]]
+        """
+        options = {"n_threads": n_threads, "recall": recall, "candidates": candidates}
         answers = self._search("search", Q, k, Filter.of(allow, deny), options)
-        return Neighbors(
-            *concatenate_results([merging.merge_neighbors(parts, k) for parts in answers])
-        )
+        return Neighbors(*concatenate_results([merge_neighbors(parts, k) for parts in answers]))
 
     def range_search(
         self,
@@ -266,52 +634,206 @@ class ShardedIndex:
         *,
         allow: IdsLike | None = None,
         deny: IdsLike | None = None,
-        **options: Any,
+        n_threads: int | None = None,
+        recall: float | None = None,
     ) -> RangeResult:
-        """As for one index. `n_threads` and `recall` are for each shard."""
+        """Find the rows within a distance of each query.
+
+        Parameters
+        ----------
+        Q : array-like or sparse matrix of shape (n_queries, width), or of shape (width,)
+        radius : float
+            Rows at exactly this distance are included.
+        allow, deny : array-like of int64, or one such for each query, optional
+            As for `search`.
+        n_threads : int, optional
+            As for `search`.
+        recall : float, optional
+            As for `search`.
+
+        Returns
+        -------
+        RangeResult
+            Query i's `distances` and `ids` are at `offsets[i]:offsets[i + 1]`.
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> from bitkin.distributed import ShardedIndex
+        >>> with ShardedIndex(bitkin.BinaryIndex(64), client) as index:
+        ...     _ = index.add([0, 1, 3, 7])
+        ...     index.range_search([0], radius=2).ids.tolist()
+        [0, 1, 2]
+        """
+        options = {"n_threads": n_threads, "recall": recall}
         answers = self._search("range_search", Q, radius, Filter.of(allow, deny), options)
         return RangeResult(*concatenate_results([merge_ranges(parts) for parts in answers]))
 
     def _search(
-        self, verb: str, Q: MatrixLike, goal: float, filter: Filter, options: dict[str, Any]
+        self, verb: str, Q: MatrixLike, k_or_radius: float, filter: Filter, options: dict[str, Any]
     ) -> list[list[Any]]:
-        """For each run of the queries, every shard's results."""
+        """For each replica's run of the queries, every shard's results."""
+        # Only the options that were given are passed on, so a shard refuses those that it lacks.
+        given = {name: value for name, value in options.items() if value is not None}
         with self._lock:
-            runs = pieces.query_runs(self._empty, Q, filter, self._shards.replicas)
-            return self._shards.ask_replicas(
-                verbs.search, [(verb, run, goal, options | own._asdict()) for run, own in runs]
-            )
+            runs = partitioning.query_runs(self._empty, Q, filter, self.replicas)
+            questions = [(verb, run, k_or_radius, given | own._asdict()) for run, own in runs]
+            return self._shards.ask_replicas(tasks.search, questions)
 
-    def _join(self, verb: str, radius: float, *arguments: Any) -> Any:
+    # Joins
+
+    def pairs(self, radius: float, *, n_threads: int | None = None) -> Pairs:
+        """Find every pair of rows within a distance of each other, for `BinaryIndex` shards.
+
+        The shards find the rows that have any neighbour, and one worker joins those, so they must
+        fit in its memory.
+
+        Parameters
+        ----------
+        radius : float
+            Pairs at exactly this distance are included.
+        n_threads : int, optional
+            For each worker. By default, one for each CPU that its process may use.
+
+        Returns
+        -------
+        Pairs
+            Ordered by (left, right).
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> from bitkin.distributed import ShardedIndex
+        >>> with ShardedIndex(bitkin.BinaryIndex(64), client) as index:
+        ...     _ = index.add([0, 1, 3, 255])
+        ...     index.pairs(radius=1).right.tolist()
+        [1, 2]
+        """
+        return Pairs(*self._join("pairs", radius, n_threads))
+
+    def iter_pairs(self, radius: float, *, n_threads: int | None = None) -> Iterator[Pairs]:
+        """Stream the pairs that `pairs` finds, in no set order.
+
+        The client joins the rows that have any neighbour, so they must fit in its memory.
+
+        Parameters
+        ----------
+        radius : float
+        n_threads : int, optional
+            As for `pairs`.
+
+        Returns
+        -------
+        iterator of Pairs
+            Each has at most about a million.
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> from bitkin.distributed import ShardedIndex
+        >>> with ShardedIndex(bitkin.BinaryIndex(64), client) as index:
+        ...     _ = index.add([0, 1, 3, 255])
+        ...     sum(len(batch.left) for batch in index.iter_pairs(radius=1))
+        2
+        """
+        self._binary("iter_pairs").iter_pairs(radius, n_threads=n_threads)  # checks the arguments
+        with self._lock:
+            gathered = joins.join(self._shards, radius, n_threads, copy.copy)
+        return gathered.iter_pairs(radius, n_threads=n_threads)
+
+    def count_pairs(self, radius: float, *, n_threads: int | None = None) -> int:
+        """Count the pairs that `pairs` finds, without holding them.
+
+        Parameters
+        ----------
+        radius : float
+        n_threads : int, optional
+            As for `pairs`.
+
+        Returns
+        -------
+        int
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> from bitkin.distributed import ShardedIndex
+        >>> with ShardedIndex(bitkin.BinaryIndex(64), client) as index:
+        ...     _ = index.add([5] * 2000)
+        ...     index.count_pairs(radius=0)
+        1999000
+        """
+        return int(self._join("count_pairs", radius, n_threads))
+
+    def groups(
+        self, radius: float, method: str = "keep", *, n_threads: int | None = None
+    ) -> Groups:
+        """Group near-duplicates across `BinaryIndex` shards, exactly as one index would.
+
+        Parameters
+        ----------
+        radius : float
+        method : {"keep", "components"}, default="keep"
+            As for `BinaryIndex.groups`.
+        n_threads : int, optional
+            As for `pairs`.
+
+        Returns
+        -------
+        Groups
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> from bitkin.distributed import ShardedIndex
+        >>> with ShardedIndex(bitkin.BinaryIndex(64), client) as index:
+        ...     _ = index.add([0, 1, 3, 255])
+        ...     index.groups(radius=1).kept_ids.tolist()
+        [0, 0, 2, 3]
+        """
+        with self._lock:
+            found, ids = self._join("groups", radius, n_threads, method=method), self.ids
+        kept_ids = ids.copy()
+        kept_ids[np.searchsorted(ids, found.ids)] = found.kept_ids
+        return Groups(ids, kept_ids)
+
+    def _join(self, verb: str, radius: float, n_threads: int | None, **options: Any) -> Any:
+        """What a BinaryIndex's `verb` gives for the rows that have any neighbour."""
+        finish = methodcaller(verb, radius, n_threads=n_threads, **options)
+        finish(self._binary(verb))  # the empty index refuses bad arguments before any work is done
+        with self._lock:
+            return joins.join(self._shards, radius, n_threads, finish)
+
+    def _binary(self, verb: str) -> BinaryIndex:
         if not isinstance(self._empty, BinaryIndex):
             raise TypeError(f"{verb} needs shards that are BinaryIndex, not {self._empty.kind}")
-        self._empty.count_pairs(radius)  # refuses a bad radius before the work
-        with self._lock:
-            return joins.join(self._shards, verb, radius, *arguments)
-
-    def pairs(self, radius: float) -> Pairs:
-        return Pairs(*self._join("pairs", radius))
-
-    def count_pairs(self, radius: float) -> int:
-        return int(self._join("count_pairs", radius))
-
-    def groups(self, radius: float, method: str = "keep") -> Groups:
-        check_choice("method", method, ("keep", "components"))
-        with self._lock:
-            crowded, their_kept = self._join("groups", radius, method)
-            ids = self.ids
-        kept_ids = ids.copy()
-        kept_ids[np.searchsorted(ids, crowded)] = their_kept
-        return Groups(ids, kept_ids)
+        return self._empty
 
     # Saving
 
     def save(self, path: PathLike) -> None:
-        """To a folder that the workers share. Come what may, it holds the old index or the new."""
+        """Write the index, with its `metadata`, to a folder that `ShardedIndex.load` opens.
+
+        Parameters
+        ----------
+        path : str or path-like
+            A folder that the client and the workers share. After a crash or an error, it holds the
+            whole old index or the whole new one.
+
+        Examples
+        --------
+        >>> import bitkin, os
+        >>> from bitkin.distributed import ShardedIndex
+        >>> with ShardedIndex(bitkin.BinaryIndex(64), client) as index:
+        ...     _ = index.add([10, 20, 30])
+        ...     index.save("hashes")
+        >>> os.path.exists("hashes/manifest.bitkin")
+        True
+        """
         shards = self._shards
 
         def write_shards(paths: list[str]) -> None:
-            shards.surely(
+            shards.with_retries(
                 lambda: shards.cluster.run(
                     [shards.call(n, Index.save, p) for n, p in enumerate(paths)]
                 )
@@ -319,11 +841,13 @@ class ShardedIndex:
 
         with self._lock:
             self._empty.metadata = self.metadata
-            sizes = [shard.n_rows for shard in shards.all]
+            sizes = [shard.n_rows for shard in shards.primaries]
             manifest = folder.Manifest(self._empty, self._next_id, [], sizes)
             paths = folder.save(Path(path).absolute(), manifest, write_shards)
             own_code = user_objects_in(pack(self._empty.kind, self._empty.state, {})["model"])
-            shards.restart_journal([Change(verbs.start_from, (p, False, own_code)) for p in paths])
+            shards.restart_journal(
+                [Change(tasks.start_from_file, (p, False, own_code)) for p in paths]
+            )
 
     @classmethod
     def load(
@@ -336,23 +860,54 @@ class ShardedIndex:
         replicas: int = 1,
         **own_code: Any,
     ) -> Self:
-        """Open a saved folder, on any number of workers. The rest is as for `bitkin.load`."""
+        """Open a folder that `save` wrote, on any number of workers.
+
+        Parameters
+        ----------
+        path : str or path-like
+            A folder that the client and the workers share. It fixes the number of shards.
+        client : distributed.Client, optional
+            As for `ShardedIndex`.
+        mmap : bool, default=False
+            Leave the rows in the files, for the workers' systems to page in.
+        n_workers : int, optional
+            As for `ShardedIndex`.
+        replicas : int, default=1
+            As for `ShardedIndex`.
+        **own_code : object
+            As for `bitkin.load`.
+
+        Returns
+        -------
+        ShardedIndex
+
+        Raises
+        ------
+        CorruptIndexError
+            If a file is damaged or missing.
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> from bitkin.distributed import ShardedIndex
+        >>> with ShardedIndex(bitkin.BinaryIndex(64), client) as index:
+        ...     _ = index.add([10, 20, 30])
+        ...     index.save("hashes")
+        >>> with ShardedIndex.load("hashes", client) as index:
+        ...     len(index)
+        3
+        """
         self = cls.__new__(cls)
         with locked(path):
             empty, next_id, paths, sizes = folder.read_manifest(Path(path).absolute(), own_code)
             self._open(empty, next_id, client, len(paths), n_workers, replicas)
-            self._begin(lambda number: Change(verbs.start_from, (paths[number], mmap, own_code)))
-        if sizes != [shard.n_rows for shard in self._shards.all]:
+            self._create_shards(
+                lambda number: Change(tasks.start_from_file, (paths[number], mmap, own_code))
+            )
+        if sizes != [shard.n_rows for shard in self._shards.primaries]:
             self.close()
             raise CorruptIndexError(f"the shards in {path} are not those that its manifest lists")
         return self
-
-
-def _check_all_found(ids: Array, places: Any) -> None:
-    missing = np.ones(len(ids), bool)
-    missing[np.concatenate(places)] = False
-    if missing.any():
-        raise KeyError(f"id {ids[missing.argmax()]} is not in the index")
 
 
 def _close(shards: Shards, stop_cluster: bool) -> None:
@@ -361,3 +916,7 @@ def _close(shards: Shards, stop_cluster: bool) -> None:
         cluster = shards.cluster.client.cluster
         shards.cluster.client.close()
         cluster.close()
+
+
+if TYPE_CHECKING:
+    _: type[SearchIndex] = ShardedIndex  # mypy fails here if the class departs from the protocol

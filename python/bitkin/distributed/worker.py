@@ -1,4 +1,4 @@
-"""What runs on a worker: it holds shards, by version, and changes or asks them.
+"""The shards that a worker holds, by version, and the calls that read or change them.
 
 A change makes a new version beside the old one. It counts only once the client asks for the new
 version, so a write that fails on one shard leaves all of them as they were.
@@ -14,9 +14,11 @@ from bitkin.index.base import Index
 
 
 class Key(NamedTuple):
-    owner: str
-    number: int  # of the copy; see Shards
-    version: int  # 0 is before the shard exists
+    """Names one version of one replica. Version 0 means that the replica does not exist yet."""
+
+    owner: str  # a random token for the ShardedIndex, since several may share a worker
+    number: int  # the replica's, as `Shards` numbers them
+    version: int
 
 
 class Change(NamedTuple):
@@ -36,8 +38,8 @@ _shards: dict[Key, Index[Any]] = {}
 _lock = threading.Lock()
 
 
-def _held(key: Key, committed: int) -> Index[Any]:
-    """Older versions go, but for the committed one, which a failed write returns to."""
+def _get(key: Key, committed: int) -> Index[Any]:
+    """Return this version, and free the older ones but `committed`, which a failed write needs."""
     with _lock:
         if key not in _shards:
             raise WorkerLost("a shard is no longer on its worker", key.number)
@@ -48,14 +50,14 @@ def _held(key: Key, committed: int) -> Index[Any]:
 
 
 def ask(key: Key, function: Callable[..., Any], arguments: tuple[Any, ...], *inputs: Any) -> Any:
-    return function(_held(key, key.version), *arguments, *inputs)
+    return function(_get(key, key.version), *arguments, *inputs)
 
 
 def change(
     key: Key, committed: int, version: int, changes: Sequence[Change], *blocks: Any
 ) -> tuple[int, list[Any]]:
-    """The new version's number of rows, and what each change returned."""
-    index: Any = copy.copy(_held(key, committed)) if key.version else None
+    """Store a new version, and return its number of rows and what each change returned."""
+    index: Any = copy.copy(_get(key, committed)) if key.version else None
     values, results = iter(blocks), []
     for function, arguments, has_block, digest in changes:
         index, result = function(index, *arguments, *([next(values)] if has_block else []))
@@ -68,7 +70,7 @@ def change(
 
 
 def drop(owner: str, number: int | None = None) -> None:
-    """All of an index's shards, or one."""
+    """Free all of an index's replicas on this worker, or one of them."""
     with _lock:
         for key in [key for key in _shards if key.owner == owner and number in (None, key.number)]:
             del _shards[key]

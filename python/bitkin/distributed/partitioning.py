@@ -1,4 +1,4 @@
-"""Rows and queries on their way to shards: from the client, files, or a Dask array."""
+"""Dividing rows among shards and queries among replicas, and reading the rows' sources."""
 
 import os
 from collections.abc import Iterator, Sequence
@@ -23,51 +23,57 @@ from bitkin.index.base import Index
 from bitkin.index.filters import Filter
 from bitkin.io.reading import read
 
-PIECE_BYTES = 1 << 28
-LEAST_SPLIT = 1024  # fewer rows go to one shard
+MAX_MESSAGE_BYTES = 1 << 28  # a shard's new rows travel in parts of at most this size
+MIN_SPLIT_ROWS = 1024  # an add of fewer rows goes whole to the smallest shard
 
 
 class FileRows(NamedTuple):
+    """A range of a file's rows, which a worker reads for itself."""
+
     path: str
     options: dict[str, Any]
     span: slice
 
 
-class Survey(NamedTuple):
+class FileSummary(NamedTuple):
+    """What the client must know of a file to check its rows and divide them."""
+
     n_rows: int
     ids: Array | None
     first_row: Any
     conventions: dict[str, Any]
 
 
-def survey(path: str, options: dict[str, Any]) -> Survey:
+def summarize_file(path: str, options: dict[str, Any]) -> FileSummary:
     rows = read(path, **options)
     first = rows.data[:1]
     ids = None if rows.ids is None else np.array(rows.ids)
-    return Survey(len(rows), ids, first if is_sparse(first) else np.array(first), rows.conventions)
+    return FileSummary(
+        len(rows), ids, first if is_sparse(first) else np.array(first), rows.conventions
+    )
 
 
-def absolute(paths: Any) -> list[str]:
+def absolute_paths(paths: Any) -> list[str]:
     return [
         os.path.abspath(p) for p in ([paths] if isinstance(paths, str | os.PathLike) else paths)
     ]
 
 
-def shares(sizes: Sequence[int], n_new: int) -> list[int]:
+def rows_per_shard(sizes: Sequence[int], n_new: int) -> list[int]:
     """How many new rows each shard takes, so that the smallest ones end up level."""
     order, counts = sorted(range(len(sizes)), key=sizes.__getitem__), [0] * len(sizes)
-    if n_new < LEAST_SPLIT:
+    if n_new < MIN_SPLIT_ROWS:
         order = order[:1]
     while (n_new + sum(sizes[n] for n in order)) // len(order) < sizes[order[-1]]:
         order.pop()
     level, spare = divmod(n_new + sum(sizes[n] for n in order), len(order))
-    for place, number in enumerate(order):
-        counts[number] = level + (place < spare) - sizes[number]
+    for rank, number in enumerate(order):
+        counts[number] = level + (rank < spare) - sizes[number]
     return counts
 
 
 def spans(counts: Sequence[int], cuts: Sequence[int]) -> Iterator[tuple[int, slice]]:
-    """Each shard's consecutive rows, divided at `cuts`."""
+    """Give each shard its count of consecutive rows, as (shard, slice) pairs that end at `cuts`."""
     start = 0
     for number, count in enumerate(counts):
         edges = sorted(
@@ -77,63 +83,48 @@ def spans(counts: Sequence[int], cuts: Sequence[int]) -> Iterator[tuple[int, sli
         start += count
 
 
-def query_runs(empty: Index[Any], Q: Any, filter: Filter, most: int) -> list[tuple[Any, Filter]]:
-    """Q in up to `most` runs of about one length, each with its own filter."""
-    if most == 1:
+def query_runs(
+    empty: Index[Any], Q: Any, filter: Filter, max_runs: int
+) -> list[tuple[Any, Filter]]:
+    """Q in up to `max_runs` runs of about equal length, each with its part of the filter."""
+    if max_runs == 1:
         return [(Q, filter)]
     queries = shard.checked_queries(empty, Q)
     if (n_queries := queries.shape[0]) < 2:
         return [(Q, filter)]
-    # These are checked here, so that an error counts the caller's rows.
+    # The queries are checked before they are divided, so that an error names the caller's row.
     check_values(queries, "Q")
     filter.check_queries(n_queries)
-    edges = np.linspace(0, n_queries, min(most, n_queries) + 1).astype(int).tolist()
+    edges = np.linspace(0, n_queries, min(max_runs, n_queries) + 1).astype(int).tolist()
     runs = [slice(*pair) for pair in pairwise(edges)]
     return [(to_library(take_rows(queries, run)), filter.for_queries(run)) for run in runs]
 
 
-def loaded(source: Any) -> tuple[Any, list[str] | None]:
-    """A piece's rows, and any names that its file gives them."""
+def read_source(source: Any) -> tuple[Any, list[str] | None]:
+    """The rows of an array or of `FileRows`, and any names that the file gives them."""
     if not isinstance(source, FileRows):
         return source, None
     rows = read(source.path, **source.options)
     return rows.data[source.span], rows.names and rows.names[source.span]
 
 
-def add_literal(index: Index[Any], ids: Array, names: Any, rows: Any) -> tuple[Index[Any], None]:
-    """The client has checked the ids against every shard."""
-    index.upsert(rows, ids, names=names)
-    return index, None
-
-
-def add_outside(
-    index: Index[Any], label: str, ids: Array | range, names: Any, source: Any
-) -> tuple[Index[Any], str]:
-    rows, own_names = loaded(source)
-    if isinstance(ids, range):
-        ids = np.arange(ids.start, ids.stop)
-    try:
-        index.add(rows, ids, names=own_names if names is None else names)
-    except (ValueError, TypeError) as error:
-        raise type(error)(f"{label}: {error}") from None
-    return index, _digest(rows, own_names)
-
-
-def _digest(rows: Any, names: list[str] | None) -> str:
-    digest = xxhash.xxh3_128(repr(names).encode(errors="backslashreplace"))
+def digest(rows: Any, names: list[str] | None) -> str:
+    """A checksum, by which a rebuild notices that the rows' source has changed."""
+    checksum = xxhash.xxh3_128(repr(names).encode(errors="backslashreplace"))
     if getattr(rows, "dtype", np.dtype(object)).kind in "OUST":
-        digest.update(repr(list(rows)).encode())
-        return digest.hexdigest()
+        checksum.update(repr(list(rows)).encode())
+        return checksum.hexdigest()
     matrix = as_matrix(rows[:, None] if rows.ndim == 1 else rows)
     for block in row_blocks(matrix):
         part = take_rows(matrix, block)
         for array in part[:3] if isinstance(part, Csr) else [part]:
-            digest.update(np.ascontiguousarray(array).data)
-    return digest.hexdigest()
+            checksum.update(np.ascontiguousarray(array).data)
+    return checksum.hexdigest()
 
 
 def sample(step: int, source: Any) -> Any:
-    rows = as_matrix(loaded(source)[0])
+    """One row in `step`, chosen at random and kept in order."""
+    rows = as_matrix(read_source(source)[0])
     chosen = np.random.default_rng(0).choice(
         rows.shape[0], -(-rows.shape[0] // step), replace=False
     )
