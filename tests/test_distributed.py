@@ -88,7 +88,9 @@ def test_it_takes_every_call_that_one_index_takes(local):
 
 def private_uses(source):
     """Private attributes of anything but `self`, and indexes' private names in text or imports."""
-    of_indexes = {name for local in LOCAL_CLASSES for name in dir(local)}
+    of_indexes = {name for local in LOCAL_CLASSES for name in dir(local)} - set(
+        ShardedIndex.__slots__
+    )
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ("self", "super()"):
             names = {node.attr} - {
