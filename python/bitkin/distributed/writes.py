@@ -179,7 +179,7 @@ class Write:
         elif is_dask:  # an exact index has nothing to learn, and only checks the codes
             self._accept_dask(X)
         else:
-            self.empty.fit(X, y)
+            shard.accept(self.empty, X)
 
     def _train(self, y: Any, shard_size: int | None, rows: Callable[[], TrainingRows]) -> None:
         """Train on one worker. `rows` is called at each attempt, since workers may be replaced."""
