@@ -87,18 +87,14 @@ def test_it_takes_every_call_that_one_index_takes(local):
 
 
 def private_uses(source):
-    """Private attributes of anything but `self`, and indexes' private names in text or imports."""
-    of_indexes = {name for local in LOCAL_CLASSES for name in dir(local)} - set(
-        ShardedIndex.__slots__
-    )
+    """Private attributes of anything but `self`, and indexes' private names in calls or imports."""
+    of_indexes = {name for local in LOCAL_CLASSES for name in dir(local)}
     for node in ast.walk(ast.parse(source)):
         if isinstance(node, ast.Attribute) and ast.unparse(node.value) not in ("self", "super()"):
-            names = {node.attr} - {
-                "_replace",
-                "_asdict",
-            }  # these are a named tuple's public methods
-        elif isinstance(node, ast.Constant) and isinstance(node.value, str):
-            names = set(node.value.split(".")) & of_indexes
+            names = {node.attr} - {"_replace", "_asdict"}  # a named tuple's public methods
+        elif isinstance(node, ast.Call):  # such as getattr and attrgetter
+            texts = [str(each.value) for each in node.args if isinstance(each, ast.Constant)]
+            names = set(".".join(texts).split(".")) & of_indexes
         elif isinstance(node, ast.ImportFrom) and node.module.startswith("bitkin.index"):
             names = {alias.name for alias in node.names}
         else:
