@@ -134,8 +134,8 @@ def small_patches(n_rows: int) -> Dataset:
 
 
 def sign_codes(rows: Array, n_bits: int) -> Array:
-    planes = np.random.default_rng(0).standard_normal((rows.shape[1], n_bits), np.float32)
-    return np.packbits(rows @ planes > 0, axis=1)
+    hyperplanes = np.random.default_rng(0).standard_normal((rows.shape[1], n_bits), np.float32)
+    return np.packbits(rows @ hyperplanes > 0, axis=1)
 
 
 def documents(n_rows: int, seed: int = 0) -> Any:

@@ -1,4 +1,4 @@
-"""Uses of an index in which one effort for all queries loses the recall."""
+"""Uses of an index in which one setting for all queries loses the recall."""
 
 from collections.abc import Callable
 from functools import partial

@@ -16,7 +16,7 @@ from bitkin._utils.matrices import Array
 Call = Callable[[], object]
 
 ROUNDS = 3
-LEAST_SECONDS = 0.05  # a faster call is repeated until it fills this
+MIN_SECONDS = 0.05  # a faster call is repeated until it fills this
 SETTLE_SECONDS = 0.05  # lets one library's spinning threads fall asleep before the next is timed
 
 
@@ -45,7 +45,7 @@ def using_threads(n: int) -> Iterator[None]:
 def seconds(call: Call) -> float:
     time.sleep(SETTLE_SECONDS)
     start, repeats = time.perf_counter(), 0
-    while (elapsed := time.perf_counter() - start) < LEAST_SECONDS:
+    while (elapsed := time.perf_counter() - start) < MIN_SECONDS:
         call()
         repeats += 1
     return elapsed / repeats
@@ -64,7 +64,7 @@ def best_seconds(
 
 
 def own_bytes() -> int:
-    """A map's pages are the system's to drop, so they do not count."""
+    """The memory in use, without the pages of mapped files, which the system can drop."""
     return 1024 * int(Path("/proc/self/status").read_text().split("RssAnon:")[1].split()[0])
 
 
@@ -92,16 +92,16 @@ def one_by_one(search: Callable[[Array], object], queries: Array) -> Call:
     return lambda: [search(row) for row in rows]
 
 
-def least_setting(reaches: Callable[[int], bool], start: int, most: int) -> int | None:
-    """The least whole setting, to within 2%, at which a rising quality is reached."""
+def min_setting(is_enough: Callable[[int], bool], start: int, max_value: int) -> int | None:
+    """The smallest whole setting that is enough, to within 2%. Larger ones must be enough too."""
     low, high = 0, start
-    while not reaches(high):
-        if high >= most:
+    while not is_enough(high):
+        if high >= max_value:
             return None
-        low, high = high, min(most, 2 * high)
+        low, high = high, min(max_value, 2 * high)
     while high - low > max(1, high // 50):
         middle = (low + high) // 2
-        low, high = (low, middle) if reaches(middle) else (middle, high)
+        low, high = (low, middle) if is_enough(middle) else (middle, high)
     return high
 
 

@@ -19,8 +19,8 @@ K = 10
 
 @dataclass
 class Config:
-    search: Callable[[int, int, int, Array], Array]  # effort, rescoring depth, threads, queries
-    most: int  # effort
+    search: Callable[[int, int, int, Array], Array]  # width, rescoring depth, threads, queries
+    max_width: int  # the width is the peer's own setting, such as nprobe or ef
     depths: tuple[int, ...]
     cache: Path
     build_seconds: float
@@ -53,8 +53,8 @@ def symphony(data: Dataset) -> Iterator[Config]:
         index.add(data.base, num_threads=cpus(0))
         index.save(path)
 
-    def search(index: Any, effort: int, depth: int, threads: int, queries: Array) -> Any:
-        return index.search(queries, K, max(effort, K), num_threads=cpus(threads))[0]
+    def search(index: Any, width: int, depth: int, threads: int, queries: Array) -> Any:
+        return index.search(queries, K, max(width, K), num_threads=cpus(threads))[0]
 
     for degree in (32, 64) if data.base.shape[1] >= 64 else ():
         path, seconds = cached(data, f"symphony-{degree}", partial(build, degree))
@@ -70,9 +70,9 @@ def rabitq_ivf(data: Dataset) -> Iterator[Config]:
         index.add(data.base, num_threads=cpus(0), fast_quantization=True)
         index.save(path)
 
-    def search(index: Any, effort: int, depth: int, threads: int, queries: Array) -> Any:
+    def search(index: Any, width: int, depth: int, threads: int, queries: Array) -> Any:
         return index.search(
-            queries, K, effort, high_accuracy=bool(depth), num_threads=cpus(threads)
+            queries, K, width, high_accuracy=bool(depth), num_threads=cpus(threads)
         )[0]
 
     for n_lists in list_counts(data, 1, 4) if data.base.shape[1] >= 64 else ():
@@ -95,9 +95,9 @@ def faiss_fast_scan(data: Dataset) -> Iterator[Config]:
         faiss.write_index(index, path)
 
     def search(
-        lists: Any, refined: Any, effort: int, depth: int, threads: int, queries: Array
+        lists: Any, refined: Any, width: int, depth: int, threads: int, queries: Array
     ) -> Any:
-        lists.nprobe, refined.k_factor = effort, depth
+        lists.nprobe, refined.k_factor = width, depth
         return refined.search(queries, K)[1]
 
     for n_lists in list_counts(data, 1, 2, 4):
@@ -131,8 +131,8 @@ def scann_tree(data: Dataset) -> Iterator[Config]:
         Path(path).mkdir(exist_ok=True)
         builder.reorder(100).build().serialize(path)
 
-    def search(index: Any, effort: int, depth: int, threads: int, queries: Array) -> Any:
-        settings = {"leaves_to_search": effort, "pre_reorder_num_neighbors": depth}
+    def search(index: Any, width: int, depth: int, threads: int, queries: Array) -> Any:
+        settings = {"leaves_to_search": width, "pre_reorder_num_neighbors": depth}
         if len(queries) == 1:
             return index.search(queries[0], **settings)[0][None]
         return (index.search_batched_parallel if cpus(threads) > 1 else index.search_batched)(
@@ -162,8 +162,8 @@ def lorann_regression(data: Dataset) -> Iterator[Config]:
         index.build(n_threads=cpus(0))
         index.save(path)
 
-    def search(index: Any, effort: int, depth: int, threads: int, queries: Array) -> Any:
-        return index.search(queries, K, effort, depth, n_threads=cpus(threads))
+    def search(index: Any, width: int, depth: int, threads: int, queries: Array) -> Any:
+        return index.search(queries, K, width, depth, n_threads=cpus(threads))
 
     for n_lists in list_counts(data, 1, 2) if dim >= 64 else ():
         path, seconds = cached(data, f"lorann-{n_lists}", partial(build, n_lists))

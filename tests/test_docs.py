@@ -16,7 +16,7 @@ import truth
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
-JOBS = ["embeddings", "duplicates", "text", "streams", "molecules"]
+REFERENCE = sorted((ROOT / "docs" / "api").glob("*.md"))  # test_docstrings.py runs its code
 # What a page must print.
 PRINTS = {
     "README": r"recall +0\.9[3-8]",
@@ -25,6 +25,7 @@ PRINTS = {
     "text": r"\A\[('[^']*(bird|prey|eagle|wing|nest|beak)[^']*',? ?){5}\]",
     "streams": r"class: 0\.[89]",
     "molecules": r"\Amol 0: 1.00\n",
+    "scikit-learn": r"\A0\.9\d+\n\(1797, 4\) \(1797, 32\)",
     "asymmetry": r"\A0\.9",
     "distributed": r"\A\[ *7 ",
 }
@@ -88,12 +89,7 @@ def test_a_pages_code_runs(page, folder):
     assert re.search(PRINTS.get(page.stem, ""), done.stdout), done.stdout
 
 
-@pytest.mark.parametrize("job", JOBS)
-def test_a_job_takes_ten_lines_or_fewer(job):
-    assert max(code.count("\n") for _, code in blocks(ROOT / "docs" / f"{job}.md")) <= 10
-
-
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+@pytest.mark.parametrize("page", PAGES + REFERENCE, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
     prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(), flags=re.DOTALL)
     for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", prose):

@@ -9,7 +9,7 @@ import numpy as np
 import bitkin
 from bench import datasets
 from bench.cases.hash_scan import FaissScan, faiss_rescore
-from bench.harness import Bench, Call, least_setting, one_by_one
+from bench.harness import Bench, Call, min_setting, one_by_one
 from bitkin._utils.matrices import Array
 
 RECALL = 0.9
@@ -22,7 +22,7 @@ def multi_hash_search(
 
 
 def faiss_peers(data: datasets.Dataset, truth: datasets.Truth) -> dict[str, Any]:
-    """Faiss's hashing indexes, each with the fewest candidates that reach the recall."""
+    """Faiss's hashing indexes, each with the fewest candidates that attain the recall."""
     searches = {}
     for hasher in (bitkin.ITQ(128), bitkin.ITQ(256), bitkin.SimHash(512)):
         # IndexLSH is this very scan over its own rotation's codes; ITQ's do better.
@@ -45,10 +45,10 @@ def faiss_peers(data: datasets.Dataset, truth: datasets.Truth) -> dict[str, Any]
                 label = f"Faiss multi-hash {n_tables}x{key_bits}, {flips} flips, on {name}"
                 searches[label] = partial(multi_hash_search, hasher, index, data.base)
 
-    def reaches(search: Any, n: int) -> bool:
+    def is_enough(search: Any, n: int) -> bool:
         return truth.recall(search(n, data.queries[:200])) >= RECALL
 
-    needed = {name: least_setting(partial(reaches, s), 512, 4096) for name, s in searches.items()}
+    needed = {name: min_setting(partial(is_enough, s), 512, 4096) for name, s in searches.items()}
     return {name: partial(searches[name], n) for name, n in needed.items() if n}
 
 
@@ -83,5 +83,5 @@ def run(bench: Bench) -> None:
         peers = faiss_peers(data, truth)
         batch = {name: partial(search, queries) for name, search in peers.items()}
         bench.race(f"{data.name}, batch", partial(index.search, queries), batch, len(queries))
-        lone = {name: one_by_one(search, queries[:100]) for name, search in peers.items()}
-        bench.race(f"{data.name}, lone", one_by_one(index.search, queries[:100]), lone, 100)
+        single = {name: one_by_one(search, queries[:100]) for name, search in peers.items()}
+        bench.race(f"{data.name}, single", one_by_one(index.search, queries[:100]), single, 100)

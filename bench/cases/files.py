@@ -57,13 +57,15 @@ def binary_formats(bench: Bench, folder: Path, X: Array) -> None:
 
 
 def text_formats(bench: Bench, folder: Path, X: Array, codes: Array) -> None:
-    def race(label: str, name: str, delimiter: str, skip: int = 0, twin: str | None = None) -> None:
+    def race(
+        label: str, name: str, delimiter: str, skip: int = 0, peer_file: str | None = None
+    ) -> None:
         options = csv.ReadOptions(skip_rows=skip, autogenerate_column_names=True)
         parse = csv.ParseOptions(delimiter=delimiter)
 
         def peer() -> None:
             pa.set_cpu_count(bench.threads)
-            csv.read_csv(folder / (twin or name), options, parse)
+            csv.read_csv(folder / (peer_file or name), options, parse)
 
         def ours(with_names: bool) -> object:
             pa.set_cpu_count(bench.threads)
@@ -105,7 +107,7 @@ def text_formats(bench: Bench, folder: Path, X: Array, codes: Array) -> None:
     dump_svmlight_file(matrix, np.ones(len(X)), str(folder / "x.svm"))
     pairs = matrix.tocoo()
     write("pairs.csv", {"index": pairs.col, "value": pairs.data}, ":", "")
-    race(f"svmlight, {matrix.nnz:,} values", "x.svm", ":", twin="pairs.csv")
+    race(f"svmlight, {matrix.nnz:,} values", "x.svm", ":", peer_file="pairs.csv")
     path = folder / "x.svm"
     peers = {"scikit-learn": partial(load_svmlight_file, str(path))}
     bench.race("text: svmlight, beside its own parser", partial(data_of, path), peers)

@@ -33,7 +33,7 @@ def faiss_itq(X: Array, n_bits: int) -> None:
 
 
 def plain_klsh(X: Array, n_bits: int) -> Any:
-    """The centre comes from a sample, as ours does."""
+    """KLSH by scikit-learn's Nystroem. The mean comes from a sample, as ours does."""
     features = Nystroem(n_components=300, random_state=0).fit(X).transform(X[:5000])
     return features.mean(axis=0) @ np.random.default_rng(0).standard_normal((300, n_bits))
 

@@ -40,8 +40,10 @@ def compare(bench: Bench, label: str, n_bits: int, codes: Array, queries: Array,
     bench.race(f"{label}, batch", partial(index.search, queries, k), batch, len(queries))
     if k == 10:
         few = queries[:32]
-        lone = {name: one_by_one(partial(search, k=k), few) for name, search in peers.items()}  # type: ignore[call-arg]
-        bench.race(f"{label}, lone", one_by_one(partial(index.search, k=k), few), lone, len(few))
+        single = {name: one_by_one(partial(search, k=k), few) for name, search in peers.items()}  # type: ignore[call-arg]
+        bench.race(
+            f"{label}, single", one_by_one(partial(index.search, k=k), few), single, len(few)
+        )
 
 
 def run(bench: Bench) -> None:

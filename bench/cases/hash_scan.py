@@ -8,7 +8,7 @@ import numpy as np
 
 import bitkin
 from bench import datasets
-from bench.harness import Bench, least_setting, one_by_one, seconds
+from bench.harness import Bench, min_setting, one_by_one, seconds
 from bitkin._utils.matrices import Array
 
 RECALL = 0.95
@@ -44,11 +44,11 @@ def compare(bench: Bench, data: datasets.Dataset) -> None:
     build = seconds(lambda: len(index) or index.add(data.base))
     recall = truth.recall(index.search(queries).ids)
 
-    # The peer is spared our safety margin: it needs only the lower of the target and our recall.
-    def reaches(n: int) -> bool:
+    # The peer needs no safety margin, only the lower of the target and our recall.
+    def is_enough(n: int) -> bool:
         return truth.recall(peer.search(n, False, queries)) >= min(recall, RECALL)
 
-    needed = least_setting(reaches, 1024, len(data.base)) or len(data.base)
+    needed = min_setting(is_enough, 1024, len(data.base)) or len(data.base)
     bench.row(
         {
             "set": data.name,
@@ -63,8 +63,8 @@ def compare(bench: Bench, data: datasets.Dataset) -> None:
     }
     batch = {name: partial(search, queries) for name, search in peers.items()}
     bench.race(f"{data.name}, batch", partial(index.search, queries), batch, len(queries))
-    lone = {name: one_by_one(search, queries[:100]) for name, search in peers.items()}
-    bench.race(f"{data.name}, lone", one_by_one(index.search, queries[:100]), lone, 100)
+    single = {name: one_by_one(search, queries[:100]) for name, search in peers.items()}
+    bench.race(f"{data.name}, single", one_by_one(index.search, queries[:100]), single, 100)
 
 
 def run(bench: Bench) -> None:

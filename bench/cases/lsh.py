@@ -35,5 +35,5 @@ def run(bench: Bench) -> None:
         flat.add(data.base)
         peers = {"Faiss flat": one_by_one(partial(flat.search, k=10), few)}
         bench.race(
-            f"{data.name}, p=2, recall 0.9, lone", one_by_one(index.search, few), peers, len(few)
+            f"{data.name}, p=2, recall 0.9, single", one_by_one(index.search, few), peers, len(few)
         )

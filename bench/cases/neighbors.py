@@ -9,11 +9,11 @@ from scipy import sparse
 
 import bitkin
 from bench import datasets
-from bench.harness import Bench, least_setting
+from bench.harness import Bench, min_setting
 from bitkin._utils.matrices import Array
 from bitkin.evaluation import diagnose_collapse, graph_asymmetry, hamming_ranking
 
-MOST_ROWS, N_QUERIES, SHORTLIST, BUCKET_RECALL = 110_000, 2000, 100, 0.9
+MAX_ROWS, N_QUERIES, SHORTLIST, BUCKET_RECALL = 110_000, 2000, 100, 0.9
 
 # A table's name, its code lengths, and its hashers.
 TABLES: list[tuple[str, tuple[int, ...], list[tuple[str, dict[str, Any]]]]] = [
@@ -40,10 +40,10 @@ def rows_visited(hasher: Any, data: datasets.Dataset, truth: datasets.Truth) -> 
     index = bitkin.HashIndex(hasher, data.metric, lookup="buckets")
     index.add(data.base)
 
-    def reaches(n: int) -> bool:
+    def is_enough(n: int) -> bool:
         return truth.recall(index.search(data.queries, candidates=n).ids) >= BUCKET_RECALL
 
-    return least_setting(reaches, 512, len(data.base))
+    return min_setting(is_enough, 512, len(data.base))
 
 
 def own_neighbors(bench: Bench, data: datasets.Dataset) -> None:
@@ -109,7 +109,7 @@ def hypernyms(name: str) -> Iterator[tuple[str, float]]:
 def run(bench: Bench) -> None:
     for name in bench.data("fashion", "sift", "wordnet"):
         data = datasets.load(name, N_QUERIES)
-        if len(data.base) > MOST_ROWS:
+        if len(data.base) > MAX_ROWS:
             data.base = data.base[:100_000]
         for _ in bench.each_thread_count():
             own_neighbors(bench, data)

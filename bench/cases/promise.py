@@ -9,7 +9,7 @@ import numpy as np
 
 import bitkin
 from bench.hard_cases import CASES, Case
-from bench.harness import Bench, best_seconds, duration, least_setting, using_threads
+from bench.harness import Bench, best_seconds, duration, min_setting, using_threads
 from bitkin._utils.matrices import Array
 from bitkin.tuning.query_sample import recalls
 
@@ -104,7 +104,7 @@ def hash_row(scorer: Scorer) -> dict[str, str]:
 
 
 def faiss_row(scorer: Scorer) -> dict[str, str]:
-    """Each is given the least effort that reaches 0.95 on stored rows, as a user would set it."""
+    """Each gets the smallest setting that attains 0.95 on stored rows, as a user would set it."""
     import faiss
 
     case, row = scorer.case, {}
@@ -122,27 +122,27 @@ def faiss_row(scorer: Scorer) -> dict[str, str]:
         index = faiss.index_factory(rows.shape[1], name, metric)
         index.train(first)
         index.add(first)
-        set_effort = partial(faiss.ParameterSpace().set_index_parameter, index, knob)
+        set_width = partial(faiss.ParameterSpace().set_index_parameter, index, knob)
 
-        def reaches(k: int, effort: int) -> bool:
-            set_effort(effort)  # noqa: B023
+        def is_enough(k: int, width: int) -> bool:
+            set_width(width)  # noqa: B023
             found = sign * index.search(first[own], k + 1)[0][:, 1:]  # noqa: B023
             kth = sign * known[:, k : k + 1]
             return bool((found <= kth + 1e-4 * np.abs(known[:, -1:])).mean() >= 0.95)
 
-        efforts = {k: least_setting(partial(reaches, k), 1, 1024) or 1024 for k in (1, 10)}
+        widths = {k: min_setting(partial(is_enough, k), 1, 1024) or 1024 for k in (1, 10)}
         index.add(rows[len(first) :])
-        reached = []
-        for k, effort in efforts.items():
-            set_effort(effort)
+        attained = []
+        for k, width in widths.items():
+            set_width(width)
             ids = index.search(case.queries[:1000], k + n_seen)[1]
             if case.deny is not None:
                 seen = np.array([np.isin(*pair) for pair in zip(ids, case.deny, strict=False)])
                 ids = np.take_along_axis(
                     np.where(seen, -1, ids), seen.argsort(axis=1, kind="stable")[:, :k], 1
                 )
-            reached.append(f"{scorer.recall_of_ids(ids):.3f}")
-        row[name[:4].rstrip("0123456789") + ", k=1 and 10"] = ", ".join(reached)
+            attained.append(f"{scorer.recall_of_ids(ids):.3f}")
+        row[name[:4].rstrip("0123456789") + ", k=1 and 10"] = ", ".join(attained)
     return row
 
 

@@ -68,8 +68,8 @@ def compare_radius(
     )
     ours(codes[:100_000])  # enough queries that the index builds its tables
     bench.race(f"{label}, batch", partial(ours, queries), batch, len(queries))
-    lone = {name: one_by_one(search, queries[:100]) for name, search in peers.items()}
-    bench.race(f"{label}, lone", one_by_one(ours, queries[:100]), lone, 100)
+    single = {name: one_by_one(search, queries[:100]) for name, search in peers.items()}
+    bench.race(f"{label}, single", one_by_one(ours, queries[:100]), single, 100)
 
 
 def compare_pynear(bench: Bench, codes: Array, queries: Array, radius: int, n_tables: int) -> None:

@@ -27,7 +27,7 @@ def one_size(folder: Path, n_rows: int) -> dict[str, str]:
     size, index = index.nbytes, None
     index, load, load_peak = measured(lambda: bitkin.load(folder / "index", mmap=True))
     _, first, _ = measured(lambda: index.search(queries[0]))
-    _, lone, _ = measured(lambda: [index.search(query) for query in queries[:40]])
+    _, single, _ = measured(lambda: [index.search(query) for query in queries[:40]])
     _, batch, search_peak = measured(lambda: index.search(queries))
     return {
         "index": f"{index.kind}, {n_rows:,} rows",
@@ -37,7 +37,7 @@ def one_size(folder: Path, n_rows: int) -> dict[str, str]:
         "save": duration(save),
         "map and verify": duration(load),
         "first query": duration(first),
-        "lone query": duration(lone / 40),
+        "single query": duration(single / 40),
         "in a batch": duration(batch / len(queries)),
         "memory when mapped": f"{(load_peak + search_peak) / 1e6:,.0f} MB",
     }

@@ -26,7 +26,7 @@ def compare(bench: Bench, label: str, empty: Any, rows: Any, queries: Any) -> No
         for index in indexes.values():
             index.add(rows)
         empty.add(rows)
-        for mode, some in ("batch", queries), ("lone", queries[:1]):
+        for mode, some in ("batch", queries), ("single", queries[:1]):
             calls: dict[str, Call] = {"no Dask": partial(empty.search, some, n_threads=1)}
             calls |= {name: partial(index.search, some) for name, index in indexes.items()}
             times = best_seconds(calls, rounds=5, keep_all=True)

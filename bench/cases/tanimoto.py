@@ -26,7 +26,7 @@ def fpsim2_rows(codes: Array) -> Array:
 
 
 class FPSim2:
-    """Its C++ search with its bound on the ones, spared the engine's Python around them."""
+    """FPSim2's C++ search and its bound on the count of ones, without its Python engine."""
 
     def __init__(self, codes: Array) -> None:
         rows = fpsim2_rows(codes)
@@ -78,10 +78,10 @@ def compare(bench: Bench, n_bits: int) -> None:
 
     few = queries[:16]
     peers = {"FPSim2": lambda: list(map(top, few)), "RDKit": lambda: list(map(rdkit, few))}
-    lone = peers | {"USearch": one_by_one(usearch, few)}
-    bench.race(f"{n_bits} bits, top 10, lone", one_by_one(index.search, few), lone, len(few))
-    lone = peers | {"FPSim2": lambda: list(map(near, few))}
-    bench.race(f"{label}, lone", one_by_one(ours_near, few), lone, len(few))
+    single = peers | {"USearch": one_by_one(usearch, few)}
+    bench.race(f"{n_bits} bits, top 10, single", one_by_one(index.search, few), single, len(few))
+    single = peers | {"FPSim2": lambda: list(map(near, few))}
+    bench.race(f"{label}, single", one_by_one(ours_near, few), single, len(few))
 
 
 def run(bench: Bench) -> None:

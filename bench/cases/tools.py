@@ -12,7 +12,7 @@ from bench import datasets
 from bench.harness import Bench, Call, duration, seconds
 
 K, RECALL = 15, 0.95
-# From PyNNDescent's cheapest settings to its defaults; the first that reach the recall are timed.
+# From PyNNDescent's cheapest settings to its defaults; the first that attain the recall are timed.
 PEER_SETTINGS = [
     {"n_trees": n_trees, "n_iters": n_iters, "low_memory": False}
     for n_trees, n_iters in [(2, 3), (4, 1), (4, 2), (8, 1), (8, 2), (16, 1), (16, 3), (None, None)]
@@ -38,10 +38,10 @@ def graphs(bench: Bench, data: datasets.Dataset) -> None:
     theirs(PEER_SETTINGS[0], data.base[:2000])  # compiles it
     peers: dict[str, Call] = {}
     for settings in PEER_SETTINGS:
-        if len(peers) < 2 and (reached := recall(theirs(settings))) >= RECALL:
+        if len(peers) < 2 and (attained := recall(theirs(settings))) >= RECALL:
             name = f"PyNNDescent, {settings['n_trees']} trees, {settings['n_iters']} rounds"
-            peers[f"{name}, recall {reached:.3f}"] = partial(theirs, settings)
-    peers = peers or {f"PyNNDescent's defaults, recall {reached:.3f}": partial(theirs, settings)}
+            peers[f"{name}, recall {attained:.3f}"] = partial(theirs, settings)
+    peers = peers or {f"PyNNDescent's defaults, recall {attained:.3f}": partial(theirs, settings)}
     bench.race(f"graph, {data.name}, recall {recall(ours()):.3f}", ours, peers, rounds=2)
 
 

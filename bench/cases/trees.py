@@ -28,9 +28,9 @@ def compare(bench: Bench, rows: Array, queries: Array) -> None:
     few, some = queries[:10].astype(float), queries[: 1000 if dim <= 8 else 100]
     calls: dict[str, tuple[Call, int]] = {
         "bitkin": (partial(index.search, queries, K), len(queries)),
-        "bitkin, lone": (one_by_one(partial(index.search, k=K), some), len(some)),
+        "bitkin, single": (one_by_one(partial(index.search, k=K), some), len(some)),
         "KD-tree": (partial(tree.query, some, K, workers=bench.threads), len(some)),
-        "KD-tree, lone": (one_by_one(partial(tree.query, k=K), some), len(some)),
+        "KD-tree, single": (one_by_one(partial(tree.query, k=K), some), len(some)),
         "Rtree": (partial(rectangles.nearest_v, few, few, num_results=K, strict=True), len(few)),
     }
     times = best_seconds({name: call for name, (call, _) in calls.items()}, rounds=2)

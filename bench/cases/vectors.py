@@ -11,7 +11,7 @@ import numpy as np
 
 import bitkin
 from bench import datasets
-from bench.harness import Bench, Call, best_seconds, least_setting, one_by_one
+from bench.harness import Bench, Call, best_seconds, min_setting, one_by_one
 from bench.vector_peers import PEERS, Config, Search
 from bitkin._utils.matrices import Array
 
@@ -22,22 +22,22 @@ N_LONE = 300
 def settled(
     config: Config, data: datasets.Dataset, truth: datasets.Truth
 ) -> dict[float, list[list[int]]]:
-    """For each recall, the least effort at each rescoring depth. Kept, as it takes minutes."""
+    """For each recall, the smallest search width at each rescoring depth. The result is cached."""
     path = config.cache.with_suffix(".json")
     if not path.exists():
         found: dict[str, list[list[int]]] = {}
         for depth in config.depths:
 
-            def recall(effort: int, depth: int = depth, seen: dict[int, float] = {}) -> float:  # noqa: B006
-                if effort not in seen:
-                    seen[effort] = truth.recall(config.search(effort, depth, 0, data.queries))
-                return seen[effort]
+            def recall(width: int, depth: int = depth, seen: dict[int, float] = {}) -> float:  # noqa: B006
+                if width not in seen:
+                    seen[width] = truth.recall(config.search(width, depth, 0, data.queries))
+                return seen[width]
 
             for target in RECALLS:
-                effort = least_setting(lambda n: recall(n) >= target, 16, config.most)  # noqa: B023
-                if effort is None:
+                width = min_setting(lambda n: recall(n) >= target, 16, config.max_width)  # noqa: B023
+                if width is None:
                     break
-                found.setdefault(str(target), []).append([effort, depth])
+                found.setdefault(str(target), []).append([width, depth])
         path.write_text(json.dumps(found))
     return {float(target): pairs for target, pairs in json.loads(path.read_text()).items()}
 
@@ -49,11 +49,11 @@ def contenders(
     target: float,
     threads: int,
 ) -> Iterator[Search]:
-    """A peer's two quickest settings that reach the recall."""
+    """A peer's two quickest settings that attain the recall."""
     searches = [
-        partial(config.search, effort, depth, threads)
+        partial(config.search, width, depth, threads)
         for config in configs
-        for effort, depth in settled(config, data, truth).get(target, [])
+        for width, depth in settled(config, data, truth).get(target, [])
     ]
     calls = {str(n): partial(search, data.queries[:500]) for n, search in enumerate(searches)}
     times = best_seconds(calls, rounds=1)
@@ -63,19 +63,19 @@ def contenders(
 def tuned_to(
     index: bitkin.VectorIndex, queries: Array, truth: datasets.Truth, target: float
 ) -> tuple[bitkin.VectorIndex, float]:
-    """Like a peer, the index is set to just reach the recall on these queries, with no margin."""
+    """Like a peer, the index is set to just attain the recall on these queries, with no margin."""
     asked = target
-    reached: list[tuple[bitkin.VectorIndex, float]] = []
-    while len(reached) < 3:
+    attained: list[tuple[bitkin.VectorIndex, float]] = []
+    while len(attained) < 3:
         tuned = copy.copy(index)
         tuned.tune(asked)
         recall = truth.recall(tuned.search(queries).ids)
         if recall >= target:
-            reached.append((tuned, recall))
+            attained.append((tuned, recall))
         if 0 <= recall - target < 0.04 * (1 - target):
             break
         asked = 1 - (1 - asked) * 0.98 * (1 - target) / max(1 - recall, 0.2 * (1 - target))
-    return min(reached, key=lambda pair: pair[1])
+    return min(attained, key=lambda pair: pair[1])
 
 
 def ids_from(index: bitkin.VectorIndex, queries: Array) -> Array:
@@ -123,7 +123,7 @@ def compare(bench: Bench, data: datasets.Dataset) -> None:
                 "batch": ({name: partial(s, queries) for name, s in searches.items()}, len(queries))
             }
             if threads == 1:
-                modes["lone"] = (
+                modes["single"] = (
                     {name: one_by_one(s, queries[:N_LONE]) for name, s in searches.items()},
                     N_LONE,
                 )

@@ -16,7 +16,7 @@ import numpy as np
 
 import bitkin
 from bench import datasets
-from bench.harness import Bench, Call, least_setting, one_by_one
+from bench.harness import Bench, Call, min_setting, one_by_one
 from bitkin._utils.matrices import Array
 
 SIZES = (1000, 100_000, 1_000_000)
@@ -45,7 +45,7 @@ class Contest:
         return index
 
     def build_theirs(self) -> Any:
-        """With ids that survive a removal, as ours do."""
+        """Make the Faiss index, with ids that survive a removal, as ours do."""
         n_rows, dim = self.rows.shape
         if self.binary:
             index = faiss.IndexBinaryIDMap(faiss.IndexBinaryFlat(N_BITS))
@@ -75,8 +75,10 @@ class Contest:
                 self._their_search(Q, k, allow, ours().distances),
                 len(Q),
             )
-        lone = one_by_one(partial(self.ours.search, k=K), Q)
-        self.race(f"top {K}, lone", lone, one_by_one(partial(self.theirs.search, k=K), Q), len(Q))
+        single = one_by_one(partial(self.ours.search, k=K), Q)
+        self.race(
+            f"top {K}, single", single, one_by_one(partial(self.theirs.search, k=K), Q), len(Q)
+        )
         if self.binary:
             radius = int(np.median(self.ours.search(Q, K).distances[:, -1]))
             theirs = partial(self.theirs.range_search, Q, radius + 1)
@@ -85,7 +87,7 @@ class Contest:
     def _their_search(
         self, Q: Array, k: int, allow: Array | None, our_distances: Array
     ) -> partial[Array]:
-        """At our recall. Its filter is a bitmap, made from the same ids in each call."""
+        """Set Faiss to our recall. Its filter is a bitmap, made from the same ids in each call."""
         probing = hasattr(self.theirs, "nprobe")
 
         def search(n_probes: int) -> Array:
@@ -103,7 +105,7 @@ class Contest:
             return partial(search, 0)
         kth = np.sqrt(search(self.theirs.nlist)[:, -1:]) * 1.0001
         recall = min(0.95, (our_distances <= kth).mean())
-        n_probes = least_setting(
+        n_probes = min_setting(
             lambda n: (np.sqrt(search(n)) <= kth).mean() >= recall, 1, self.theirs.nlist
         )
         return partial(search, n_probes or self.theirs.nlist)
@@ -114,7 +116,7 @@ class Contest:
         read = faiss.read_index_binary if self.binary else faiss.read_index
 
         def write_safely() -> None:
-            """As safe against a crash as ours."""
+            """Save the Faiss index so that it is as safe against a crash as ours."""
             write(self.theirs, theirs + ".new")
             sync(theirs + ".new")
             os.replace(theirs + ".new", theirs)
@@ -228,7 +230,7 @@ def sparse_rows(bench: Bench, n_rows: int) -> None:
     def product(queries: Any) -> Array:
         return np.argpartition(-(queries @ by_term).toarray(), K)[:, :K]
 
-    for mode, queries in ("batch", Q), ("lone", Q[:1]):
+    for mode, queries in ("batch", Q), ("single", Q[:1]):
         peers = {"SciPy product": partial(product, queries)}
         bench.race(
             f"CSR, top {K}, {mode}, {n_rows:,}",

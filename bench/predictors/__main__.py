@@ -14,7 +14,7 @@ from bench import datasets
 from bench.predictors import network, problems, traces
 from bitkin.search import stopping
 
-TARGET = Path(__file__).parents[2] / "python" / "bitkin" / "index" / stopping.WEIGHTS_FILE.name
+TARGET = Path(__file__).parents[2] / "python" / "bitkin" / "search" / stopping.WEIGHTS_FILE.name
 
 
 def traced(family: str, number: int) -> list[traces.Examples]:

@@ -11,7 +11,7 @@ N_STEPS, BATCH, RATE, DECAY = 40_000, 1024, 0.01, 3e-5
 # Calibration cannot see queries unlike the rows, so their misses count for more.
 LIKE_WEIGHT, UNLIKE_WEIGHT = 0.7, 1.4
 PRODUCT_WEIGHT = 1.3  # under "ip", stored rows are as likely to be the harder queries
-# The features that compare scores with distances, which only cells measure in one unit.
+# The features that compare scores with distances, which only inverted lists have in one unit.
 MIXED_FEATURES = range(26, 31)
 # A shortlist's scores lack a constant of the query's, so this one says nothing about them.
 LEVEL_FEATURE = 30
@@ -35,7 +35,7 @@ def log_odds(weights: Array, inputs: Array) -> Array:
 
 
 def fit(examples: list[Examples], seed: int = 0) -> Array:
-    """Weights as bitkin.index.stopping reads them, by Adam on the cross-entropy of the misses."""
+    """Weights as bitkin.search.stopping reads them, by Adam on the cross-entropy of the misses."""
     rng, n_hidden = np.random.default_rng(seed), _core.MissPredictor.HIDDEN
     inputs = np.concatenate([e.inputs.reshape(e.misses.size, -1) for e in examples])
     misses = (

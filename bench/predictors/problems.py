@@ -58,8 +58,8 @@ def synthetic(rng: Rng, n_rows: int) -> Problem:
     rank, n_clusters = int(log_uniform(rng, 4, dim)), int(log_uniform(rng, 1, 3000))
     clusters = (n_clusters * rng.random(n) ** rng.choice([1, 2])).astype(int)
     widths = np.exp(rng.choice([0, 0.5]) * normal(rng, n_clusters, 1))
-    centres = log_uniform(rng, 0.4, 3) * normal(rng, n_clusters, rank)
-    points = centres[clusters] + widths[clusters] * normal(rng, n, rank)
+    means = log_uniform(rng, 0.4, 3) * normal(rng, n_clusters, rank)
+    points = means[clusters] + widths[clusters] * normal(rng, n, rank)
     points /= (1 + np.arange(rank) / 4) ** rng.uniform(0, 0.8)
     rows = points @ np.linalg.qr(normal(rng, dim, rank))[0].T
     rows += rows.std() * (rng.uniform(0, 0.4) * normal(rng, n, dim) + rng.choice([0, 0.3, 1]))

@@ -56,7 +56,7 @@ def draw_index(rng: Rng, family: str, metric: str) -> Any:
 
 
 def build(rng: Rng, family: str, problem: Problem) -> tuple[Router, Scope]:
-    """Learned, and not calibrated, which would need the predictors."""
+    """Train the index without calibrating it, which would need the predictors."""
     metric = "l2" if family == "lsh" else problem.metric
     stored = bitkin.VectorIndex(metric, recall=1)
     stored.add(problem.rows)
@@ -97,7 +97,7 @@ class Tracer:
         ).ids
 
     def _never_stopping(self, stage: Stage, k: int, n_units: int, max_units: int) -> _core.StopRule:
-        """It checks once, after `n_units`."""
+        """A rule that gathers evidence once, after `n_units`, and never stops the search."""
         hidden = np.zeros(_core.MissPredictor.HIDDEN, np.float32)
         weights = np.zeros((_core.EVIDENCE_FEATURES, len(hidden)), np.float32)
         predictor = _core.MissPredictor(weights, hidden, hidden, 0, stage.distance_unit)
@@ -141,7 +141,7 @@ class Tracer:
         probing, rescoring = self.stages
         counts, shares = self._probed_ladder(ks) if probing else ([0], {})
         for k in ks if counts else ():
-            rule, reachable = None, np.ones(len(self.true_ids))
+            rule, attainable = None, np.ones(len(self.true_ids))
             if probing:
                 means = shares[k].mean(axis=1)
                 steps = counts[: int(np.searchsorted(means, ENOUGH)) + 1]
@@ -150,13 +150,13 @@ class Tracer:
                     probing, f"{label} k={k}", unlike, evidence, 1 - shares[k][: len(evidence)]
                 )
                 at = min(len(evidence) - 1, int(np.searchsorted(means, SHORTLIST_RECALL)))
-                rule, reachable = fixed_rule(k, counts[at]), shares[k][at]
+                rule, attainable = fixed_rule(k, counts[at]), shares[k][at]
             if rescoring:
                 yield _examples(
                     rescoring,
                     f"{label} k={k}",
                     unlike,
-                    *self._rescored(rescoring, k, rule, reachable),
+                    *self._rescored(rescoring, k, rule, attainable),
                 )
 
     def _probing_evidence(self, stage: Stage, k: int, counts: list[int]) -> Array:
@@ -170,7 +170,7 @@ class Tracer:
         return np.array(evidence)
 
     def _rescored(
-        self, stage: Stage, k: int, probing: Any, reachable: Array
+        self, stage: Stage, k: int, probing: Any, attainable: Array
     ) -> tuple[Array, Array]:
         evidence: list[Array] = []
         misses: list[Array] = []
@@ -182,7 +182,7 @@ class Tracer:
             )
             evidence.append(work.evidence[:, 1])
             misses.append(
-                np.maximum(0, reachable - recalls(distances, self.group.distances[:, :k]))
+                np.maximum(0, attainable - recalls(distances, self.group.distances[:, :k]))
             )
             n *= LADDER if misses[-1].mean() > 0.1 else 1.4
         return np.array(evidence), np.array(misses)
@@ -195,7 +195,7 @@ def _examples(stage: Stage, label: str, unlike: bool, evidence: Array, misses: A
 
 
 def draw_problem(rng: Rng, family: str, number: int) -> tuple[Problem, int]:
-    """And how many queries of each kind to trace. The first problems are the real sets, whole."""
+    """A problem, and how many queries of each kind to trace. The first ones are the real sets."""
     distant = number >= FAMILIES[family][0]
     if family == "lists":
         if number < len(problems.REAL_SETS):

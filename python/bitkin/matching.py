@@ -13,7 +13,24 @@ from bitkin.index.vector import VectorIndex
 
 
 class Matches(NamedTuple):
-    """Row numbers in the two sets, in order of `query`."""
+    """What `match` returns: one entry for each match, in order of `query`.
+
+    Attributes
+    ----------
+    query : ndarray of int64, shape (n_matches,)
+        Row numbers among the query descriptors, as OpenCV's `queryIdx`.
+    train : ndarray of int64, shape (n_matches,)
+        Row numbers among the train descriptors, as OpenCV's `trainIdx`.
+    distances : ndarray of float32, shape (n_matches,)
+        Hamming or Euclidean distances.
+
+    Examples
+    --------
+    >>> import bitkin
+    >>> query, train, distances = bitkin.match([[0.0, 1.0]], [[5.0, 5.0], [0.0, 3.0]])
+    >>> query.tolist(), train.tolist(), distances.tolist()
+    ([0], [1], [2.0])
+    """
 
     query: Array
     train: Array
@@ -29,13 +46,44 @@ def match(
     metric: str | None = None,
     n_threads: int | None = None,
 ) -> Matches:
-    """Each query descriptor's nearest train descriptor, exactly; of several, the first.
+    """Find each query descriptor's nearest train descriptor exactly, as OpenCV's `BFMatcher` does.
 
-    ratio: keep a match only if its distance is below this times that of the second nearest.
-    mutual: keep a match only if the query is also that train descriptor's nearest.
-    metric: "l2" for floats and "hamming" for anything else, unless given.
+    Of several equally near, the first is taken.
 
-    None, which OpenCV returns for an image without features, has no matches.
+    Parameters
+    ----------
+    query : array-like of shape (n_queries, width) or None
+        Binary descriptors such as ORB's, in any form that `as_codes` accepts, or real ones such as
+        SIFT's. None, which OpenCV returns for an image without features, has no matches.
+    train : array-like of shape (n_train, width) or None
+        The descriptors to search, of the same kind.
+    ratio : float in (0, 1], optional
+        Keep a match only if its distance is below this times that of the second nearest [1]_.
+    mutual : bool, default=False
+        Keep a match only if the query is also that train descriptor's nearest, as OpenCV's
+        `crossCheck` does.
+    metric : {"hamming", "l2"}, optional
+        By default "l2" for floats, and otherwise "hamming". Pass "l2" for SIFT descriptors that
+        are held as bytes.
+    n_threads : int, optional
+        By default, one for each CPU that the process may use.
+
+    Returns
+    -------
+    Matches
+        `query`, `train` and `distances`, each of shape (n_matches,).
+
+    References
+    ----------
+    .. [1] D. G. Lowe, "Distinctive image features from scale-invariant keypoints", IJCV, 2004.
+
+    Examples
+    --------
+    >>> import bitkin, numpy as np
+    >>> train = np.random.default_rng(0).integers(0, 256, (500, 32), np.uint8)
+    >>> found = bitkin.match(train[[40, 7]] ^ 1, train, ratio=0.8, mutual=True)
+    >>> found.train.tolist(), found.distances.tolist()
+    ([40, 7], [32.0, 32.0])
     """
     check_choice("metric", metric, (None, "hamming", "l2"))
     if ratio is not None and not 0 < check_number("ratio", ratio) <= 1:

@@ -1,6 +1,6 @@
 """Neighbour graphs for scikit-learn's estimators."""
 
-from typing import Any, Self
+from typing import Any, Literal, Self, overload
 
 import numpy as np
 from scipy import sparse
@@ -20,19 +20,63 @@ from bitkin.index.lsh import LSHIndex
 POWERS = {"euclidean": 2, "l2": 2, "sqeuclidean": 2, "manhattan": 1, "l1": 1, "cityblock": 1}
 BINARY = {"hamming": "hamming", "jaccard": "tanimoto"}
 METRICS = ["minkowski", *POWERS, "cosine", *BINARY]
-TREE_FEATURES = 4  # up to here a KD-tree is both exact and faster
+# Up to this width a KD-tree is exact and takes less time in all; see docs/benchmarks.md, Trees.
+TREE_FEATURES = 4
 
 
 class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):  # type: ignore[misc]
-    """A drop-in for scikit-learn's `KNeighborsTransformer`, at a given recall.
+    """A drop-in for scikit-learn's `KNeighborsTransformer` that searches to a given recall.
 
-    `transform` gives a CSR graph whose rows are sorted by distance. In "distance" mode a row has
-    n_neighbors + 1 entries, as a fitted row counts itself, and zeros are stored.
+    Put it in front of any estimator that takes `metric="precomputed"`. Rows of up to four values
+    go to SciPy's KD-tree, which is exact. Otherwise distances have float32's precision.
 
-    metric: "minkowski" with 0 < p <= 2, "euclidean", "sqeuclidean", "manhattan", "cosine", or for
-        zeros and ones "hamming" and "jaccard".
-    algorithm: "auto" aims at `recall`. scikit-learn's other values search exactly.
-    n_jobs: caps the threads. By default there is one for each CPU.
+    Parameters
+    ----------
+    mode : {"distance", "connectivity"}, default="distance"
+        Whether the graph that `transform` returns holds distances or ones.
+    n_neighbors : int, default=5
+        The neighbours of each row. A fitted row counts as its own neighbour, so in "distance" mode
+        `transform` finds one more, as scikit-learn does.
+    algorithm : {"auto", "brute", "kd_tree", "ball_tree"}, default="auto"
+        "auto" aims at `recall`. The other values all search exactly.
+    leaf_size : int, default=30
+        The leaf size of the KD-tree, where one is used.
+    metric : str, default="minkowski"
+        "minkowski", "euclidean" ("l2"), "sqeuclidean", "manhattan" ("l1", "cityblock") or
+        "cosine"; or, for zeros and ones, "hamming" or "jaccard", which are searched exactly.
+    p : float in (0, 2], default=2
+        The power of "minkowski".
+    metric_params : dict, optional
+        It may hold only "p", which then overrides `p`.
+    n_jobs : int, optional
+        The most threads that a search uses. None or a negative number means one for each CPU.
+    recall : float, default=0.95
+        The share of the true neighbours that searches find, on average.
+    random_state : int, RandomState or None, default=0
+        Seeds the index's training.
+
+    Attributes
+    ----------
+    index_ : VectorIndex, HashIndex, LSHIndex, BinaryIndex or scipy.spatial.KDTree
+        The index of the fitted rows.
+    effective_metric_ : str
+        The same as `metric`.
+    n_samples_fit_ : int
+        The number of fitted rows.
+    n_features_in_ : int
+        The number of values in a row.
+
+    Examples
+    --------
+    >>> import bitkin
+    >>> from sklearn.datasets import load_digits
+    >>> from sklearn.neighbors import KNeighborsClassifier
+    >>> from sklearn.pipeline import make_pipeline
+    >>> X, y = load_digits(return_X_y=True)
+    >>> classifier = KNeighborsClassifier(metric="precomputed")
+    >>> model = make_pipeline(bitkin.NeighborsTransformer(), classifier).fit(X[::2], y[::2])
+    >>> model.score(X[1::2], y[1::2]) > 0.95
+    True
     """
 
     def __init__(
@@ -47,7 +91,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         metric_params: dict[str, Any] | None = None,
         n_jobs: int | None = None,
         recall: float = 0.95,
-        random_state: Any = 0,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.mode = mode
         self.n_neighbors = n_neighbors
@@ -60,7 +104,27 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         self.recall = recall
         self.random_state = random_state
 
-    def fit(self, X: MatrixLike, y: Any = None) -> Self:
+    def fit(self, X: MatrixLike, y: object = None) -> Self:
+        """Index the rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            The rows among which neighbours are found.
+        y : object, optional
+            Ignored, and there for pipelines.
+
+        Returns
+        -------
+        NeighborsTransformer
+            This transformer.
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> bitkin.NeighborsTransformer().fit([[0.0], [1.0], [3.0]]).n_samples_fit_
+        3
+        """
         check_choice("mode", self.mode, ("distance", "connectivity"))
         check_choice("algorithm", self.algorithm, ("auto", "brute", "kd_tree", "ball_tree"))
         check_choice("metric", self.metric, METRICS)
@@ -109,7 +173,7 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
                 raise ValueError("metric='hamming' takes only zeros and ones")
             if self.index_.n_bits == X.shape[1]:
                 return bits
-            # scikit-learn puts two empty rows at 0, so they share one more bit.
+            # scikit-learn puts two empty rows at distance 0, so an extra bit marks empty rows.
             stack = sparse.hstack if sparse.issparse(bits) else np.hstack
             return stack([bits, _are_empty(bits)])
         if self._origin is None:
@@ -134,13 +198,63 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
             distances /= self.n_features_in_
         return np.square(distances) if self.metric == "sqeuclidean" else distances, ids
 
+    @overload
+    def kneighbors(
+        self,
+        X: MatrixLike | None = None,
+        n_neighbors: int | None = None,
+        return_distance: Literal[True] = True,
+    ) -> tuple[Array, Array]: ...
+
+    @overload
+    def kneighbors(
+        self,
+        X: MatrixLike | None = None,
+        n_neighbors: int | None = None,
+        *,
+        return_distance: Literal[False],
+    ) -> Array: ...
+
+    @overload
     def kneighbors(
         self,
         X: MatrixLike | None = None,
         n_neighbors: int | None = None,
         return_distance: bool = True,
-    ) -> Any:
-        """Without X, each fitted row's neighbours other than itself."""
+    ) -> tuple[Array, Array] | Array: ...
+
+    def kneighbors(
+        self,
+        X: MatrixLike | None = None,
+        n_neighbors: int | None = None,
+        return_distance: bool = True,
+    ) -> tuple[Array, Array] | Array:
+        """Find each query's nearest fitted rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_features), optional
+            By default the fitted rows, and then a row is not its own neighbour.
+        n_neighbors : int, optional
+            By default, the constructor's.
+        return_distance : bool, default=True
+            With False, only `indices` is returned.
+
+        Returns
+        -------
+        distances : ndarray of float64, shape (n_queries, n_neighbors)
+            Nearest first.
+        indices : ndarray of int64, shape (n_queries, n_neighbors)
+            The neighbours' positions among the fitted rows.
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> neighbors = bitkin.NeighborsTransformer(n_neighbors=2).fit([[0.0], [1.0], [3.0]])
+        >>> distances, indices = neighbors.kneighbors([[2.5]])
+        >>> distances.tolist(), indices.tolist()
+        ([[0.5, 1.5]], [[2, 1]])
+        """
         check_is_fitted(self)
         k = check_count("n_neighbors", self.n_neighbors if n_neighbors is None else n_neighbors)
         if X is not None:
@@ -150,7 +264,8 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
             rows = self.index_.data if isinstance(self.index_, KDTree) else self.index_.rows(own)
             distances, ids = self._search(rows, k + 1)
             dropped = ids == own[:, None]
-            dropped[:, -1] = ~dropped[:, :-1].any(axis=1)  # its copies may have crowded a row out
+            # A row with many duplicates may not find itself. Its last neighbour is dropped instead.
+            dropped[:, -1] = ~dropped[:, :-1].any(axis=1)
             distances, ids = distances[~dropped].reshape(-1, k), ids[~dropped].reshape(-1, k)
         return (distances, ids) if return_distance else ids
 
@@ -159,14 +274,57 @@ class NeighborsTransformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Ba
         X: MatrixLike | None = None,
         n_neighbors: int | None = None,
         mode: str = "connectivity",
-    ) -> Any:
+    ) -> sparse.csr_matrix:
+        """Make the graph from each query to its nearest fitted rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_features), optional
+            By default the fitted rows, and then a row is not its own neighbour.
+        n_neighbors : int, optional
+            By default, the constructor's.
+        mode : {"connectivity", "distance"}, default="connectivity"
+            Whether the edges hold ones or distances.
+
+        Returns
+        -------
+        csr_matrix of shape (n_queries, n_samples_fit)
+            Each row's entries are sorted by distance.
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> neighbors = bitkin.NeighborsTransformer(n_neighbors=1).fit([[0.0], [1.0], [3.0]])
+        >>> neighbors.kneighbors_graph().toarray().tolist()
+        [[0.0, 1.0, 0.0], [1.0, 0.0, 0.0], [0.0, 1.0, 0.0]]
+        """
         check_choice("mode", mode, ("distance", "connectivity"))
         distances, ids = self.kneighbors(X, n_neighbors)
         values = distances.ravel() if mode == "distance" else np.ones(ids.size)
         starts = np.arange(0, ids.size + 1, ids.shape[1])
         return sparse.csr_matrix((values, ids.ravel(), starts), (len(ids), self.n_samples_fit_))
 
-    def transform(self, X: MatrixLike) -> Any:
+    def transform(self, X: MatrixLike) -> sparse.csr_matrix:
+        """Make the graph that an estimator with `metric="precomputed"` takes.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_queries, n_features)
+            The rows whose neighbours are wanted.
+
+        Returns
+        -------
+        csr_matrix of shape (n_queries, n_samples_fit)
+            Each row's entries are sorted by distance. In "distance" mode a row has
+            n_neighbors + 1 of them, and distances of zero are stored.
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> neighbors = bitkin.NeighborsTransformer(n_neighbors=1).fit([[0.0], [1.0], [3.0]])
+        >>> neighbors.transform([[2.5]]).toarray().tolist()
+        [[0.0, 1.5, 0.5]]
+        """
         return self.kneighbors_graph(X, self.n_neighbors + (self.mode == "distance"), self.mode)
 
     def __sklearn_tags__(self) -> Any:

@@ -7,6 +7,7 @@ import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -18,7 +19,7 @@ from sklearn.datasets import dump_svmlight_file
 
 import bitkin
 import truth
-from bitkin.cli.main import COMMANDS, main
+from bitkin.cli.main import COMMANDS, FLAGS, main
 from bitkin.cli.output import spreadsheet_cell
 from file_examples import WRITERS, example_rows
 
@@ -399,3 +400,39 @@ def test_tune_saves_a_recall_and_measure_saves_nothing(run, rng, tmp_path, capfd
     run("build hashes.csv -o hashes")
     assert "always exact" in run("tune hashes", fails=True)
     assert "always exact" in run("search hashes --id 0 --recall 0.9", fails=True)
+
+
+# A file's name and bytes, a command that it makes fail, and the option that the error must name.
+RESPELLED = [
+    ("x.csv", b"0,1,2\n0.5,1.5,2.5\n3.5,4.5,5.5\n", "info x.csv", "--header or --no-header"),
+    ("x.csv", b"1,0.5,1.5\n2,2.5,3.5\n3,4.5,5.5\n", "info x.csv", "--names 0"),
+    ("x.csv", b"0.5,1.5,1\n2.5,3.5,0\n4.5,5.5,1\n", "info x.csv", "--labels 2"),
+    ("x.csv", b"a,b\nred,green\nblue,pink\n", "info x.csv", "--columns COLUMN"),
+    ("x.json", b'{"a": [[0.5, 1]], "b": [[1.5, 2], [3, 4]]}', "info x.json", "--key NAME"),
+    ("x.csv", b"name,x,y\ncaf\xe9,0.5,1.5\n", "info x.csv", "--encoding NAME"),
+    ("x.csv", b"name,x,y\ncaf\xe9,0.5,1.5\n", "info x.csv", "--format NAME"),
+    ("x.csv", b"x;y\n1.234;2.345\n3.456;4.567\n", "info x.csv", "--decimal ."),
+    ("x.csv", b"x,y\n0.5,1.5\n", "info x.csv --dtype float32", "--dtype is for"),
+    ("x.csv", b"x,y\n0.5,70000.5\n", "build x.csv -o y.bitkin --store float16", "--store '"),
+    ("x.csv", b"hash\nff00ff00ff00ff00\nf00ff00ff00ff0a\n", "info x.csv", "pass --bits"),
+    ("x.csv", b"id,x,y\n0,0.5,1.5\n", "add x.bitkin x.csv", "pass --replace"),
+]
+
+
+def respelled_error(run, name, contents, line):
+    index = bitkin.VectorIndex()
+    index.add([[0.0, 1.0]])
+    index.save("x.bitkin")
+    Path(name).write_bytes(contents)
+    return run(line, fails=True)
+
+
+@pytest.mark.parametrize(("name", "contents", "line", "option"), RESPELLED)
+def test_an_error_names_the_option_and_not_the_argument(run, name, contents, line, option):
+    assert option in respelled_error(run, name, contents, line)
+
+
+def test_those_errors_use_every_respelling(run, monkeypatch):
+    monkeypatch.setattr("bitkin.cli.main.FLAGS", {})
+    errors = "".join(respelled_error(run, *case[:3]) for case in RESPELLED)
+    assert not [pattern for pattern in FLAGS if not re.search(pattern, errors)]

@@ -59,9 +59,9 @@ def run(arguments: Namespace) -> None:
         print(f"{len(left):,} pairs among {len(index):,} rows", file=sys.stderr)
         return
     ids, kept_ids = index.groups(arguments.radius, arguments.method)
-    spare = ids != kept_ids
-    write(_batches(index, {"": ids[spare], "kept_": kept_ids[spare]}), arguments)
-    print(f"{spare.sum():,} of {len(index):,} rows are duplicates", file=sys.stderr)
+    repeats = ids != kept_ids
+    write(_batches(index, {"": ids[repeats], "kept_": kept_ids[repeats]}), arguments)
+    print(f"{repeats.sum():,} of {len(index):,} rows are duplicates", file=sys.stderr)
 
 
 def _index_of(arguments: Namespace) -> BinaryIndex:

@@ -32,7 +32,7 @@ def brute_force(rows: Array, queries: Array) -> Array:
 
 
 def add_arguments(parser: ArgumentParser) -> None:
-    """It takes none."""
+    """The demo takes no arguments."""
 
 
 def run(arguments: Namespace) -> None:

@@ -106,11 +106,13 @@ def _candidates(rows: Rows, metric: str, arguments: Namespace) -> dict[str, Inde
     return candidates
 
 
-def _split(n_rows: int, most: int) -> tuple[Any, Any]:
+def _split(n_rows: int, max_rows: int) -> tuple[Any, Any]:
     if n_rows < 20:
         raise ValueError(f"it has {n_rows} rows, and eval needs at least 20")
     n_queries = min(N_QUERIES, n_rows // 10)
-    chosen = np.random.default_rng(0).choice(n_rows, min(n_rows, most + n_queries), replace=False)
+    chosen = np.random.default_rng(0).choice(
+        n_rows, min(n_rows, max_rows + n_queries), replace=False
+    )
     return np.sort(chosen[n_queries:]), np.sort(chosen[:n_queries])
 
 

@@ -43,7 +43,7 @@ def metric_of(rows: Rows, given: str | None) -> str:
 
 
 def new_hasher(text: str) -> Any:
-    """From NAME or NAME:BITS."""
+    """Make the hasher that NAME or NAME:BITS describes."""
     name, _, bits = text.partition(":")
     known = {known.lower(): known for known in dir(hashers) if known != "Hasher"}
     if name.lower() not in known or (bits and not bits.isdecimal()):

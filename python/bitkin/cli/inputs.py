@@ -17,7 +17,7 @@ from bitkin.io.names import read_names
 from bitkin.io.reading import BYTE_TYPES, read_file
 from bitkin.io.rows import Options, Rows
 
-CONVENTIONS = "file conventions"  # in an index's metadata
+CONVENTIONS = "file conventions"  # the key in an index's metadata
 READING = "format key columns names names_file labels header decimal encoding bits dtype codes"
 
 
@@ -58,7 +58,7 @@ def check_nothing_to_read(arguments: Namespace) -> None:
 
 
 def read_rows(path: str, arguments: Namespace, index: Index[Any] | None = None) -> Rows:
-    """Read by the conventions of the files that are in the index."""
+    """Read a file by the conventions of the files that are already in the index."""
     conventions = {} if index is None else index.metadata.get(CONVENTIONS, {})
     options = Options(
         arguments.format,
@@ -118,7 +118,7 @@ def _conform(rows: Rows, index: Any, conventions: dict[str, Any]) -> None:
 
 
 def _match_length(rows: Rows, n_bits: int) -> None:
-    """Hex shows its length only to the next whole digit or byte."""
+    """Give codes the index's length, which hex shows only to the next whole digit or byte."""
     if rows.n_bits not in (n_bits + -n_bits % 4, n_bits + -n_bits % 8):
         raise ValueError(
             f"its hashes have {rows.n_bits} bits, but the index's have {n_bits}; if leading zeros "
@@ -129,7 +129,7 @@ def _match_length(rows: Rows, n_bits: int) -> None:
 
 
 def holds_codes(rows: Rows) -> bool:
-    """Without being told. Bytes may as well be pixels."""
+    """Whether the rows are known to be codes. Plain bytes are not, since they may be pixels."""
     return bool(
         rows.n_bits or "codes" in rows.conventions or rows.data.ndim == 1 or rows.data.dtype == bool
     )

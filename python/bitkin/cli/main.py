@@ -20,11 +20,12 @@ COMMANDS = {
     "info": "Describe an index or a data file",
     "demo": "Index and search patches of two photographs",
 }
-# The library's messages name arguments as Python spells them.
+# The library's messages name arguments as Python spells them, and these patterns respell them as
+# options. A test raises a real error for each, so rewording a message cannot break one unnoticed.
 FLAGS = {
     r"\b(names|header)=False": r"--no-\1",
     r"\bheader=True": "--header",
-    r"\b(names|labels|columns|key|format|decimal|encoding|dtype|store)=": r"--\1 ",
+    r"\b(names|labels|columns|key|format|decimal|encoding|dtype|store)= ?": r"--\1 ",
     r"\bpass n_bits": "pass --bits",
     r"\buse upsert": "pass --replace; to give the rows new ids, pass --renumber",
 }
@@ -48,7 +49,7 @@ def _parser(words: Sequence[str]) -> Parser:
         command = commands.add_parser(
             name, help=summary, formatter_class=parser.formatter_class, allow_abbrev=False
         )
-        if name in words[:1]:  # the others would only slow the start
+        if name in words[:1]:  # importing the other commands would only slow the start
             module = import_module(f"bitkin.cli.{name}")
             command.description, command.epilog = module.__doc__, f"example:\n{module.EXAMPLE}"
             module.add_arguments(command)

@@ -48,7 +48,7 @@ def check_not_an_input(output: str, inputs: Iterable[str | None]) -> None:
 
 
 def check_output(arguments: Namespace, inputs: Iterable[str | None]) -> None:
-    """Before the work, not after it."""
+    """Refuse a bad output path now, so that no work is wasted."""
     _format(arguments)
     if arguments.output and not is_stream(arguments.output):
         check_not_an_input(arguments.output, inputs)
@@ -81,7 +81,7 @@ def _format(arguments: Namespace) -> str:
 
 
 def write(batches: Iterable[Batch], arguments: Namespace) -> None:
-    """There is at least one batch. A file appears whole or not at all."""
+    """Write one or more batches of results. A file appears whole or not at all."""
     format = _format(arguments)
     with opened(arguments.output) as file:
         if format == "parquet":
@@ -93,7 +93,7 @@ def write(batches: Iterable[Batch], arguments: Namespace) -> None:
 
 
 def _values(column: Any) -> list[Any]:
-    """A float32 keeps its own short spelling, and what is not finite is None."""
+    """A column as a list. A float32 keeps its shortest spelling, and NaN or infinity is None."""
     if isinstance(column, list):
         return column
     if column.dtype.kind == "f":
@@ -103,7 +103,7 @@ def _values(column: Any) -> list[Any]:
 
 
 def spreadsheet_cell(name: str) -> str:
-    """An apostrophe is a spreadsheet's mark for text. Dropping one from the front undoes it."""
+    """Put an apostrophe, which marks text, before a name that a spreadsheet would change."""
     return "'" + name if _NOT_KEPT_AS_TEXT.fullmatch(name) else name
 
 
@@ -114,8 +114,10 @@ def _csv(batch: Batch, first: bool) -> str:
     quote_text = any(map(_OTHER_DELIMITERS.search, filter(None, names)))
     out = io.StringIO()
     quoting: Any = csv.QUOTE_NONNUMERIC if quote_text else csv.QUOTE_MINIMAL
+    if first:
+        csv.writer(out, lineterminator="\n").writerow(batch)
     csv.writer(out, lineterminator="\n", quoting=quoting).writerows(zip(*columns, strict=True))
-    return (",".join(batch) + "\n") * first + out.getvalue()
+    return out.getvalue()
 
 
 def _json(batch: Batch, first: bool) -> str:

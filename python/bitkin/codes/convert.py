@@ -2,24 +2,29 @@
 
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from bitkin import _core
 from bitkin._utils.checks import check_choice, check_count
-from bitkin._utils.matrices import Array, as_array, is_sparse
+from bitkin._utils.matrices import Array, MatrixLike, as_array, is_sparse
 from bitkin.codes import hexadecimal
 
 ENCODINGS = (None, "bytes", "ubinary", "binary", "bits", "hex")
+# One code, or an array, list or column of codes.
+CodesLike: TypeAlias = MatrixLike | bytearray | memoryview
 
 
-def as_codes(data: Any, encoding: str | None = None, *, n_bits: int | None = None) -> Array:
+def as_codes(
+    data: CodesLike, encoding: str | None = None, *, n_bits: int | None = None
+) -> NDArray[np.uint8]:
     """Convert hashes or fingerprints to a 2-D uint8 array in `np.packbits` order.
 
     Parameters
     ----------
-    data : array, list or column
+    data : array-like or sparse matrix of n_codes codes, or one code
         uint8 rows, bytes objects, hex strings, ImageHash objects, RDKit bit vectors, zeros and
         ones, or 64-bit integers (big-endian like their hex, signed or not; a 1-D array of them is
         one code each).
@@ -33,11 +38,15 @@ def as_codes(data: Any, encoding: str | None = None, *, n_bits: int | None = Non
     Returns
     -------
     ndarray of uint8, shape (n_codes, ceil(n_bits / 8))
+        The first bit is the highest of the first byte, and padding bits are zero.
 
     Examples
     --------
-    >>> as_codes(["ff01", "0f80"]).tolist()
+    >>> import bitkin
+    >>> bitkin.as_codes(["ff01", "0f80"]).tolist()
     [[255, 1], [15, 128]]
+    >>> bitkin.as_codes([[1, 0, 1]], "bits").tolist()
+    [[160]]
     """
     check_choice("encoding", encoding, ENCODINGS)
     if n_bits is not None:
@@ -47,7 +56,7 @@ def as_codes(data: Any, encoding: str | None = None, *, n_bits: int | None = Non
 
 
 def convert_codes(data: Any, encoding: str | None, n_bits: int | None) -> Array:
-    """Like `as_codes`, but a lone code stays 1-D."""
+    """Like `as_codes`, but a single code stays 1-D."""
     packed = type(data) is np.ndarray and data.dtype == np.uint8 and data.shape[-1:] != (n_bits,)
     if not packed or encoding is not None or data.size == 0:
         if isinstance(data, str | Integral) or _is_bytes(data) or _is_bit_vector(data):
@@ -181,9 +190,9 @@ def _from_words(words: Array, n_bits: int) -> Array:
 
 
 def _from_integers(values: Sequence[int], n_bits: int) -> Array:
-    least = -(1 << 63) if n_bits == 64 else 0  # SQL stores 64-bit hashes signed
-    if min(values) < least or max(values) >> n_bits > 0:
-        row = next(row for row, value in enumerate(values) if not least <= value < 1 << n_bits)
+    low = -(1 << 63) if n_bits == 64 else 0  # SQL stores 64-bit hashes signed
+    if min(values) < low or max(values) >> n_bits > 0:
+        row = next(row for row, value in enumerate(values) if not low <= value < 1 << n_bits)
         raise ValueError(f"row {row} is {values[row]}, which does not fit n_bits={n_bits}")
     width, mask = -(-n_bits // 8), (1 << n_bits) - 1
     return _join([((value & mask) << -n_bits % 8).to_bytes(width, "big") for value in values])
@@ -255,13 +264,13 @@ def _infer_encoding(array: Array, n_bits: int | None) -> str:
     return "words"
 
 
-def _check_range(array: Array, least: int, most: int, encoding: str) -> None:
+def _check_range(array: Array, low: int, high: int, encoding: str) -> None:
     if array.dtype == bool:
         return
-    valid = (array == 0) | (array == 1) if most == 1 else (array >= least) & (array <= most)
+    valid = (array == 0) | (array == 1) if high == 1 else (array >= low) & (array <= high)
     if not valid.all():
         at = np.argwhere(~np.atleast_2d(valid))[0]
         raise ValueError(
             f"row {at[0]} has {np.atleast_2d(array)[tuple(at)]}, but {encoding!r} codes hold "
-            f"integers from {least} to {most}"
+            f"integers from {low} to {high}"
         )

@@ -115,7 +115,7 @@ def kernel(name: str, gamma: float, degree: int, coef0: float, anchors: Matrix) 
 
 
 def check_not_negative(X: Matrix, name: str = "X") -> None:
-    """The chi-squared and intersection kernels are for histograms."""
+    """Refuse negative values, as the chi-squared and intersection kernels are for histograms."""
     for block in row_blocks(X):
         part = take_rows(X, block)
         if isinstance(part, Csr):

@@ -8,7 +8,7 @@ import numpy as np
 from bitkin import _core
 from bitkin._utils.matrices import Array
 
-WORD_DIGITS = 16  # in a 64-bit hash
+WORD_DIGITS = 16  # the hex digits of a 64-bit hash
 
 
 class Texts(NamedTuple):
@@ -101,20 +101,20 @@ def decode(
 
 
 def _left_aligned(codes: Array, n_bits: int, n_digits: int, place: Callable[[int], str]) -> Array:
-    """Hex may spell a number, with its spare bits first, or packed bytes, with them last."""
-    if not (n_spare := -n_bits % 8) or not codes.any():
+    """Hex may spell a number, with its padding bits first, or packed bytes, with them last."""
+    if not (n_padding := -n_bits % 8) or not codes.any():
         return codes
-    too_large, unpadded = codes[:, 0] >> 8 - n_spare, codes[:, -1] << 8 - n_spare
+    too_large, unpadded = codes[:, 0] >> 8 - n_padding, codes[:, -1] << 8 - n_padding
     if too_large.any() and unpadded.any():
         row = np.flatnonzero(too_large)[0]
         raise ValueError(f"{place(row)} does not fit {n_bits} bits")
     if too_large.any() or (n_digits > -(-n_bits // 4) and not unpadded.any()):
         return codes
-    if n_spare < 4 and not unpadded.any():
+    if n_padding < 4 and not unpadded.any():
         raise ValueError(
             f"{place(0)} may spell a {n_bits}-bit number or padded bytes. Give int(text, 16) or "
-            f"bytes.fromhex(text), or index it as {n_bits + n_spare} bits"
+            f"bytes.fromhex(text), or index it as {n_bits + n_padding} bits"
         )
-    shifted = codes << n_spare
-    shifted[:, :-1] |= codes[:, 1:] >> 8 - n_spare
+    shifted = codes << n_padding
+    shifted[:, :-1] |= codes[:, 1:] >> 8 - n_padding
     return shifted

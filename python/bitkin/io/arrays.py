@@ -19,7 +19,7 @@ from bitkin.io.rows import Options, Rows, make_codes
 
 DATA_KEYS = ("train", "base", "X", "data", "vectors", "embeddings", "codes")
 COMPANIONS = ("names", "ids", "labels", "y")
-# As ann-benchmarks and VIBE name them. Any other is passed on, for an index to refuse.
+# These are ann-benchmarks' and VIBE's names. Any other is passed on, for an index to refuse.
 HDF5_METRICS = {
     "euclidean": "l2",
     "angular": "cosine",
@@ -88,7 +88,7 @@ def _data_key(shapes: Shapes, options: Options) -> str:
 
 
 def _with_companions(data: Any, shapes: Shapes, load: Load, options: Options) -> Rows:
-    """Unless asked for, names, ids and labels go with the main array, never its queries."""
+    """Attach names, ids and labels. By default they go with the main array, not its queries."""
     n_rows, is_main = _numbers(data).shape[0], options.key in (None, *DATA_KEYS)
 
     def column(given: Any, *usual: str) -> Any:
@@ -197,7 +197,7 @@ def read_hdf5(path: str, options: Options) -> Rows:
 
 
 def _sets(members: Array, sizes: Array, dimension: int) -> Any:
-    """ann-benchmarks stores sets end to end, and their sizes apart."""
+    """Read ann-benchmarks' sets, which it stores end to end, with their sizes in another array."""
     from scipy import sparse
 
     if sizes.sum() != len(members) or members.dtype.kind not in "iu":

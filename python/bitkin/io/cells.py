@@ -19,7 +19,7 @@ def _matcher(pattern: str) -> Callable[[str], bool]:
 
 
 def _heading_matcher(pattern: str) -> Callable[[str], bool]:
-    """Matches a heading's words, however they are parted: doc_id, doc-id and docId are "doc id"."""
+    """Matches a heading's words, whatever separates them: doc_id, doc-id and docId are "doc id"."""
     matches = _matcher(pattern)
     return lambda text: matches(re.sub(r"[\W_]+|(?<=[a-z])(?=[A-Z])", " ", text).strip())
 
@@ -31,9 +31,9 @@ is_hex = _matcher(r"(?:0x|-)?[\da-f]++")
 is_long_hex = _matcher(r"0x[\da-f]++|-?[\da-f]{8,}+")
 is_datum = _matcher(rf"{_NUMBER}|0x[\da-f]++|[\da-f]{{8,}}+|{_OPENING}.*+")
 is_missing = _matcher(r"\W*+|#?n/?a|nan|null|none|missing|#[\w/]++[!?]")
-# A hash with a slip in it, which must not pass for a heading or a title.
+# This matches a mistyped hash, which must not be taken for a heading or a title.
 is_near_hash = _matcher(r"(?=(?:\D*+\d){3})\W?(?:0x)?[\da-f]*+.{0,2}[\da-f]*+(?<=.{12})")
-# (5) is a debit, and "[1] Smith" a citation.
+# Not all that starts with a bracket is a list: (5) is a debit, and "[1] Smith" a citation.
 _is_bracketed = _matcher(rf"(?!(?:{CALL}|\()[^ ,]*\)\Z){_OPENING}(?:.*[\])}}]|[-+.,\de\s]*+)")
 is_bare_list = _matcher(
     r"(?:[-+.\de]++([, ]) *+[-+.\de]++\1|[-+.,\de]++([;|]) *+[-+.,\de]++\2) *+[-+.\d][-+.\de,;| ]*+"
@@ -71,7 +71,7 @@ def is_whole(number: str) -> bool:
     return float(number.replace(",", ".").replace(MINUS_SIGN, "-")).is_integer()
 
 
-def most(test: Callable[[str], bool], cells: Sequence[str]) -> bool:
+def majority(test: Callable[[str], bool], cells: Sequence[str]) -> bool:
     """Whether at least half of the cells that are not blank pass."""
     filled = [cell for cell in cells if cell]
     return bool(filled) and 2 * sum(map(test, filled)) >= len(filled)

@@ -20,7 +20,7 @@ from bitkin.io.roles import Field, Roles, span
 from bitkin.io.rows import Options, Rows
 from bitkin.io.text import shown
 
-LEAST_DISTINCT_IDS = 20  # fewer values may well all differ by chance
+MIN_DISTINCT_IDS = 20  # fewer values may well all differ by chance
 Place: TypeAlias = Callable[[int], str]  # names a row in an error
 
 
@@ -30,7 +30,7 @@ class Source(NamedTuple):
     n_rows: int
     batches: Callable[[list[Field]], Iterable[Any]]
     place: Place = "row {}".format
-    tidied: Callable[[Any], Any] = lambda column: column  # for names, ids and labels
+    trim: Callable[[Any], Any] = lambda column: column  # applied to names, ids and labels
 
     def column(self, field: Field) -> Any:
         return pa.chunked_array([plain(batch.column(0)) for batch in self.batches([field])])
@@ -60,22 +60,22 @@ def rows_of(source: Source, roles: Roles, options: Options, only_hex: bool = Fal
     elif roles.kind == "numbers" and roles.may_hold_ids:
         _refuse_ids(rows.data, roles.data)
 
-    others, tidied = {field: source.column(field) for field in roles.others}, source.tidied
+    others, trim = {field: source.column(field) for field in roles.others}, source.trim
     if named_by := roles.names:
-        _as_text((names := others[named_by])[:1], named_by)  # a wrong type is refused now
-        rows.read_names = lambda: _strings(tidied(_as_text(names, named_by)))
+        _as_text((names := others[named_by])[:1], named_by)  # raises now if the type is wrong
+        rows.read_names = lambda: _strings(trim(_as_text(names, named_by)))
     if roles.ids:
-        ids = _integers(tidied(others[roles.ids]))
+        ids = _integers(trim(others[roles.ids]))
         rows.ids = ids if ids is not None and np.diff(np.sort(ids)).all() else None
     if roles.labels:
-        rows.labels = _integers(labels := tidied(others[roles.labels]))
+        rows.labels = _integers(labels := trim(others[roles.labels]))
         if rows.labels is None:
             rows.labels = np.array(_strings(_as_text(labels, roles.labels)))
     return rows
 
 
 def _refuse_ids(vectors: Array, fields: list[Field]) -> None:
-    """Without headings, ids and labels stand first or last."""
+    """Refuse a first or last column that has no heading and may hold ids or labels."""
     if len(fields) < 2:
         return
     has_fractions = any(field.type == "fraction" for field in fields)
@@ -84,7 +84,7 @@ def _refuse_ids(vectors: Array, fields: list[Field]) -> None:
         if not values.any() or (values % 1).any():
             continue
         counts = len(values) > 2 and (np.diff(values) == 1).all()
-        distinct = len(values) >= LEAST_DISTINCT_IDS and np.diff(np.sort(values)).all()
+        distinct = len(values) >= MIN_DISTINCT_IDS and np.diff(np.sort(values)).all()
         if has_fractions or (at == 0 and (counts or distinct)):
             raise ValueError(
                 f"{fields[at]} holds whole numbers, which may be ids or labels. If so, pass "
@@ -107,7 +107,7 @@ def is_list(type: Any) -> bool:
 
 
 def plain(array: Any) -> Any:
-    """Without the dictionary, view or extension type, or the struct, that holds its values."""
+    """Unwrap a column's values from any dictionary, view, extension type or struct."""
     if pa.types.is_struct(array.type):
         found = [j for j, field in enumerate(array.type) if cells.heads_vectors(field.name)]
         return plain(array.flatten()[found[0]]) if len(found) == 1 else array
@@ -139,7 +139,7 @@ def texts_of(column: Any) -> list[hexadecimal.Texts]:
 
 
 def _as_text(column: Any, field: Field) -> Any:
-    """Bytes that are not UTF-8, such as UUIDs, become their hex."""
+    """A column as strings. Bytes that are not UTF-8, such as UUIDs, become their hex."""
     try:
         return column if is_text(column.type) else column.cast(pa.large_string())
     except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
@@ -202,7 +202,7 @@ def _floats(array: Any, place: Place) -> Any:
 
 
 def _numbers(batch: Any, fields: list[Field], place: Place, first_row: int) -> Array:
-    """A null becomes NaN."""
+    """A batch's columns of numbers as one matrix, in which a null becomes NaN."""
 
     def floats(array: Any, field: Field) -> Any:
         return _floats(plain(array), lambda row: f"{place(first_row + row)}, {field}")

@@ -1,14 +1,20 @@
 """Flat Faiss indexes, with or without an id map. Codes keep their bytes, so queries do too."""
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from bitkin._utils.extras import require
+from bitkin.file.atomic import PathLike
 from bitkin.index.binary import BinaryIndex
 from bitkin.index.vector import VectorIndex
 from bitkin.io.rows import Options, Rows
+
+if TYPE_CHECKING:
+    import faiss
+
+FaissIndex: TypeAlias = "faiss.Index | faiss.IndexBinary"
 
 
 def _faiss() -> Any:
@@ -43,14 +49,34 @@ def _rows_of(index: Any) -> Rows:
     return Rows(flat.reconstruct_n(0, flat.ntotal), ids=ids, metric=metrics[flat.metric_type])
 
 
-def from_faiss(source: Any) -> BinaryIndex | VectorIndex:
-    """The rows and ids of a flat Faiss index, or of its file, in a new exact index.
+def from_faiss(source: "FaissIndex | PathLike") -> BinaryIndex | VectorIndex:
+    """Copy the rows and ids of a flat Faiss index into a new exact index.
+
+    It needs the extra `faiss`.
+
+    Parameters
+    ----------
+    source : faiss.Index, faiss.IndexBinary, str or path-like
+        An IndexBinaryFlat, IndexFlatL2 or IndexFlatIP, alone or in an id map, or its file.
+
+    Returns
+    -------
+    BinaryIndex or VectorIndex
+        A `VectorIndex` has `recall=1`. Its "l2" distances are not squared, and its "ip" distances
+        are negated.
+
+    Raises
+    ------
+    ValueError
+        For any other kind of Faiss index. Add its original rows to a new index instead.
 
     Examples
     --------
-    >>> import faiss
-    >>> from_faiss(faiss.IndexFlatL2(8)).recall
-    1.0
+    >>> import bitkin, faiss, numpy as np
+    >>> flat = faiss.IndexFlatL2(2)
+    >>> flat.add(np.array([[0, 0], [3, 4]], np.float32))
+    >>> bitkin.from_faiss(flat).search([0, 0], k=2).distances.tolist()
+    [0.0, 5.0]
     """
     if isinstance(source, str | os.PathLike):
         from bitkin.io.reading import read
@@ -63,10 +89,29 @@ def from_faiss(source: Any) -> BinaryIndex | VectorIndex:
     return index
 
 
-def to_faiss(index: BinaryIndex) -> Any:
-    """An IndexBinaryFlat of the codes, inside an IndexBinaryIDMap2 unless the ids are 0, 1, ...
+def to_faiss(index: BinaryIndex) -> "faiss.IndexBinary":
+    """Copy the codes and ids of a `BinaryIndex` into a flat Faiss index.
 
-    Faiss has no place for names.
+    It needs the extra `faiss`. Names are left out, because Faiss has no place for them.
+
+    Parameters
+    ----------
+    index : BinaryIndex
+        Its metric must be "hamming", and it must not have the id -1.
+
+    Returns
+    -------
+    faiss.IndexBinary
+        An IndexBinaryFlat, inside an IndexBinaryIDMap2 unless the ids are 0, 1, 2 and so on.
+
+    Examples
+    --------
+    >>> import bitkin
+    >>> index = bitkin.BinaryIndex(64)
+    >>> _ = index.add([0, 255], ids=[7, 9])
+    >>> distances, ids = bitkin.to_faiss(index).search(bitkin.as_codes([254]), 2)
+    >>> distances.tolist(), ids.tolist()
+    ([[1, 7]], [[9, 7]])
     """
     faiss = _faiss()
     if not isinstance(index, BinaryIndex) or index.metric != "hamming":

@@ -76,7 +76,7 @@ def read_arrow(path: str, options: Options) -> Rows:
 def rows_of_table(table: Any, options: Options, roles: Roles | None = None) -> Rows:
     def batches(fields: list[Field]) -> Any:
         chosen = table.select([field.heading for field in fields])
-        chosen.validate(full=True)  # Arrow trusts the offsets in its files
+        chosen.validate(full=True)  # Arrow does not check the offsets in its files
         return chosen.to_batches(BATCH_ROWS)
 
     if not table.num_rows:
@@ -88,7 +88,7 @@ def rows_of_table(table: Any, options: Options, roles: Roles | None = None) -> R
 
 
 def roles_of(sample: Any, options: Options) -> Roles:
-    """From a batch of the first rows."""
+    """Choose the columns' roles from a batch of the first rows."""
     types = (_type_of(columns.plain(array)) for array in sample.columns)
     fields = map(Field, range(sample.num_columns), sample.schema.names, types)
     roles = choose_roles(list(fields), options)

@@ -11,7 +11,7 @@ from bitkin.io.text import Text
 
 
 def read_names(path: str, n_rows: int, column: Column | None, encoding: str | None) -> list[str]:
-    """The number of rows settles whether there is a header, and whether blank lines are names."""
+    """Read the names. The row count decides if there is a header, and if blank lines are names."""
     lines = io.StringIO(Text(path, encoding).decoded(), newline=None).readlines()
     table = [[line] for line in lines]
     if column is not None or Path(path).suffix.lower() in (".csv", ".tsv"):
@@ -20,7 +20,7 @@ def read_names(path: str, n_rows: int, column: Column | None, encoding: str | No
             parsed = list(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
         except csv.Error as error:
             raise ValueError(f"it is not a table: {error}") from None
-        # If the rows differ in width, the marks are part of the names.
+        # If the rows differ in width, the delimiters are part of the names.
         if len({len(row) for row in parsed if "".join(row).strip()}) == 1:
             table = [row or [""] for row in parsed]
     table = [[cell.strip() for cell in row] for row in table]

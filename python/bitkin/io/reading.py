@@ -37,27 +37,36 @@ def read(
     dtype: str | None = None,
     zero_based: bool | None = None,
 ) -> Rows:
-    """A file's vectors or codes as `.data`, and any text labels of its rows as `.names`.
+    """Read a file's vectors or binary codes, with any names, ids and labels of its rows.
 
-    Binary arrays are mapped, not loaded. A gzipped file or a pipe is first unpacked to a temporary
-    file. A file that is ambiguous, ragged or cut short raises ValueError, naming the line and any
-    argument that would settle it.
+    Binary arrays are memory-mapped, not loaded. A gzipped file or a pipe is first unpacked to a
+    temporary file. An argument that the file's format has no use for is an error.
 
     Parameters
     ----------
-    path : str or path
-        A file, or a folder of Parquet parts.
+    path : str or path-like
+        A file, or a folder of Parquet files.
     format : str, optional
-        By default, the contents and the suffix tell. An argument below that the format has no use
-        for is an error.
+        One of "npy", "npz", "hdf5", "safetensors", "mat", "fvecs", "ivecs", "bvecs", "fbin",
+        "ibin", "u8bin", "i8bin", "groundtruth", "parquet", "arrow", "json", "csv", "tsv", "hex",
+        "glove", "word2vec", "svmlight", "fps" and "faiss". By default, the contents and the suffix
+        decide.
     key : str, optional
-        The array in a file of several, or the member of a JSON object.
-    names, labels, columns : str or int, optional
-        The columns of a table that hold the names, the classes and the data, by heading or by
-        position from 0. `columns` may be a list, and "2:" and "x0:x63" are inclusive ranges. In a
-        file of several arrays, `names` and `labels` name arrays. `names=False` reads no names.
-    header, decimal, encoding : optional
-        Whether a table has a header; "." or ","; its text encoding, by default UTF-8.
+        The array to read from a file of several, or the member of a JSON object.
+    names : str, int or False, optional
+        The column that names the rows, by heading or by position from 0; in a file of several
+        arrays, the array that does. False reads no names. By default, the headings decide.
+    labels : str or int, optional
+        The column or array of classes, given as `names` is.
+    columns : str, int or list of them, optional
+        The columns that hold the data. "2:" and "x0:x63" are inclusive ranges. By default, the
+        headings and types decide.
+    header : bool, optional
+        Whether a text table has a header. By default, its first lines decide.
+    decimal : {".", ","}, optional
+        The decimal mark. By default, the numbers decide.
+    encoding : str, optional
+        The text encoding, by default UTF-8.
     n_bits : int, optional
         Says that the rows are codes of this length, and restores leading zeros that they lost.
     dtype : {"float16", "float32", "float64", "int8", "uint8"}, optional
@@ -70,10 +79,21 @@ def read(
     Rows
         With `data`, `names`, `ids`, `labels`, `n_bits`, `metric` and `distances`.
 
+    Raises
+    ------
+    ValueError
+        If the file is ambiguous, ragged or cut short. The message names the line, and any argument
+        that would settle it.
+
     Examples
     --------
-    >>> rows = read("chunks.parquet", columns="embedding", names="text")  # doctest: +SKIP
-    >>> VectorIndex().add(rows.data, names=rows.names)  # doctest: +SKIP
+    >>> import bitkin, pathlib
+    >>> _ = pathlib.Path("words.csv").write_text("word,x0,x1\\ncat,0.5,1.5\\ndog,2.5,3.5\\n")
+    >>> rows = bitkin.read("words.csv")
+    >>> rows.data.tolist(), rows.names
+    ([[0.5, 1.5], [2.5, 3.5]], ['cat', 'dog'])
+    >>> bitkin.VectorIndex().add(rows.data, names=rows.names)
+    array([0, 1])
     """
     options = Options(
         format, key, names, labels, columns, header, decimal, encoding, n_bits, dtype, zero_based
@@ -123,7 +143,10 @@ def _for_format(format: str, options: Options, defaults: dict[str, Any]) -> Opti
 
 @contextmanager
 def _plain_file(path: str) -> Iterator[str]:
-    """The path of a folder or an uncompressed regular file. A map of it outlives its name."""
+    """Yield the path of a folder or of an uncompressed regular file.
+
+    A temporary copy is deleted on exit, but a memory map of it stays valid.
+    """
     if os.path.isdir(path):
         yield path
         return

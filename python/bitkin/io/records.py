@@ -32,7 +32,7 @@ def read_json(path: str, options: Options) -> Rows:
 
 
 def _read_objects(text: Text, options: Options) -> Rows | None:
-    """Arrow parses an object a line, if the columns in use keep the types of their first rows."""
+    """Parse JSON Lines with Arrow, if the columns in use keep the types of their first rows."""
     first: list[Any] = []
     with suppress(ValueError, RecursionError):
         lines = (line for _, _, line in text.lines() if line.strip())
@@ -115,7 +115,7 @@ def _table(values: dict[str, list[Any]]) -> Any:
 
 
 def _array(values: list[Any]) -> Any:
-    """A column of mixed types becomes its text, which fails only if it is put to use."""
+    """Make an Arrow column. Mixed types become text, which is an error only if it is used."""
     try:
         array = pa.array(values)
     except (pa.ArrowException, OverflowError, UnicodeError):

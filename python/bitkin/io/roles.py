@@ -17,7 +17,7 @@ Type = Literal[
     "whole",
     "list",  # of numbers, not all whole
     "whole list",
-    "long hex",  # no number, or too long for one
+    "long hex",  # not a number, or too long for one
     "hex",  # so short that it may as well be a word
     "text",
     "bytes",
@@ -38,17 +38,17 @@ class Field(NamedTuple):
 
     @property
     def key(self) -> str:
-        """As an option names it."""
+        """The heading or position by which an argument of `read` names this column."""
         return self.heading if re.fullmatch(r"[\w.-]+", self.heading) else str(self.position)
 
 
 class Roles(NamedTuple):
     kind: Kind
-    data: list[Field]  # several only for numbers
+    data: list[Field]  # there are several only if each holds one number a row
     names: Field | None = None
     ids: Field | None = None
     labels: Field | None = None
-    may_hold_ids: bool = False  # no heading or option vouches for these numbers
+    may_hold_ids: bool = False  # no heading or argument says that these numbers are data
 
     @property
     def others(self) -> list[Field]:
@@ -56,14 +56,15 @@ class Roles(NamedTuple):
 
 
 def type_of(column: Sequence[str]) -> Type:
-    """What most of the cells are, so that a damaged one is an error and not a change of type."""
+    """The type of most of the cells, so that a damaged one is an error and not a change of type."""
     filled = [cell for cell in column if not cells.is_missing(cell)]
     if not filled:
         return "missing"
-    if cells.most(cells.is_list, filled):
-        return "list" if cells.most(lambda cell: "." in cell, filled) else "whole list"
-    if cells.most(cells.is_long_hex, filled) and (
-        not all(map(cells.is_number, filled)) or cells.most(lambda cell: len(cell) >= 16, filled)
+    if cells.majority(cells.is_list, filled):
+        return "list" if cells.majority(lambda cell: "." in cell, filled) else "whole list"
+    if cells.majority(cells.is_long_hex, filled) and (
+        not all(map(cells.is_number, filled))
+        or cells.majority(lambda cell: len(cell) >= 16, filled)
     ):
         return "long hex"
     # A number with a stray delimiter, bracket or sign must not pass for a name.
@@ -186,11 +187,11 @@ def _candidates(free: list[Field], options: Options, headed: bool) -> Iterator[l
     if hashes and not has_fractions:
         yield [*([field] for field in hashes), *[numbers] * (len(numbers) > 1)]
 
-    if numbers and not headed:  # a gap between numbers is more likely numbers that went wrong
+    if numbers and not headed:  # a column between two of numbers probably holds damaged numbers
         inside = range(max(numbers[0].position, 2), numbers[-1].position)
         numbers = [f for f in free if f.type in (*NUMBERS, "missing") or f.position in inside]
-    lone = len(numbers) == 1 < len(free) - len(of("other")) * (not headed)
-    if options.names is not False and (lone or (headed and of("whole"))):
+    single = len(numbers) == 1 < len(free) - len(of("other")) * (not headed)
+    if options.names is not False and (single or (headed and of("whole"))):
         doubtful = of("whole") or numbers
         raise ValueError(
             f"{_listed(doubtful)} may not be coordinates. Name the columns that hold the data, "
@@ -234,7 +235,7 @@ def _kind(data: list[Field], options: Options) -> Kind:
 
 
 def span(columns: list[Field]) -> str:
-    """The value of `columns=` that picks them."""
+    """The value of `columns=` that picks these columns."""
     runs: list[list[Field]] = []
     for field in columns:
         if runs and runs[-1][-1].position + 1 == field.position:

@@ -33,28 +33,39 @@ class Options:
 
 @dataclass(eq=False, repr=False)
 class Rows:
-    """A file's rows. Whatever the file does not say is None.
+    """What `read` returns: a file's rows, and whatever else the file says about them.
+
+    `len(rows)` is the number of rows.
 
     Attributes
     ----------
-    data : ndarray or CSR matrix
-        Vectors; or packed codes, if `n_bits` is set.
-    names : list of str
-        A text label for each row.
-    ids : ndarray
-        An id column, if it holds distinct whole numbers.
-    labels : ndarray
+    data : ndarray or csr_matrix of shape (n_rows, width)
+        Vectors; or, if `n_bits` is set, packed codes as uint8.
+    ids : ndarray of shape (n_rows,) or None
+        The id column, if it holds distinct whole numbers.
+    labels : ndarray of shape (n_rows,) or (n_rows, n_labels), or None
         Classes, or a 0/1 label matrix.
-    metric : str
-        The distance that the file was made for.
-    distances : ndarray
-        For ground truth, the distance to each neighbour in `data`.
+    n_bits : int or None
+        The length of the codes, if the rows are codes.
+    metric : str or None
+        The distance that the format or the file implies.
+    distances : ndarray of shape (n_rows, k) or None
+        For a file of ground truth, the distance to each neighbour in `data`.
     conventions : dict
         What another file must share with this one for their rows to be comparable.
+
+    Examples
+    --------
+    >>> import bitkin, pathlib
+    >>> _ = pathlib.Path("hashes.csv").write_text("path,hash\\na.jpg,8f373714acfcf4d0\\n")
+    >>> rows = bitkin.read("hashes.csv")
+    >>> rows.data.shape, rows.n_bits, rows.names, rows.labels
+    ((1, 8), 64, ['a.jpg'], None)
     """
 
-    data: Any
-    read_names: Callable[[], list[str]] | None = None  # strings cost more than the rest of a row
+    data: Any  # an ndarray or a csr_matrix
+    # Names are made on first use, because Python strings cost more than the rest of a row.
+    read_names: Callable[[], list[str]] | None = None
     ids: Array | None = None
     labels: Array | None = None
     n_bits: int | None = None
@@ -64,6 +75,7 @@ class Rows:
 
     @cached_property
     def names(self) -> list[str] | None:
+        """A list with a text label for each row, or None."""
         return self.read_names() if self.read_names else None
 
     def __len__(self) -> int:

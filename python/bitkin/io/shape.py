@@ -27,7 +27,7 @@ DIALECTS = [
     Dialect(" "),
 ]
 DIALECT_LINES, DIALECT_CELLS = 40, 8
-LEAST_SAMPLE_ROWS, SAMPLE_CELLS = 12, 1500
+MIN_SAMPLE_ROWS, SAMPLE_CELLS = 12, 1500
 MAX_TITLE_LINES = 1000
 MAX_COLUMNS = 1 << 16
 
@@ -66,7 +66,7 @@ class Shape(NamedTuple):
 
 
 def is_comment(record: Record) -> bool:
-    """GloVe has a row for the word "#", and a name may start with one."""
+    """Whether a record is a comment. A leading "#" is not enough, as a name may start with one."""
     first, *rest = record.cells
     return first.startswith("#") and not (
         any(rest) and all(map(cells.is_datum, filter(None, rest)))
@@ -76,12 +76,13 @@ def is_comment(record: Record) -> bool:
 def find_shape(text: Text, options: Options) -> Shape:
     dialect = Dialect(" ") if options.format == "glove" else _dialect(text)
     records = _head(text, dialect)
-    # Short hashes look like words, so they count only in a lone column or where nothing else does.
+    # Short hashes look like words, so they count as data only in a file of one column, or of no
+    # other data.
     last = [record.cells for record in records[-3:]]
     plain = any(any(row[1:]) and any(map(cells.is_datum_or_list, row)) for row in last)
     is_datum = cells.is_datum_or_list if plain else cells.is_datum_or_short_hex
     rows = [r for r in records if any(map(is_datum, r.cells)) and not is_comment(r)]
-    if not rows and len(records) > 1:  # the headings may yet show which column went wrong
+    if not rows and len(records) > 1:  # the headings can still name the bad column in an error
         return Shape(dialect, len(records[0].cells), records[0].cells, tuple(records[1:]))
     if not rows:
         raise ValueError("it has no rows of numbers or hashes")
@@ -109,8 +110,8 @@ def find_shape(text: Text, options: Options) -> Shape:
 
 
 def _dialect(text: Text) -> Dialect:
-    """The one that shows a heading of vectors; else the one under which most of the first lines'
-    characters are in cells that hold data."""
+    """Choose the dialect that reveals a heading of vectors, or else the one that puts most of the
+    first lines' characters in cells that hold data."""
     lines = [line for _, _, line in islice(text.lines(), DIALECT_LINES)]
     scores: dict[Dialect, float] = {}
     failure = None
@@ -130,7 +131,7 @@ def _dialect(text: Text) -> Dialect:
         held += sum(
             len(cell) for row in rows if row[1:] for cell in row if cells.is_bare_list(cell)
         )
-        # Blanks also part the words of names, and the values in a list.
+        # Blanks also separate the words of names, and the values in a list.
         weight = 0.8 if dialect.delimiter == " " else 1
         scores[dialect] = held and weight * held / sum(map(len, found))
     if failure and not any(scores.values()):
@@ -145,14 +146,14 @@ def _names_data(header: Record, row: Record) -> bool:
 
 
 def _head(text: Text, dialect: Dialect) -> list[Record]:
-    """Any titles, and a sample of rows."""
+    """The first records: any titles and header, and a sample of the rows."""
     records, n_rows = [], 0
     for record in islice(text.records(dialect), MAX_TITLE_LINES + SAMPLE_ROWS):
         if len(record.cells) > MAX_COLUMNS:
             raise ValueError(f"line {record.line} has over {MAX_COLUMNS:,} columns, the limit")
         records.append(record)
         n_rows += any(map(cells.is_datum_or_list, record.cells)) and not is_comment(record)
-        if n_rows >= min(SAMPLE_ROWS, max(LEAST_SAMPLE_ROWS, SAMPLE_CELLS // len(record.cells))):
+        if n_rows >= min(SAMPLE_ROWS, max(MIN_SAMPLE_ROWS, SAMPLE_CELLS // len(record.cells))):
             break
     return records
 
@@ -182,7 +183,7 @@ def _tests(rows: list[list[str]], is_datum: Test) -> dict[int, Test]:
 def _split_header(
     above: list[Record], shape: Shape, tests: dict[int, Test], allowed: bool
 ) -> tuple[list[str] | None, list[Record]]:
-    """From the lines above the first sound row: any header, and those that may be damaged rows."""
+    """Among the lines above the first valid row, find any header and any damaged rows."""
     headers = [allowed and _as_header(record, shape, tests) for record in above]
     at = max((at for at, header in enumerate(headers) if header), default=-1)
     while at > 0 and shape.width > 1 and above[at - 1].line + 1 == above[at].line:
@@ -211,7 +212,7 @@ def _as_header(record: Record, shape: Shape, tests: dict[int, Test]) -> list[str
         row = row[1:]
     if len(row) == shape.width - 1 > 1 and max(tests) == len(row):
         row = ["", *row]  # R gives its row names no heading
-    loose = spaced or is_comment(record) or shape.width == 1  # then a long line is just a title
+    loose = spaced or is_comment(record) or shape.width == 1  # if so, a long line is only a title
     if len(row) <= max(tests) or (loose and len(row) != shape.width):
         return None
     if any(cells.is_fraction(cell.strip("()-")) for cell in row):
@@ -237,7 +238,9 @@ def _numbers_head_columns(body: list[Record], header: bool | None) -> bool:
         return True
     if numbers[0] != "0":
         return False
-    if len(numbers) >= 4 and cells.most(cells.is_fraction, [c for r in body[1:] for c in r.cells]):
+    if len(numbers) >= 4 and cells.majority(
+        cells.is_fraction, [c for r in body[1:] for c in r.cells]
+    ):
         return True
     raise ValueError(
         f"line {body[0].line} counts 0, 1, ... and may be a header or a row; "

@@ -34,14 +34,14 @@ def read_table(path: str, options: Options) -> Rows:
     for j, (heading, column) in enumerate(zip(headings, sample, strict=True)):
         type = type_of(column)
         if type == "missing" and not heading and not any(column):
-            type = "other"  # what a spare delimiter leaves
+            type = "other"  # a trailing delimiter leaves an empty column
         elif type == "whole" and shape.width == 1 and all(map(cells.is_long_hex, column)):
             type = "long hex"
         fields.append(Field(j, heading, type))
     roles = choose_roles(fields, options)
     rows = Body(text, shape, roles, options).read(only_hex=options.format == "hex")
     if shape.dialect.delimiter == " " and not shape.header and not rows.n_bits:
-        rows.metric = "cosine" if roles.names == fields[0] else None  # word vectors
+        rows.metric = "cosine" if roles.names == fields[0] else None  # rows of word vectors
     return rows
 
 
@@ -117,17 +117,17 @@ class Body:
             start = stop
 
     def _parsed(self, start: int, stop: int, quoted: bool) -> Any:
-        """None if Arrow refuses the lines, or may have taken a blank or a comment for a row."""
+        """Arrow's table, or None if it fails or may have taken a blank or a comment for a row."""
         delimiter, width = self.shape.dialect.delimiter, self.shape.width
         line = next(self.text.lines(start))[2].rstrip("\r\n")
-        spare = [str(width)] * (delimiter == " " and line.endswith(" "))  # as word2vec writes
-        types = self.types | dict.fromkeys(spare, pa.null())
+        trailing = [str(width)] * (delimiter == " " and line.endswith(" "))  # as in word2vec
+        types = self.types | dict.fromkeys(trailing, pa.null())
         only_hashes = self.roles.kind == "hashes" and len(types) == 1  # decoding checks them
         try:
             table = arrow_csv.read_csv(
                 pa.BufferReader(self.contents[start:stop]),
                 arrow_csv.ReadOptions(
-                    column_names=[*map(str, range(width)), *spare], block_size=self.block
+                    column_names=[*map(str, range(width)), *trailing], block_size=self.block
                 ),
                 arrow_csv.ParseOptions(
                     delimiter=delimiter, quote_char=quoted and '"', newlines_in_values=quoted

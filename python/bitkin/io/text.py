@@ -36,7 +36,7 @@ def shown(cell: str) -> str:
 
 
 class Text:
-    """UTF-8 from `start` on."""
+    """A buffer that holds UTF-8 text from `start` on."""
 
     def __init__(self, path: str, encoding: str | None) -> None:
         self.path = path
@@ -49,8 +49,8 @@ class Text:
         self.start = 3 * (self.buffer[:3] == codecs.BOM_UTF8)
 
     def for_arrow(self) -> Any:
-        """The same bytes, in memory that Arrow owns. Its threads let go of their input late, and
-        one that needs Python for that while Python exits aborts the process."""
+        """The same bytes, in memory that Arrow owns. Arrow's threads release their input late,
+        and releasing a Python buffer while Python exits aborts the process."""
         import pyarrow as pa
 
         if isinstance(self.buffer, bytes):

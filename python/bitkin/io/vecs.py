@@ -17,7 +17,7 @@ CHECKED_ROWS = 1 << 20
 
 
 def read_vecs(path: str, options: Options) -> Rows:
-    """Each row follows its own length."""
+    """Read a TEXMEX file, in which each row is preceded by its length."""
     dtype, raw = TYPES[options.format], np.memmap(path, np.uint8, "r")
     dim = int.from_bytes(raw[:4].tobytes(), "little")
     row_bytes = 4 + dim * dtype.itemsize
@@ -36,7 +36,7 @@ def read_vecs(path: str, options: Options) -> Rows:
 
 
 def read_bin(path: str, options: Options) -> Rows:
-    """The rows follow their number and their length."""
+    """Read a DiskANN file, which starts with the number of rows and their length."""
     dtype, raw = TYPES[options.format], np.memmap(path, np.uint8, "r")
     n_rows, dim = _shape(path)
     if dim == 0 or len(raw) != 8 + n_rows * dim * dtype.itemsize:
@@ -44,7 +44,7 @@ def read_bin(path: str, options: Options) -> Rows:
             f"its header promises {n_rows:,} rows of {dim:,} values, but it has {len(raw):,} "
             f"bytes: the file is cut short, or not {options.format}"
         )
-    # Floats are published for several metrics. Bytes get one, so that they are not taken for codes.
+    # Float files exist for several metrics. Bytes get L2, so that they are not taken for codes.
     metric = "l2" if dtype.itemsize == 1 else None
     return Rows(raw[8:].view(dtype).reshape(n_rows, dim), metric=metric)
 
@@ -60,7 +60,7 @@ def is_ground_truth(path: str) -> bool:
 
 
 def read_ground_truth(path: str, options: Options) -> Rows:
-    """big-ann's: the number of queries and k, then every neighbour's id, then every distance."""
+    """Read big-ann's ground truth: the number of queries and k, all ids, then all distances."""
     if not is_ground_truth(path):
         raise ValueError("its size does not fit its header: it is cut short, or not ground truth")
     ids, distances = np.memmap(path, "<i4", "r", 8, (2, *_shape(path)))
