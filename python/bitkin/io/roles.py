@@ -190,8 +190,8 @@ def _candidates(free: list[Field], options: Options, headed: bool) -> Iterator[l
     if numbers and not headed:  # a column between two of numbers probably holds damaged numbers
         inside = range(max(numbers[0].position, 2), numbers[-1].position)
         numbers = [f for f in free if f.type in (*NUMBERS, "missing") or f.position in inside]
-    single = len(numbers) == 1 < len(free) - len(of("other")) * (not headed)
-    if options.names is not False and (single or (headed and of("whole"))):
+    just_one = len(numbers) == 1 < len(free) - len(of("other")) * (not headed)
+    if options.names is not False and (just_one or (headed and of("whole"))):
         doubtful = of("whole") or numbers
         raise ValueError(
             f"{_listed(doubtful)} may not be coordinates. Name the columns that hold the data, "
