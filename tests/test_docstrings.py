@@ -74,11 +74,11 @@ def test_it_has_a_summary(thing):
 @pytest.mark.parametrize("thing", CALLABLES, ids=NAMES.get)
 def test_each_parameter_is_documented_and_no_other(thing):
     parsed = NumpyDocString(api.docstring(thing))
-    if api.is_called(thing):
+    if api.is_called(thing) or parsed["Parameters"]:
         expected = [parameter.name for parameter in api.parameters(thing)]
         assert sorted(listed(parsed["Parameters"])) == sorted(expected)
         assert all(item.type for item in parsed["Parameters"])
-    else:
+    else:  # a result may list its fields as attributes instead
         assert set(getattr(thing, "_fields", ())) <= set(listed(parsed["Attributes"]))
 
 
@@ -90,7 +90,9 @@ def test_its_example_runs(thing, request, tmp_path, monkeypatch):
     assert "doctest: +SKIP" not in text
     if module.startswith("bitkin.hashers.deep") and not importlib.util.find_spec("torch"):
         pytest.skip("PyTorch is not installed")
-    given = {"client": request.getfixturevalue("client")} if "distributed" in module else {}
+    given = {"__name__": "__main__"}
+    if module.startswith("bitkin.distributed"):
+        given["client"] = request.getfixturevalue("client")
     monkeypatch.chdir(tmp_path)
     plt.switch_backend("agg")
     test = doctest.DocTestParser().get_doctest(text, given, NAMES[thing], None, None)
