@@ -9,9 +9,20 @@ PYBIND11_MODULE(_core, module) {
   kernels();  // a BITKIN_SIMD that cannot run fails the import
   module.attr("MAX_BITS") = kMaxBits;
   module.attr("MAX_MAGNITUDE") = kMaxMagnitude;
-  module.def(
-      "simd", [] { return kernels().name; },
-      "The kernels in use: 'avx512', 'avx2', 'neon' or 'portable'. BITKIN_SIMD forces a set.");
+  module.def("simd", [] { return kernels().name; }, R"(The instruction set whose kernels are in use.
+
+The environment variable BITKIN_SIMD, read on import, forces one.
+
+Returns
+-------
+{"avx512", "avx2", "neon", "portable"}
+
+Examples
+--------
+>>> import bitkin
+>>> bitkin.simd() in ("avx512", "avx2", "neon", "portable")
+True
+)");
   module.def("supported_simd", [] {
     std::vector<std::string> names;
     for (const Kernels* set : supported_kernels()) names.emplace_back(set->name);

@@ -88,7 +88,7 @@ class Index(ABC, Generic[ModelT]):
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n_rows, n_features), or one 1-D row
+        X : array-like or sparse matrix of shape (n_rows, n_features)
             For `BinaryIndex`, anything that `as_codes` accepts. The index keeps a copy.
         ids : array-like of int64, shape (n_rows,), optional
             By default they count on from the largest ever used. An id never shifts, and one that
@@ -107,7 +107,7 @@ class Index(ABC, Generic[ModelT]):
         >>> index = bitkin.VectorIndex()
         >>> index.add([[0.0, 1.0], [2.0, 3.0]], ids=[7, 9], names=["a.txt", "b.txt"])
         array([7, 9])
-        >>> index.add([4.0, 5.0])
+        >>> index.add([[4.0, 5.0]])
         array([10])
         """
         return self._write(X, ids, names, replace=False)
@@ -117,7 +117,7 @@ class Index(ABC, Generic[ModelT]):
 
         Parameters
         ----------
-        X : array-like or sparse matrix of shape (n_rows, n_features), or one 1-D row
+        X : array-like or sparse matrix of shape (n_rows, n_features)
             As for `add`.
         ids : array-like of int64, shape (n_rows,)
         names : iterable of str or None, optional
@@ -132,8 +132,8 @@ class Index(ABC, Generic[ModelT]):
         --------
         >>> import bitkin
         >>> index = bitkin.VectorIndex()
-        >>> _ = index.add([0.0, 1.0], names=["a.txt"])
-        >>> _ = index.upsert([5.0, 5.0], ids=[0])
+        >>> _ = index.add([[0.0, 1.0]], names=["a.txt"])
+        >>> _ = index.upsert([[5.0, 5.0]], ids=[0])
         >>> index.rows(0).tolist(), index.names(0)
         ([5.0, 5.0], 'a.txt')
         """
