@@ -4,7 +4,7 @@ from importlib.util import find_spec
 
 from bitkin import hashers
 
-DEEP = [name for name, module in hashers.__all__.items() if module.startswith("deep.")]
+DEEP = [name for name in hashers.__all__ if ".deep." in getattr(hashers, name).__module__]
 TRAINABLE = [
     name
     for name in hashers.__all__

@@ -8,8 +8,9 @@ from sklearn.datasets import load_digits
 
 import bitkin
 import truth
+from bitkin.codes.encoder import Encoder
 from bitkin.evaluation import diagnose_collapse
-from bitkin.hashers.batches import PlantedBatches
+from bitkin.hashers.training.batches import PlantedBatches
 from bitkin.hashers.training.similarity import Similarity
 from learners import DEEP
 
@@ -57,7 +58,7 @@ def test_the_exported_matrices_compute_what_torch_does(rng, make, width):
             weights.normal_(std=0.3)
         model(torch.tensor(x))  # moves the running statistics
         expected = model.eval()(torch.tensor(x)).numpy()
-    found = bitkin.encoder.Encoder(model.layers()).project(x)
+    found = Encoder(model.layers()).project(x)
     np.testing.assert_allclose(found, expected, atol=1e-4 * np.abs(expected).max())
 
 

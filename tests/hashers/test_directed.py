@@ -13,12 +13,12 @@ from sklearn.neighbors import kneighbors_graph
 import bitkin
 import truth
 from bitkin.evaluation import diagnose_collapse, graph_asymmetry, hamming_ranking
-from bitkin.hashers import graph as graphs
-from bitkin.hashers.batches import PlantedBatches
-from bitkin.hashers.information import information_loss
 from bitkin.hashers.neighbor import rank_loss
-from bitkin.hashers.network import Network, Term, loss_and_gradient
+from bitkin.hashers.training import graph as graphs
+from bitkin.hashers.training.batches import PlantedBatches
+from bitkin.hashers.training.information import information_loss
 from bitkin.hashers.training.labels import as_labels
+from bitkin.hashers.training.network import Network, Term, loss_and_gradient
 from bitkin.hashers.training.similarity import Similarity
 
 

@@ -82,14 +82,14 @@ def test_one_seed_gives_one_hasher_which_survives_saving(cls):
 
 @each_class
 @with_and_without_labels
-@pytest.mark.parametrize("shape", ["one feature", "identical", "few", "twins", "empty sparse"])
+@pytest.mark.parametrize("shape", ["one feature", "identical", "few", "duplicates", "empty sparse"])
 def test_degenerate_rows_get_finite_values(cls, shape, labelled):
     X, y = labelled_rows(60)
     X = {
         "one feature": X[:, :1],
         "identical": X * 0 + 3,
         "few": X[:5],
-        "twins": X[np.arange(60) // 30],
+        "duplicates": X[np.arange(60) // 30],
         "empty sparse": sparse.csr_array((60, 300)),
     }[shape]
     hasher = cls(8).fit(X, y[: X.shape[0]] if labelled else None)

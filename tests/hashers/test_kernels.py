@@ -8,7 +8,7 @@ import bitkin
 from bitkin import KLSH
 from bitkin._utils.matrices import as_matrix
 from bitkin.codes.encoder import Encoder, cosine, kernel, stumps
-from bitkin.hashers.kernels import choose_anchors
+from bitkin.hashers.training.anchors import choose_anchors
 
 GAMMA = 0.3
 FORMULAS = {
@@ -92,11 +92,11 @@ def test_a_median_bias_halves_every_bit():
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_anchors_are_rows_or_lie_nearer_to_the_rows(layout, rng):
     X = histograms(500)
-    rows, centres = (choose_anchors(layout(X), 20, how, rng) for how in ("uniform", "kmeans"))
-    assert sparse.issparse(centres) == (layout is sparse.csr_array)
-    to_rows, to_centres = (pairwise.euclidean_distances(X, a) for a in (rows, centres))
+    rows, centroids = (choose_anchors(layout(X), 20, how, rng) for how in ("uniform", "kmeans"))
+    assert sparse.issparse(centroids) == (layout is sparse.csr_array)
+    to_rows, to_centroids = (pairwise.euclidean_distances(X, a) for a in (rows, centroids))
     assert to_rows.min(axis=0).max() < 1e-6
-    assert to_centres.min(axis=1).mean() < 0.9 * to_rows.min(axis=1).mean()
+    assert to_centroids.min(axis=1).mean() < 0.9 * to_rows.min(axis=1).mean()
 
 
 @pytest.mark.parametrize("cls", [KLSH, bitkin.KSH, bitkin.MIHash, bitkin.SelfTaughtHash])

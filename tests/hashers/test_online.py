@@ -10,14 +10,14 @@ from scipy import sparse
 from sklearn.metrics import mutual_info_score
 
 from bitkin import ITQ, AdaptiveHash, MIHash, OnlineKernelHash
-from bitkin._utils.linalg import unit_rows
 from bitkin.file import archive
-from bitkin.hashers.information import Bins
 from bitkin.hashers.live import LiveModel
 from bitkin.hashers.mihash import N_BINS, STEEPNESS
 from bitkin.hashers.pair_learners import squared_loss_slopes
-from bitkin.hashers.reservoir import Reservoir
 from bitkin.hashers.state import hasher_state, restore_hasher
+from bitkin.hashers.training.information import Bins
+from bitkin.hashers.training.linalg import normalize_rows
+from bitkin.hashers.training.reservoir import Reservoir
 from bitkin.hashers.training.similarity import Similarity
 
 each_learner = pytest.mark.parametrize("cls", [OnlineKernelHash, AdaptiveHash, MIHash])
@@ -28,7 +28,7 @@ def small(cls, **arguments):
 
 
 def with_weights(hasher, rng):
-    hasher.weights_ = unit_rows(rng.standard_normal((hasher.n_bits, 10))).T
+    hasher.weights_ = normalize_rows(rng.standard_normal((hasher.n_bits, 10))).T
     return hasher
 
 
@@ -41,7 +41,7 @@ def through_a_file(state, path):
 @pytest.mark.parametrize("similar", [True, False])
 def test_an_unclipped_okh_step_leaves_the_margin_at_the_root_of_the_loss(similar, rng):
     hasher = with_weights(OnlineKernelHash(16, near=0.1, far=0.9, step=1e9), rng)
-    pair = unit_rows(rng.standard_normal((2, 10)))
+    pair = normalize_rows(rng.standard_normal((2, 10)))
     before = pair @ hasher.weights_
     distance = np.count_nonzero(before[0] * before[1] < 0)
     excess = distance - 1.6 if similar else 14.4 - distance
@@ -56,7 +56,7 @@ def test_an_unclipped_okh_step_leaves_the_margin_at_the_root_of_the_loss(similar
 def test_an_adaptive_step_descends_the_loss_in_only_the_worst_bits(similar, rng):
     hasher = AdaptiveHash(8, near=0.2, far=0.8, step=1e-3, published=True)
     hasher.weights_ = weights = np.linalg.qr(rng.standard_normal((10, 8)))[0]  # so no penalty
-    pair = unit_rows(rng.standard_normal((2, 10)))
+    pair = normalize_rows(rng.standard_normal((2, 10)))
     u, v = pair @ weights
 
     def loss(values):
@@ -77,7 +77,7 @@ def test_an_adaptive_step_descends_the_loss_in_only_the_worst_bits(similar, rng)
 
 @pytest.mark.parametrize("cls", [OnlineKernelHash, AdaptiveHash])
 def test_satisfied_pairs_change_nothing(cls, rng):
-    hasher, row = with_weights(cls(16), rng), unit_rows(rng.standard_normal((1, 10)))
+    hasher, row = with_weights(cls(16), rng), normalize_rows(rng.standard_normal((1, 10)))
     stepped = hasher._step_pairs(np.vstack([row, row]), np.vstack([row, -row]), np.arange(2) == 0)
     np.testing.assert_array_equal(stepped, hasher.weights_)
 
@@ -91,7 +91,7 @@ def test_hard_codes_fall_on_the_nodes(rng):
 
 def test_the_mihash_gradient_is_that_of_the_information(rng):
     hasher = with_weights(MIHash(8, published=True), rng)
-    features, y = unit_rows(rng.standard_normal((150, 10))), rng.integers(3, size=150)
+    features, y = normalize_rows(rng.standard_normal((150, 10))), rng.integers(3, size=150)
     y[0] = 9  # an anchor with no similar row is skipped
 
     def information(weights):

@@ -10,10 +10,10 @@ from sklearn.datasets import make_circles
 from sklearn.svm import LinearSVC
 
 from bitkin import LaplacianCoHash, LSIHash, SelfTaughtHash, SpectralHash
-from bitkin._utils.linalg import median_cuts
-from bitkin.hashers.eigenmap import eigenmap
-from bitkin.hashers.graph import neighbor_graph
-from bitkin.hashers.svm import fit_svms
+from bitkin.hashers.training.eigenmap import eigenmap
+from bitkin.hashers.training.graph import neighbor_graph
+from bitkin.hashers.training.linalg import median_cuts
+from bitkin.hashers.training.svm import fit_svms
 
 both_forms = pytest.mark.parametrize("published", [False, True])
 LAYOUTS = [np.asarray, sparse.csr_matrix]

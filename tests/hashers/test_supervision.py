@@ -9,12 +9,12 @@ from sklearn.metrics.pairwise import cosine_similarity, euclidean_distances
 
 import bitkin
 from bitkin.evaluation import hamming_ranking
-from bitkin.hashers.graph import neighbor_graph
-from bitkin.hashers.ksh import Residual, greedy_planes, relaxed_loss
-from bitkin.hashers.supervision import sample_with_partners
+from bitkin.hashers.ksh import Residual, greedy_hyperplanes, relaxed_loss
 from bitkin.hashers.training.data import TrainingSet
+from bitkin.hashers.training.graph import neighbor_graph
 from bitkin.hashers.training.labels import as_labels
 from bitkin.hashers.training.similarity import Similarity
+from bitkin.hashers.training.supervision import sample_with_partners
 
 LEARNERS = [
     bitkin.KSH,
@@ -145,17 +145,17 @@ def test_bad_supervision_is_named_and_keeps_the_last_fit(given, message):
 @pytest.mark.parametrize("kind", ["classes", "graph"])
 def test_the_relaxed_loss_of_ksh_and_its_gradient(kind, rng):
     similarity, truth = relation(kind, rng)
-    features, plane, direction = rng.normal(size=(60, 5)), *rng.normal(size=(2, 5))
+    features, hyperplane, direction = rng.normal(size=(60, 5)), *rng.normal(size=(2, 5))
     residual, bit = Residual(similarity, 4), rng.choice([-1, 1], 60)
     residual.subtract(bit)
 
-    def loss(plane):
-        relaxed = np.tanh(features @ plane / 2)
+    def loss(hyperplane):
+        relaxed = np.tanh(features @ hyperplane / 2)
         return -relaxed @ (4 * (2 * truth - 1) - np.outer(bit, bit)) @ relaxed / 60**2
 
-    value, gradient = relaxed_loss(plane, features, residual)
-    assert value == pytest.approx(loss(plane))
-    assert gradient @ direction == pytest.approx(slope_along(loss, plane, direction), rel=1e-5)
+    value, gradient = relaxed_loss(hyperplane, features, residual)
+    assert value == pytest.approx(loss(hyperplane))
+    assert gradient @ direction == pytest.approx(slope_along(loss, hyperplane, direction), rel=1e-5)
 
 
 @pytest.mark.parametrize("n_iter", [0, 20])
@@ -163,9 +163,9 @@ def test_no_ksh_bit_scores_below_its_spectral_start(n_iter, rng):
     similarity, truth = relation("classes", rng)
     features = rng.standard_normal((60, 12), np.float32)
     residual, gains = 6.0 * (2 * truth - 1), []
-    for plane in greedy_planes(features, similarity, 6, n_iter, rng).T:
+    for hyperplane in greedy_hyperplanes(features, similarity, 6, n_iter, rng).T:
         start = linalg.eigh(features.T @ residual @ features, features.T @ features)[1][:, -1]
-        bit, start_bit = np.sign(features @ plane), np.sign(features @ start)
+        bit, start_bit = np.sign(features @ hyperplane), np.sign(features @ start)
         gains.append(bit @ residual @ bit - start_bit @ residual @ start_bit)
         residual -= np.outer(bit, bit)
     assert min(gains) >= 0

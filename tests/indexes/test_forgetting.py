@@ -10,7 +10,7 @@ from scipy import sparse
 import bitkin
 import truth
 from bitkin import KLSH, KSH, AdaptiveHash, HashIndex, MIHash, OnlineKernelHash
-from bitkin.hashers.reservoir import Reservoir
+from bitkin.hashers.training.reservoir import Reservoir
 from bitkin.index.forgetting import Removed
 from hashers.examples import labelled_rows
 

@@ -20,7 +20,36 @@ SHORTLIST = 100
 
 
 class Trial(NamedTuple):
-    """One index at one target. The last two score a hasher's codes alone, by Hamming rank."""
+    """One index measured at one target recall, as `compare` yields it.
+
+    Parameters
+    ----------
+    index_name : str
+    target : float
+        The recall asked for: 1 for exact search, and NaN for an index that ranks by code.
+    recall : float
+        The recall measured.
+    queries_per_second : float
+        With all the queries in one batch.
+    build_seconds : float
+        The time to fit the index and add the rows.
+    megabytes : float
+        The index's `nbytes`, in millions.
+    true_in_first_100 : float, optional
+        For a `HashIndex`: the share of the true neighbours in the first 100 rows by Hamming rank.
+    label_map : float, optional
+        For a `HashIndex`, given both sets of labels: the mAP of its codes by Hamming rank.
+
+    Examples
+    --------
+    >>> import bitkin, numpy as np
+    >>> from bitkin import evaluation
+    >>> X = np.random.default_rng(0).random((1000, 8))
+    >>> indexes = {"ITQ": bitkin.HashIndex(bitkin.ITQ(16))}
+    >>> trials = list(evaluation.compare(indexes, X[20:], X[:20], recalls=[0.9]))
+    >>> trials[0].index_name, trials[0].recall
+    ('exact', 1.0)
+    """
 
     index_name: str
     target: float
@@ -42,11 +71,38 @@ def compare(
     labels: Array | None = None,
     query_labels: Array | None = None,
 ) -> Iterator[Trial]:
-    """Fill each empty index with X, and measure it at each recall, after exact search.
+    """Fill some indexes with the same rows, and measure each one's recall, speed and size.
 
-    The indexes share one metric. `labels` teach every unfitted hasher that can learn from them,
-    and with `query_labels` give the label mAP. An index that ranks by code has no recall to aim at,
-    so it gets one trial, whose target is NaN.
+    Parameters
+    ----------
+    indexes : mapping of str to index
+        Empty indexes of one metric, by name. They are filled and tuned.
+    X : array-like or sparse matrix of shape (n_rows, n_features)
+    queries : array-like or sparse matrix of shape (n_queries, n_features)
+    k : int, default=10
+        The neighbours that each query asks for.
+    recalls : sequence of float, default=(0.8, 0.9, 0.95, 0.99)
+        The targets to tune each index to.
+    labels : ndarray of shape (n_rows,) or (n_rows, n_labels), optional
+        They teach every unfitted hasher that can learn from them.
+    query_labels : ndarray of shape (n_queries,) or (n_queries, n_labels), optional
+        With `labels`, they give the label mAP.
+
+    Yields
+    ------
+    Trial
+        One for exact search, and then one for each index at each recall. An index that ranks by
+        code has no recall to aim at, so it gets one trial.
+
+    Examples
+    --------
+    >>> import bitkin, numpy as np
+    >>> from bitkin import evaluation
+    >>> X = np.random.default_rng(0).random((1000, 8))
+    >>> indexes = {"ITQ": bitkin.HashIndex(bitkin.ITQ(16))}
+    >>> trials = list(evaluation.compare(indexes, X[20:], X[:20], recalls=[0.9]))
+    >>> [(trial.index_name, trial.target) for trial in trials]
+    [('exact', 1.0), ('ITQ', 0.9)]
     """
     first: Any = next(iter(indexes.values()))
     approximate = isinstance(first, ApproximateIndex)

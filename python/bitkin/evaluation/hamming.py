@@ -4,18 +4,40 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import sparse, special
 
 from bitkin._utils.checks import check_choice, check_count
-from bitkin._utils.matrices import Array
+from bitkin._utils.matrices import Array, MatrixLike
 from bitkin.evaluation.codes import are_unpacked, as_rows
-from bitkin.hashers.training.labels import as_labels, join_labels, label_matrix
+from bitkin.hashers.training import measures
+from bitkin.hashers.training.labels import LabelsLike, as_labels, join_labels, label_matrix
 from bitkin.hashers.training.similarity import Similarity, as_graph
 
-BLOCK_ROWS = 1 << 16  # compared with a query at a time, so that they stay in cache
+BLOCK_ROWS = 1 << 16  # A query is compared with this many rows at a time, which stay in cache.
 
 
 class RadiusScores(NamedTuple):
+    """The scores of a lookup within a Hamming radius.
+
+    Parameters
+    ----------
+    precision : float
+        The share of the rows found that are relevant, as a mean over the queries.
+    recall : float
+        The share of the relevant rows that are found, as a mean over the queries.
+    f1 : float
+        The harmonic mean of those two.
+
+    Examples
+    --------
+    >>> from bitkin import evaluation
+    >>> codes, labels = [[0, 0], [0, 1], [1, 1]], ["a", "b", "a"]
+    >>> ranking = evaluation.hamming_ranking([[0, 0]], codes, ["a"], labels)
+    >>> ranking.within_radius(1)
+    RadiusScores(precision=0.5, recall=0.5, f1=0.5)
+    """
+
     precision: float
     recall: float
     f1: float
@@ -23,41 +45,109 @@ class RadiusScores(NamedTuple):
 
 @dataclass(frozen=True)
 class HammingRanking:
-    """For each query, how many `rows`, and how many `relevant` ones, lie at each distance.
+    """Counts of rows at each Hamming distance from each query, and the scores that follow.
 
-    Rows at one distance have no order, so each score is its expectation over all their orders.
-    Scores are means over the queries that have a relevant row. `hamming_ranking` makes one.
+    `hamming_ranking` makes one. Rows at one distance have no order, so each score is its
+    expectation over all their orders [1]_. Scores are means over the queries that have a relevant
+    row.
+
+    Parameters
+    ----------
+    rows : ndarray of int, shape (n_queries, n_distances)
+        How many rows lie at each distance, from 0 up.
+    relevant : ndarray of int, shape (n_queries, n_distances)
+        How many of those are relevant.
+
+    References
+    ----------
+    .. [1] F. McSherry and M. Najork, "Computing information retrieval performance measures
+       efficiently in the presence of tied scores", ECIR, 2008.
+
+    Examples
+    --------
+    >>> from bitkin import evaluation
+    >>> codes, labels = [[0, 0], [0, 1], [1, 1]], ["a", "b", "a"]
+    >>> ranking = evaluation.hamming_ranking([[0, 0]], codes, ["a"], labels)
+    >>> ranking.relevant[:, :3]
+    array([[1, 0, 1]])
     """
 
     rows: Array
     relevant: Array
 
     def precision_at_k(self, k: int) -> float:
-        """The share of the first k rows that are relevant; of all rows, if there are fewer."""
+        """The share of the first k rows that are relevant.
+
+        Parameters
+        ----------
+        k : int
+            If there are fewer rows, all are taken.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> from bitkin import evaluation
+        >>> codes, labels = [[0, 0], [0, 1], [1, 1]], ["a", "b", "a"]
+        >>> ranking = evaluation.hamming_ranking([[0, 0]], codes, ["a"], labels)
+        >>> ranking.precision_at_k(2)
+        0.5
+        """
         taken = self._taken(k)
         return float(((taken * self._density).sum(axis=1) / taken.sum(axis=1)).mean())
 
     def recall_at_k(self, k: int) -> float:
-        """The share of the relevant rows that are among the first k."""
+        """The share of the relevant rows that are among the first k.
+
+        Parameters
+        ----------
+        k : int
+            Where to cut the ranking.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> from bitkin import evaluation
+        >>> codes, labels = [[0, 0], [0, 1], [1, 1]], ["a", "b", "a"]
+        >>> ranking = evaluation.hamming_ranking([[0, 0]], codes, ["a"], labels)
+        >>> ranking.recall_at_k(3)
+        1.0
+        """
         found = (self._taken(k) * self._density).sum(axis=1)
         return float((found / self.relevant.sum(axis=1)).mean())
 
     def mean_average_precision(
         self, k: int | None = None, *, convention: str = "standard"
     ) -> float:
-        """The precision at each relevant row, over the whole ranking or over its first k rows.
+        """The mean precision at each relevant row (mAP).
 
         Parameters
         ----------
         k : int, optional
-            Where to cut the ranking.
-        convention : {"standard", "hashnet"}
-            What divides a query's sum: min(k, its relevant rows), or as in HashNet (Cao et al.,
-            2017) only its relevant rows among the first k. A query with none there scores 0.
+            Where to cut the ranking. By default it is whole.
+        convention : {"standard", "hashnet"}, default="standard"
+            What divides a query's sum: min(k, its relevant rows), or as in HashNet [1]_ only its
+            relevant rows among the first k. A query with none there scores 0.
+
+        Returns
+        -------
+        float
+
+        References
+        ----------
+        .. [1] Z. Cao, M. Long, J. Wang and P. S. Yu, "HashNet: deep learning to hash by
+           continuation", ICCV, 2017.
 
         Examples
         --------
-        >>> ranking = hamming_ranking([[0, 0]], [[0, 0], [0, 1], [1, 1]], ["a"], ["a", "b", "a"])
+        >>> from bitkin import evaluation
+        >>> codes, labels = [[0, 0], [0, 1], [1, 1]], ["a", "b", "a"]
+        >>> ranking = evaluation.hamming_ranking([[0, 0]], codes, ["a"], labels)
         >>> round(ranking.mean_average_precision(2), 3)
         0.5
         >>> round(ranking.mean_average_precision(2, convention="hashnet"), 3)
@@ -69,8 +159,8 @@ class HammingRanking:
         found_before = self.relevant.cumsum(axis=1) - self.relevant
         sums = _precision_sums(self.rows, self.relevant, taken, before, found_before)
         if convention == "standard":
-            most = np.minimum(self.relevant.sum(axis=1), taken.sum(axis=1))
-            return float((sums.sum(axis=1) / most).mean())
+            max_hits = np.minimum(self.relevant.sum(axis=1), taken.sum(axis=1))
+            return float((sums.sum(axis=1) / max_hits).mean())
         scores = []
         for query, last in enumerate((taken > 0).cumsum(axis=1).argmax(axis=1)):
             # The divisor depends on how many relevant rows of the last tie make the cut.
@@ -84,7 +174,20 @@ class HammingRanking:
     def precision_recall_curve(self) -> tuple[Array, Array]:
         """Precision and recall within each radius from 0 up.
 
-        Precision is a mean over the queries that find any row. Until one does, it is level.
+        Returns
+        -------
+        precision : ndarray of shape (n_distances,)
+            A mean over the queries that find any row. Until one does, it is level.
+        recall : ndarray of shape (n_distances,)
+
+        Examples
+        --------
+        >>> from bitkin import evaluation
+        >>> codes, labels = [[0, 0], [0, 1], [1, 1]], ["a", "b", "a"]
+        >>> ranking = evaluation.hamming_ranking([[0, 0]], codes, ["a"], labels)
+        >>> precision, recall = ranking.precision_recall_curve()
+        >>> recall[:3]
+        array([0.5, 0.5, 1. ])
         """
         precisions, recalls = self._within_each_radius()
         n_finding = np.count_nonzero(self.rows.cumsum(axis=1), axis=0)
@@ -92,7 +195,25 @@ class HammingRanking:
         return precisions.sum(axis=0)[radii] / n_finding[radii], recalls.mean(axis=0)
 
     def within_radius(self, radius: int) -> RadiusScores:
-        """The scores of a look-up, inclusive. A query that finds no row has precision 0."""
+        """The scores of a lookup. A query that finds no row has precision 0.
+
+        Parameters
+        ----------
+        radius : int
+            The largest distance that is found.
+
+        Returns
+        -------
+        RadiusScores
+
+        Examples
+        --------
+        >>> from bitkin import evaluation
+        >>> codes, labels = [[0, 0], [0, 1], [1, 1]], ["a", "b", "a"]
+        >>> ranking = evaluation.hamming_ranking([[0, 0]], codes, ["a"], labels)
+        >>> ranking.within_radius(0).precision
+        1.0
+        """
         at = min(check_count("radius", radius, min_value=0), self.rows.shape[1] - 1)
         precision, recall = (float(each[:, at].mean()) for each in self._within_each_radius())
         return RadiusScores(precision, recall, 2 * precision * recall / (precision + recall or 1))
@@ -102,15 +223,45 @@ class HammingRanking:
         return found / np.maximum(self.rows.cumsum(axis=1), 1), found / found[:, -1:]
 
     def mutual_information(self, normalized: bool = False) -> float:
-        """What a row's distance tells of its relevance: in nats, or as a share of all there is."""
-        joint = np.stack([self.relevant, self.rows - self.relevant]) / self.rows[0].sum()
-        of_relevance = special.entr(joint.sum(axis=2)).sum(axis=0).mean()
-        of_distance = special.entr(joint.sum(axis=0)).sum(axis=1).mean()
-        information = of_relevance + of_distance - special.entr(joint).sum(axis=(0, 2)).mean()
-        return max(0.0, float(information / ((of_relevance or 1) if normalized else 1)))
+        """What a row's distance tells of its relevance.
+
+        Parameters
+        ----------
+        normalized : bool, default=False
+            Whether to give a share of the entropy of relevance, in place of nats.
+
+        Returns
+        -------
+        float
+
+        Examples
+        --------
+        >>> from bitkin import evaluation
+        >>> codes, labels = [[0, 0], [0, 1], [1, 1]], ["a", "b", "a"]
+        >>> ranking = evaluation.hamming_ranking([[0, 0]], codes, ["a"], labels)
+        >>> round(ranking.mutual_information(normalized=True), 3)
+        1.0
+        """
+        return measures.mutual_information(self.relevant, self.rows - self.relevant, normalized)
 
     def distance_distributions(self) -> tuple[Array, Array]:
-        """The share of the relevant pairs at each distance, and that of all other pairs."""
+        """How the distances of relevant pairs, and of all others, are spread.
+
+        Returns
+        -------
+        relevant : ndarray of shape (n_distances,)
+            The share of the relevant pairs at each distance.
+        others : ndarray of shape (n_distances,)
+            The share of the other pairs at each distance.
+
+        Examples
+        --------
+        >>> from bitkin import evaluation
+        >>> codes, labels = [[0, 0], [0, 1], [1, 1]], ["a", "b", "a"]
+        >>> ranking = evaluation.hamming_ranking([[0, 0]], codes, ["a"], labels)
+        >>> ranking.distance_distributions()[0][:3]
+        array([0.5, 0. , 0.5])
+        """
         relevant, others = self.relevant.sum(axis=0), (self.rows - self.relevant).sum(axis=0)
         return relevant / relevant.sum(), others / max(others.sum(), 1)
 
@@ -134,24 +285,52 @@ def _precision_sums(rows: Any, relevant: Any, taken: Any, before: Any, found_bef
 
 def _draws(n_rows: int, n_relevant: int, n_taken: int) -> tuple[Array, Array]:
     """How many relevant rows a random draw may hold, and the chance of each number."""
-    from scipy.stats import hypergeom  # slow to import, and every online learner imports this file
+    from scipy.stats import hypergeom  # It is slow to import, and only one convention needs it.
 
     hits = np.arange(max(0, n_taken + n_relevant - n_rows), min(n_taken, n_relevant) + 1)
     return hits, np.exp(hypergeom.logpmf(hits, n_rows, n_relevant, n_taken))
 
 
 def hamming_ranking(
-    query_codes: Any,
-    codes: Any,
-    query_labels: Any = None,
-    labels: Any = None,
+    query_codes: ArrayLike,
+    codes: ArrayLike,
+    query_labels: LabelsLike | None = None,
+    labels: LabelsLike | None = None,
     *,
-    neighbors: Any = None,
+    neighbors: MatrixLike | None = None,
 ) -> HammingRanking:
-    """Rank codes, packed or as bits, for every query, in memory that grows with queries plus rows.
+    """Rank codes by Hamming distance for every query, for scoring.
 
-    A row is relevant if it shares a label with the query (classes, or 0/1 label matrices), or if
-    `neighbors` names it: row numbers for each query, or a sparse (queries, rows) matrix.
+    Memory grows with queries plus rows, and never with their product.
+
+    Parameters
+    ----------
+    query_codes : array-like of shape (n_queries, n_bytes) or (n_queries, n_bits)
+        Packed uint8, or a column for each bit: booleans, 0 and 1, or -1 and 1.
+    codes : array-like of shape (n_rows, n_bytes) or (n_rows, n_bits)
+        Packed uint8, or a column for each bit: booleans, 0 and 1, or -1 and 1.
+    query_labels : array-like of shape (n_queries,) or (n_queries, n_labels), optional
+        A class for each query, or a 0/1 label matrix.
+    labels : array-like of shape (n_rows,) or (n_rows, n_labels), optional
+        The same for the rows. A row is relevant if it shares a label with the query.
+    neighbors : array-like of int or sparse matrix, optional
+        In place of labels, the relevant rows: their numbers, of shape (n_queries, k), or a sparse
+        matrix of shape (n_queries, n_rows).
+
+    Returns
+    -------
+    HammingRanking
+        It leaves out the queries that have no relevant row.
+
+    Examples
+    --------
+    >>> from bitkin import evaluation
+    >>> codes, labels = [[0, 0], [0, 1], [1, 1]], ["a", "b", "a"]
+    >>> ranking = evaluation.hamming_ranking([[0, 0]], codes, ["a"], labels)
+    >>> ranking.precision_at_k(1)
+    1.0
+    >>> evaluation.hamming_ranking([[0, 0]], codes, neighbors=[[1]]).recall_at_k(1)
+    0.0
     """
     queries, rows = _packed_alike(as_rows(query_codes, "query_codes"), as_rows(codes))
     truth = _relevance(len(queries), len(rows), query_labels, labels, neighbors)
@@ -170,15 +349,48 @@ def hamming_ranking(
 
 
 def mean_average_precision(
-    query_codes: Any,
-    codes: Any,
-    query_labels: Any,
-    labels: Any,
+    query_codes: ArrayLike,
+    codes: ArrayLike,
+    query_labels: LabelsLike,
+    labels: LabelsLike,
     k: int | None = None,
     *,
     convention: str = "standard",
 ) -> float:
-    """Tie-aware label mAP in one call. For several scores, rank once with `hamming_ranking`."""
+    """Tie-aware label mAP in one call. For several scores, rank once with `hamming_ranking`.
+
+    Parameters
+    ----------
+    query_codes : array-like of shape (n_queries, n_bytes) or (n_queries, n_bits)
+        Packed uint8, or a column for each bit: booleans, 0 and 1, or -1 and 1.
+    codes : array-like of shape (n_rows, n_bytes) or (n_rows, n_bits)
+        Packed uint8, or a column for each bit: booleans, 0 and 1, or -1 and 1.
+    query_labels : array-like of shape (n_queries,) or (n_queries, n_labels)
+        A class for each query, or a 0/1 label matrix.
+    labels : array-like of shape (n_rows,) or (n_rows, n_labels)
+        The same for the rows. A row is relevant if it shares a label with the query.
+    k : int, optional
+        Where to cut the ranking. By default it is whole.
+    convention : {"standard", "hashnet"}, default="standard"
+        What divides a query's sum: min(k, its relevant rows), or as in HashNet [1]_ only its
+        relevant rows among the first k. A query with none there scores 0.
+
+    Returns
+    -------
+    float
+
+    References
+    ----------
+    .. [1] Z. Cao, M. Long, J. Wang and P. S. Yu, "HashNet: deep learning to hash by continuation",
+       ICCV, 2017.
+
+    Examples
+    --------
+    >>> from bitkin import evaluation
+    >>> codes, labels = [[0, 0], [0, 1], [1, 1]], ["a", "b", "a"]
+    >>> round(evaluation.mean_average_precision([[0, 0]], codes, ["a"], labels), 3)
+    0.833
+    """
     ranking = hamming_ranking(query_codes, codes, query_labels, labels)
     return ranking.mean_average_precision(k, convention=convention)
 
@@ -248,5 +460,5 @@ def _count(distances: Array, n_distances: int) -> Array:
     # Counting the bytes two at a time halves the work, and spreads it over more counters.
     even = len(distances) & ~1
     twos = np.bincount(distances[:even].view(np.uint16), minlength=256 * n_distances)
-    table = twos.reshape(n_distances, 256)[:, :n_distances]
-    return np.asarray(table.sum(axis=0) + table.sum(axis=1) + _count(distances[even:], n_distances))
+    pairs = twos.reshape(n_distances, 256)[:, :n_distances]
+    return np.asarray(pairs.sum(axis=0) + pairs.sum(axis=1) + _count(distances[even:], n_distances))

@@ -10,6 +10,9 @@ from typing import Any
 MOVED = {
     "encoder": {"Encoder": "codes.encoder:Encoder", "Layer": "codes.encoder:Layer"},
     "foreign": {"Foreign": "_utils.user_code:UserObject"},
+    "hashers.features": {"FeatureMap": "hashers.training.features:FeatureMap"},
+    "hashers.kernels": {"KernelMap": "hashers.training.kernels:KernelMap"},
+    "hashers.reservoir": {"Reservoir": "hashers.training.reservoir:Reservoir"},
     "matrices": {"Csr": "_utils.matrices:Csr"},
     "index.joins": {"Groups": "search.results:Groups", "Pairs": "search.results:Pairs"},
     "index.lsh_model": {

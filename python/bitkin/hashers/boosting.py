@@ -6,20 +6,22 @@ import numpy as np
 from scipy import sparse
 
 from bitkin._utils.checks import check_count
-from bitkin._utils.linalg import centred_scores, column_means, principal_axes, to_dense, with_mixes
+from bitkin._utils.linalg import column_means, principal_axes
 from bitkin._utils.matrices import Array
 from bitkin.codes.encoder import Encoder, Layer, affine, stumps
-from bitkin.hashers.supervision import LearnsSimilarity
+from bitkin.hashers.base import Seed
 from bitkin.hashers.training.data import TrainingSet
+from bitkin.hashers.training.linalg import centred_scores, to_dense, with_mixes
 from bitkin.hashers.training.similarity import Similarity
+from bitkin.hashers.training.supervision import LearnsSimilarity
 
+# These were set by hand.
 SAMPLE_ROWS = 20_000
-RAW_COLUMNS = 512  # of the data's own, those with the most variance
-COMPONENTS = 32
-PROJECTIONS = 256  # the components, and random mixes of them
-N_CUTS = 15  # candidate thresholds for each column, at its quantiles
-MOST_EDGE = 0.999  # a flawless stump would get an infinite weight
-GROUP_ROWS = 100
+RAW_COLUMNS = 512  # The published forms cut this many columns: those with the most variance.
+COMPONENTS, PROJECTIONS = 32, 256  # The defaults cut principal components and mixes of them.
+N_CUTS = 15  # Each column has this many candidate thresholds, at its quantiles.
+MAX_EDGE = 0.999  # AdaBoost's edge is capped, since a flawless stump's weight would be infinite.
+GROUP_ROWS = 100  # ForgivingHash learns from up to this many rows of each similar group.
 
 
 class Candidates:
@@ -43,7 +45,7 @@ class Candidates:
             values = centred_scores(X, mean, axes) @ mixes
         self._n_inputs = X.shape[1] if raw else len(self._columns)
         self._cuts = _quantile_cuts(values)
-        self.levels = np.zeros(values.shape, np.uint8)  # the cuts below each value
+        self.levels = np.zeros(values.shape, np.uint8)  # It counts the cuts below each value.
         for cut in self._cuts:
             self.levels += values > cut
 
@@ -84,22 +86,56 @@ def _at_or_below(counter: Any, weights: Array) -> Array:
 
 
 def _reweigh(weights: Array, correct: Array, edge: float) -> tuple[float, Array]:
-    """AdaBoost's step: the say of a stump with this edge, and the weights that follow."""
-    say = float(np.arctanh(np.clip(edge, -MOST_EDGE, MOST_EDGE)))
-    weights = weights * np.exp(np.where(correct, -say, say), dtype=np.float32)
-    return say, weights / weights.sum()
+    """AdaBoost's step: the weight of a stump with this edge, and the examples' new weights."""
+    alpha = float(np.arctanh(np.clip(edge, -MAX_EDGE, MAX_EDGE)))
+    weights = weights * np.exp(np.where(correct, -alpha, alpha), dtype=np.float32)
+    return alpha, weights / weights.sum()
 
 
 class BoostedSSC(LearnsSimilarity):
-    """Boosted similarity-sensitive coding (Shakhnarovich, 2005).
+    """Boosted similarity-sensitive coding: each bit is a decision stump, chosen by AdaBoost.
 
-    Each bit is the stump that best predicts, by putting a pair on one side or on two, whether the
-    pair is similar. `project` gives plus or minus the bit's AdaBoost weight, so that quantization
-    distance is the weighted Hamming distance. The stumps cut principal components and mixes of
-    them, or with `published` the data's own columns.
+    The stump is the one that best predicts, by putting a pair on one side or on two, whether the
+    pair is similar [1]_. `project` gives plus or minus the bit's AdaBoost weight, so that
+    quantization distance is the weighted Hamming distance.
+
+    Parameters
+    ----------
+    n_bits : int, default=64
+        The code's length. It may exceed the number of features.
+    published : bool, default=False
+        Whether the stumps cut the data's own columns, as in the paper, in place of principal
+        components and mixes of them. Similar and dissimilar pairs are then not rebalanced in each
+        round.
+    random_state : int, numpy.random.Generator or None, default=0
+        Seeds the sampling and the training.
+
+    Attributes
+    ----------
+    encoder_ : Encoder
+        The learned map, as matrices that the core applies.
+    n_features_in_ : int
+        The width of the rows that it was fitted on.
+    supervised_ : bool
+        Whether it was told what is similar, so that `HashIndex` ranks by code.
+
+    References
+    ----------
+    .. [1] G. Shakhnarovich, "Learning task-specific similarity", PhD thesis, MIT, 2005.
+
+    Examples
+    --------
+    >>> import bitkin
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> hasher = bitkin.BoostedSSC(16).fit(X[:200], y[:200])
+    >>> hasher.transform(X).shape
+    (1797, 2)
     """
 
-    def __init__(self, n_bits: int = 64, *, published: bool = False, random_state: Any = 0) -> None:
+    def __init__(
+        self, n_bits: int = 64, *, published: bool = False, random_state: Seed = 0
+    ) -> None:
         super().__init__(n_bits, random_state=random_state)
         self.published = published
 
@@ -114,27 +150,65 @@ class BoostedSSC(LearnsSimilarity):
         splits = candidates.counter(low) - candidates.counter(high)
         signs = np.where(similar, np.float32(1), np.float32(-1))
         weights = np.full(len(signs), 1 / max(len(signs), 1), np.float32)
-        chosen, says = np.empty((self.n_bits, 2), int), np.empty(self.n_bits)
+        chosen, alphas = np.empty((self.n_bits, 2), int), np.empty(self.n_bits)
         for bit in range(self.n_bits):
             signed = weights * signs
-            if not self.published:  # or a stump that splits nothing soon looks best
+            # Unless the two kinds of pair are rebalanced, a stump that splits nothing soon wins.
+            if not self.published:
                 signed /= (
                     2 * np.bincount(similar, weights, 2).astype(np.float32)[similar.astype(int)]
                 )
             edges = signed.sum() - 2 * _at_or_below(splits, signed)
-            edges[tuple(chosen[:bit][-edges.size // 2 :].T)] = -np.inf  # no bit twice, if it can be
+            # A stump is not chosen again while half of the candidates are unused.
+            edges[tuple(chosen[:bit][-edges.size // 2 :].T)] = -np.inf
             chosen[bit] = column, cut = np.unravel_index(edges.argmax(), edges.shape)
             together = (low[:, column] > cut) | (high[:, column] <= cut)
-            says[bit], weights = _reweigh(weights, together == similar, edges.max())
-        return Encoder(candidates.layers(chosen, np.maximum(says, 1e-6)))
+            alphas[bit], weights = _reweigh(weights, together == similar, edges.max())
+        return Encoder(candidates.layers(chosen, np.maximum(alphas, 1e-6)))
 
 
 class ForgivingHash(LearnsSimilarity):
-    """Forgiving hashing (Baluja and Covell, 2008).
+    """Forgiving hashing: each bit is a vote of boosted decision stumps.
 
-    Each run of `table_bits` bits is one table. It takes a few groups of similar rows, gives each a
-    target code of its own, and learns every bit of those as a vote of `n_stumps` boosted stumps.
-    The stumps cut principal components and mixes of them, or with `published` the data's columns.
+    For each hash table, it takes a few groups of similar rows, gives each a target code of its own,
+    and learns the bits of those codes [1]_.
+
+    Parameters
+    ----------
+    n_bits : int, default=64
+        The code's length. It may exceed the number of features.
+    table_bits : int, default=4
+        The bits of one hash table, up to 10. A table tells ``2**table_bits`` groups apart.
+    n_stumps : int, default=32
+        The stumps that vote on each bit.
+    published : bool, default=False
+        Whether the stumps cut the data's own columns, as in the paper, in place of principal
+        components and mixes of them.
+    random_state : int, numpy.random.Generator or None, default=0
+        Seeds the sampling and the training.
+
+    Attributes
+    ----------
+    encoder_ : Encoder
+        The learned map, as matrices that the core applies.
+    n_features_in_ : int
+        The width of the rows that it was fitted on.
+    supervised_ : bool
+        Whether it was told what is similar, so that `HashIndex` ranks by code.
+
+    References
+    ----------
+    .. [1] S. Baluja and M. Covell, "Learning to hash: forgiving hash functions and applications",
+       Data Mining and Knowledge Discovery, 2008.
+
+    Examples
+    --------
+    >>> import bitkin
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> hasher = bitkin.ForgivingHash(16).fit(X[:500], y[:500])
+    >>> hasher.transform(X).shape
+    (1797, 2)
     """
 
     def __init__(
@@ -144,7 +218,7 @@ class ForgivingHash(LearnsSimilarity):
         table_bits: int = 4,
         n_stumps: int = 32,
         published: bool = False,
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> None:
         super().__init__(n_bits, random_state=random_state)
         self.table_bits = table_bits
@@ -165,19 +239,19 @@ class ForgivingHash(LearnsSimilarity):
             targets = _target_codes(len(groups), n_bits, data.rng)
             for target in np.repeat(targets, [len(group) for group in groups], axis=0).T:
                 votes.append(_boost(levels, counter, target, n_stumps))
-        chosen, says = (np.concatenate(part) for part in zip(*votes, strict=True))
+        chosen, alphas = (np.concatenate(part) for part in zip(*votes, strict=True))
         distinct, stump = np.unique(chosen, axis=0, return_inverse=True)
         weights = np.zeros((len(distinct), self.n_bits))
-        np.add.at(weights, (stump.ravel(), np.arange(len(says)) // n_stumps), says)
+        np.add.at(weights, (stump.ravel(), np.arange(len(alphas)) // n_stumps), alphas)
         return Encoder([*candidates.layers(distinct), affine(weights)])
 
 
-def _draw_groups(similarity: Similarity, most: int, rng: np.random.Generator) -> list[Array]:
+def _draw_groups(similarity: Similarity, max_groups: int, rng: np.random.Generator) -> list[Array]:
     """Disjoint groups, each a random row and some of those that are similar to it."""
     groups: list[Array] = []
     free = np.ones(similarity.n_rows, bool)
     related = np.diff(similarity.wants.indptr) > 0
-    while len(groups) < most and free.any():
+    while len(groups) < max_groups and free.any():
         seed = rng.choice(np.flatnonzero(free & related if (free & related).any() else free))
         members = np.union1d(similarity.similar_to(seed), seed)
         groups.append(rng.permutation(members[free[members]])[:GROUP_ROWS])
@@ -193,14 +267,14 @@ def _target_codes(n_groups: int, n_bits: int, rng: np.random.Generator) -> Array
 
 
 def _boost(levels: Array, counter: Any, target: Array, n_stumps: int) -> tuple[Array, Array]:
-    """AdaBoost for one bit: the (column, cut) of each stump, and its signed say."""
+    """AdaBoost for one bit: the (column, cut) of each stump, and its signed weight."""
     signs = np.where(target, np.float32(1), np.float32(-1))
     weights = np.full(len(signs), 1 / len(signs), np.float32)
-    chosen, says = np.empty((n_stumps, 2), int), np.empty(n_stumps)
+    chosen, alphas = np.empty((n_stumps, 2), int), np.empty(n_stumps)
     for stump in range(n_stumps):
         signed = weights * signs
         edges = signed.sum() - 2 * _at_or_below(counter, signed)
         chosen[stump] = column, cut = np.unravel_index(np.abs(edges).argmax(), edges.shape)
         correct = (levels[:, column] > cut) == target
-        says[stump], weights = _reweigh(weights, correct, edges[column, cut])
-    return chosen, says
+        alphas[stump], weights = _reweigh(weights, correct, edges[column, cut])
+    return chosen, alphas

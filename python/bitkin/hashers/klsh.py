@@ -1,34 +1,87 @@
 """Random hyperplanes in the feature space of a kernel."""
 
-from typing import Any
-
 import numpy as np
 from scipy import linalg
 
 from bitkin._utils.checks import check_choice
-from bitkin._utils.linalg import column_means, fix_signs, median_cuts, random_directions
+from bitkin._utils.linalg import column_means, fix_signs, random_directions
 from bitkin._utils.matrices import Array, as_matrix
 from bitkin.codes.encoder import Encoder, affine
-from bitkin.hashers.features import KernelHasher
+from bitkin.hashers.base import Seed
 from bitkin.hashers.training.data import TrainingSet
+from bitkin.hashers.training.kernel_hasher import KernelHasher
+from bitkin.hashers.training.kernels import Kernel
+from bitkin.hashers.training.linalg import median_cuts
 
-NOISE = 1e-6  # of the top eigenvalue: what float32 kernel values leave in the null space
-MARKED_ANCHORS = 30
+# An eigenvalue below this share of the largest is taken for the rounding of float32 kernel values.
+NOISE = 1e-6
+MARKED_ANCHORS = 30  # The published form builds each hyperplane from up to this many anchors.
 
 
 class KLSH(KernelHasher):
-    """Kernelized LSH (Kulis and Grauman, 2009): bits differ at the rate kernel angle / pi.
+    """Kernelized LSH: random hyperplanes in the feature space of a kernel [1]_.
 
-    `anchors` is "kmeans" or "uniform", and `bias` cuts each bit at the "mean" or the "median".
-    The hyperplanes are orthogonal in feature space. `published` builds each from a random subset of
-    uniform anchors instead.
+    Two rows differ in a bit with probability about angle / pi, where the angle is in that space.
+
+    Parameters
+    ----------
+    n_bits : int, default=64
+        The code's length. It may exceed the number of features.
+    kernel : str or callable, default="rbf"
+        "rbf", "chi2", "intersection", "polynomial" or "linear". A callable takes two matrices, and
+        returns the value of every pair of their rows.
+    n_anchors : int, default=300
+        The number of anchors that each row is compared with, up to 10,000.
+    anchors : {"kmeans", "uniform"}, optional
+        Whether the anchors are k-means centroids or random rows. By default they are centroids,
+        except for a callable kernel and the published form.
+    bias : {"mean", "median"}, default="mean"
+        Where each bit is cut.
+    gamma : float, optional
+        The kernel's coefficient. By default it follows the scale of the data.
+    degree : int, default=3
+        The polynomial kernel's degree.
+    coef0 : float, default=1.0
+        The polynomial kernel's constant term.
+    published : bool, default=False
+        Whether to build each hyperplane from a random subset of the anchors, as in the paper. By
+        default the hyperplanes are orthogonal in feature space.
+    random_state : int, numpy.random.Generator or None, default=0
+        Seeds the sampling and the training.
+
+    Attributes
+    ----------
+    encoder_ : Encoder
+        The learned map, as matrices that the core applies.
+    n_features_in_ : int
+        The width of the rows that it was fitted on.
+    kernel_map_ : KernelMap or None
+        The fitted kernel, with its `anchors` and `gamma`.
+
+    See Also
+    --------
+    KSH : Learns the hyperplanes from labels.
+
+    References
+    ----------
+    .. [1] B. Kulis and K. Grauman, "Kernelized locality-sensitive hashing for scalable image
+       search", ICCV, 2009.
+
+    Examples
+    --------
+    >>> import bitkin
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> hasher = bitkin.KLSH(16, kernel="chi2", n_anchors=50).fit(X)
+    >>> hasher.transform(X).shape
+    (1797, 2)
     """
 
     def __init__(
         self,
         n_bits: int = 64,
         *,
-        kernel: Any = "rbf",
+        kernel: Kernel = "rbf",
         n_anchors: int = 300,
         anchors: str | None = None,
         bias: str = "mean",
@@ -36,7 +89,7 @@ class KLSH(KernelHasher):
         degree: int = 3,
         coef0: float = 1.0,
         published: bool = False,
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> None:
         super().__init__(n_bits, random_state=random_state)
         self.kernel = kernel

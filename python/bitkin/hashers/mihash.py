@@ -1,42 +1,125 @@
 """Hashing by mutual information."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 
 from bitkin._utils.checks import check_choice, check_count
 from bitkin._utils.matrices import Array, Matrix, MatrixLike
 from bitkin.codes.encoder import Encoder, activation
-from bitkin.hashers.batches import RARE, PlantedBatches
-from bitkin.hashers.information import Bins, information_loss, information_slopes, monotone
-from bitkin.hashers.inputs import starting_planes
-from bitkin.hashers.monitor import History
-from bitkin.hashers.network import LAST_STEEPNESS, MAX_HIDDEN, Network, Term, Training, usual_steps
-from bitkin.hashers.online import OnlineHasher
+from bitkin.hashers.base import Seed
+from bitkin.hashers.training.batches import RARE, PlantedBatches
 from bitkin.hashers.training.data import TrainingSet
+from bitkin.hashers.training.information import Bins, information_loss, information_slopes, monotone
+from bitkin.hashers.training.inputs import starting_hyperplanes
+from bitkin.hashers.training.kernels import Kernel
+from bitkin.hashers.training.monitor import History
+from bitkin.hashers.training.network import (
+    LAST_STEEPNESS,
+    MAX_HIDDEN,
+    Network,
+    Term,
+    Training,
+    usual_steps,
+)
+from bitkin.hashers.training.online import OnlineHasher
 from bitkin.hashers.training.similarity import Similarity
 
-STEEPNESS = 5.0  # a relaxed bit is tanh(STEEPNESS * projection)
+# These follow the authors' code. A relaxed bit is tanh(STEEPNESS * projection).
+STEEPNESS = 5.0
 N_BINS = 16
-REFERENCE_ROWS = 200  # that each arrival is compared with
+REFERENCE_ROWS = 200  # Each arriving row is compared with this many others.
 BATCH_ROWS = 256
+
+# These were set by hand.
 BATCH_STEPS = 3000
-PAIR_MEMORY = 1000  # pairs after which the histograms of a stream of pairs have faded by 1 / e
+PAIR_MEMORY = 1000  # After this many pairs, the histograms of earlier pairs have faded by 1 / e.
 
 
 class MIHash(OnlineHasher):
-    """Hashing by mutual information (Cakir et al., 2017 and 2019).
+    """Hashing by mutual information, from a stream [1]_ or in batches [2]_.
 
-    Raises the information that the Hamming distance from a row holds about similarity to it. With
-    `mode="online"`, each arrival is compared with rows from a reservoir of earlier ones. With
-    "batch", `fit` takes `n_iter` steps in which every row of a batch is compared with the rest,
-    along a directed `graph` or else that of each row's `n_neighbors`; it can add a `hidden` layer.
-    "auto" is "batch", except for labels with no hidden layer and for the published form.
+    It raises the information that the Hamming distance from a row holds about similarity to that
+    row. It can learn a directed `graph`.
 
-    The default works on whitened RBF features, plants a similar row for each anchor, moves both
-    ends of a pair, never pushes similar rows apart, and averages its weights. `published` has the
-    papers' linear features, random batches and plain gradient steps.
+    Parameters
+    ----------
+    n_bits : int, default=64
+        The code's length. It may exceed the number of features.
+    mode : {"auto", "online", "batch"}, default="auto"
+        How `fit` learns. "online" compares each row in turn with 200 others, and "batch" compares
+        every row of a batch with the rest. "auto" is "batch", except for labels with no hidden
+        layer and for the published form.
+    kernel : str, callable or None, default="auto"
+        "rbf", "chi2", "intersection", "polynomial" or "linear". A callable takes two matrices, and
+        returns the value of every pair of their rows. None puts the hyperplanes over the rows
+        themselves. "auto" is "rbf", or None for the published form.
+    n_anchors : int, default=300
+        The number of anchors that each row is compared with, up to 10,000.
+    gamma : float, optional
+        The kernel's coefficient. By default it follows the scale of the data.
+    step : float, optional
+        The learning rate. By default it is 0.01 * n_bits online and 0.01 in batches, or 1 and 0.1
+        if published.
+    batch_size : int, optional
+        The rows in a step. By default 32 online (1 if published), and 256 or 512 in batches.
+    n_iter : int, optional
+        The steps of batch mode. By default they grow with the rows, up to 3,000.
+    n_neighbors : int, default=10
+        In batch mode with no `y` or `graph`, each row's nearest this many count as similar.
+    hidden : int, default=0
+        The width of a hidden layer, which needs batch mode and cannot learn from a stream.
+    reservoir_size : int, default=1000
+        The size of the uniform sample of the stream that supplies partners. These rows and their
+        labels are saved with the hasher.
+    published : bool, default=False
+        Whether to use the papers' linear features, random batches and plain gradient steps. The
+        default works on whitened features, puts a similar row beside each, moves both ends of a
+        pair, never pushes similar rows apart, and averages its weights.
+    random_state : int, numpy.random.Generator or None, default=0
+        Seeds the sampling and the training.
+
+    Attributes
+    ----------
+    encoder_ : Encoder
+        The learned map, as matrices that the core applies.
+    n_features_in_ : int
+        The width of the rows that it was fitted on.
+    supervised_ : bool
+        Whether it was told what is similar, so that `HashIndex` ranks by code.
+    kernel_map_ : KernelMap or None
+        The fitted kernel, with its `anchors` and `gamma`.
+    weights_, average_ : ndarray of shape (n_mapped_features, n_bits)
+        The latest hyperplanes, and their running average.
+    reservoir_ : Reservoir
+        The sample of the stream, with its `rows` and `labels`.
+    n_seen_ : int
+        The number of rows so far.
+    history_ : dict of ndarray
+        The "step", the "loss" and the fields of `evaluation.Collapse`, at up to about 20 points of
+        the training. Only the default form's batch mode has it.
+
+    See Also
+    --------
+    bitkin.hashers.live.LiveModel : Says when a newer model is worth re-encoding for.
+
+    References
+    ----------
+    .. [1] F. Cakir, K. He, S. A. Bargal and S. Sclaroff, "MIHash: online hashing with mutual
+       information", ICCV, 2017.
+    .. [2] F. Cakir, K. He, S. A. Bargal and S. Sclaroff, "Hashing with mutual information", IEEE
+       TPAMI, 2019.
+
+    Examples
+    --------
+    >>> import bitkin
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> hasher = bitkin.MIHash(16, n_anchors=50)
+    >>> for first in range(0, 600, 200):
+    ...     _ = hasher.partial_fit(X[first : first + 200], y[first : first + 200])
+    >>> hasher.n_seen_, hasher.transform(X).shape
+    (600, (1797, 2))
     """
 
     pair_histograms_: Array
@@ -49,7 +132,7 @@ class MIHash(OnlineHasher):
         n_bits: int = 64,
         *,
         mode: str = "auto",
-        kernel: Any = "auto",
+        kernel: Kernel | None = "auto",
         n_anchors: int = 300,
         gamma: float | None = None,
         step: float | None = None,
@@ -59,7 +142,7 @@ class MIHash(OnlineHasher):
         hidden: int = 0,
         reservoir_size: int = 1000,
         published: bool = False,
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> None:
         super().__init__(n_bits, random_state=random_state)
         self.mode = mode
@@ -122,19 +205,20 @@ class MIHash(OnlineHasher):
         return Encoder([*features, *network.layers()])
 
     def _train(self, features: Array, similarity: Similarity, rng: np.random.Generator) -> Network:
-        scale = features.shape[1] ** 0.5  # from rows of unit length to values of unit size
+        scale = features.shape[1] ** 0.5  # This turns unit rows into values of unit size.
         features *= scale
-        boost = 2 if similarity.density < RARE else 1  # larger batches and finer bins
+        # Rare similarity needs larger batches and finer bins.
+        boost = 2 if similarity.density < RARE else 1
         n_anchors = min((self.batch_size or boost * BATCH_ROWS) // 2 + 1, len(features))
         batches = PlantedBatches(similarity, n_anchors, n_far=1 + n_anchors // 8)
         n_steps = self.n_iter or usual_steps(len(features), BATCH_STEPS)
         term = Term(partial(information_loss, n_bins=boost * N_BINS), slice(None), slice(None))
         training = Training("MIHash", [term], n_steps, self._step(0.01))
-        # Whitened features keep the order of their axes. From random planes, a graph's edges would
-        # start out as long as any other pair, where information has no slope.
-        leading = starting_planes(features[:, : self.n_bits], self.n_bits, rng)
-        planes = np.pad(leading, ((0, features.shape[1] - len(leading)), (0, 0)))
-        start = Network.starting_from(planes, self.hidden, rng)
+        # Whitened features keep the order of their axes. From a random start, a graph's edges
+        # would start out as long as any other pair, where information has no slope.
+        leading = starting_hyperplanes(features[:, : self.n_bits], self.n_bits, rng)
+        hyperplanes = np.pad(leading, ((0, features.shape[1] - len(leading)), (0, 0)))
+        start = Network.starting_from(hyperplanes, self.hidden, rng)
         network, self.history_ = training.run(start, features, batches, rng)
         self.n_steps_ = n_steps
         return network._replace(direct=network.direct * scale, inner=network.inner * scale)
@@ -180,7 +264,7 @@ class MIHash(OnlineHasher):
         others: Array,
         both_ends: bool,
     ) -> Array:
-        """Of the information summed over the anchors, none of which is compared with itself."""
+        """The gradient of the anchors' summed information. None is compared with itself."""
         left, right = features[anchors], features[others]
         u, v = self._relaxed(left), self._relaxed(right)
         similar, distinct = similarity.block(anchors, others), anchors[:, None] != others
@@ -191,5 +275,5 @@ class MIHash(OnlineHasher):
 
 
 def _back(features: Array, relaxed: Array, slopes: Array) -> Array:
-    """From a gradient in the relaxed codes to one in the weights."""
+    """Turns a gradient in the relaxed codes into one in the weights."""
     return np.asarray(features.T @ (slopes * (1 - relaxed**2) * STEEPNESS))

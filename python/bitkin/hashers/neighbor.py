@@ -1,7 +1,6 @@
 """Codes trained to rank each row's neighbours first."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy import special
@@ -9,31 +8,32 @@ from scipy import special
 from bitkin._utils.checks import check_choice, check_count, check_positive
 from bitkin._utils.matrices import Array, as_matrix
 from bitkin.codes.encoder import Encoder
-from bitkin.hashers.batches import RARE, Batch, PlantedBatches
-from bitkin.hashers.inputs import fit_inputs, starting_planes
-from bitkin.hashers.monitor import History
-from bitkin.hashers.network import MAX_HIDDEN, Network, Term, Training, usual_steps
-from bitkin.hashers.supervision import LearnsSimilarity, whitening_for
+from bitkin.hashers.base import Seed
+from bitkin.hashers.training.batches import RARE, Batch, PlantedBatches
 from bitkin.hashers.training.data import TrainingSet
+from bitkin.hashers.training.inputs import fit_inputs, starting_hyperplanes
+from bitkin.hashers.training.monitor import History
+from bitkin.hashers.training.network import MAX_HIDDEN, Network, Term, Training, usual_steps
 from bitkin.hashers.training.similarity import Similarity
+from bitkin.hashers.training.supervision import LearnsSimilarity, whitening_for
 
-MOST_STEPS = 4500
-MOST_HIDDEN = 768
-ROWS_PER_UNIT = 8
-MOST_ANCHORS = 512
-LEAST_ANCHORS = 128
-# Inner products are multiplied by a sharpness, over the root of n_bits. The lower one, for common
-# similarity, asks for wider margins.
+# These were set by hand, on rows held out of the training sets of docs/learners.md.
+MAX_DEFAULT_STEPS = 4500
+ROWS_PER_UNIT, MAX_DEFAULT_HIDDEN = 8, 768  # These give the hidden layer's default width.
+MIN_BATCH_ANCHORS, MAX_BATCH_ANCHORS = 128, 512
+# Inner products are multiplied by a sharpness, over the root of n_bits. Classes get the lower one,
+# which asks for wider margins.
 SHARPNESS, CLASS_SHARPNESS = 3.1, 1.5
-# The first bits key buckets of about this many rows, which real queries probe. There a neighbour
-# need only come before most rows, and not all.
+# The first bits key buckets of about this many rows, which real-valued queries probe. They get a
+# second, milder loss, since there a neighbour need only come before most rows, and not all.
 ROWS_PER_BUCKET = 10
 KEY_SHARPNESS, KEY_CROWD, KEY_WEIGHT = 0.8, 5.0, 2.0
-TOLERATED = 10  # dissimilar rows ahead of each similar one, before the loss starts to grow
-JITTER = 0.2
-ONE_WAY = 0.9  # a graph more asymmetric than this gets two encoders; kNN graphs stay below it
-EXCLUDED = -1e6
-FAINTEST = -30.0  # lower scores would give subnormal numbers, which some processors are slow on
+TOLERATED = 10  # This many dissimilar rows may come before each similar one at little loss.
+JITTER = 0.2  # Each row of a batch moves by this share of the gap between two similar rows.
+
+ONE_WAY = 0.9  # A graph more asymmetric than this gets two encoders. kNN graphs stay below it.
+EXCLUDED = -1e6  # This score takes a pair out of the sum over dissimilar rows.
+MIN_SCORE = -30.0  # Lower scores would give subnormal numbers, which some processors are slow on.
 
 
 def rank_loss(
@@ -51,18 +51,18 @@ def rank_loss(
     scores[left, batch.right] = scores[np.arange(len(anchors)), anchors] = EXCLUDED
     tops = scores.max(axis=1)
     scores -= tops[:, None]
-    np.exp(np.maximum(scores, FAINTEST, out=scores), out=scores)
+    np.exp(np.maximum(scores, MIN_SCORE, out=scores), out=scores)
     totals = scores @ batch.weights
     excess = (np.log(crowd * totals) + tops)[left] - own
-    says = (1 / (degrees * len(anchors))).astype(own.dtype)[left]
-    pulls = special.expit(excess) * says
+    edge_weights = (1 / (degrees * len(anchors))).astype(own.dtype)[left]
+    pulls = special.expit(excess) * edge_weights
     pushes = (np.bincount(left, pulls) / totals).astype(own.dtype) + np.float32(1e-20)
     # The gradient in the scores is pushes * scores * weights. The factors go on narrower matrices.
     scores[left, batch.right] = -pulls / (pushes[left] * batch.weights[batch.right])
     of_queries = np.zeros_like(queries)
     of_queries[anchors] = scores @ (rows * batch.weights[:, None]) * (sharpness * pushes[:, None])
     of_rows = scores.T @ (scaled * pushes[:, None]) * batch.weights[:, None]
-    return float(np.logaddexp(0, excess) @ says), of_queries, of_rows
+    return float(np.logaddexp(0, excess) @ edge_weights), of_queries, of_rows
 
 
 def _terms(similarity: Similarity, n_bits: int, first_query_bit: int, classes: bool) -> list[Term]:
@@ -82,12 +82,61 @@ def _terms(similarity: Similarity, n_bits: int, first_query_bit: int, classes: b
 class NeighborHash(LearnsSimilarity):
     """A small network, trained so that Hamming distance puts each row's neighbours first.
 
-    It learns `y`, a directed `graph`, or else the graph from each row to its `n_neighbors` nearest,
-    on up to `max_samples` rows. It starts from ITQ, and takes `n_iter` steps on the logarithm of
-    each neighbour's rank. That and the `hidden` layer's width grow with the rows by default.
+    It learns `y`, a directed `graph`, or else the graph of the rows' nearest neighbours. It starts
+    from ITQ, and minimises a smooth bound on the logarithm of each neighbour's rank. The method is
+    bitkin's own, and needs no PyTorch; for separate query codes, see [1]_.
 
-    With `n_encoders=2`, queries get codes of their own, from `project_queries`, so that "a finds b"
-    need not mean "b finds a". "auto" takes two for a graph in which over 90% of edges are one-way.
+    Parameters
+    ----------
+    n_bits : int, default=64
+        The code's length. It may exceed the number of features.
+    n_neighbors : int, default=10
+        With no `y` or `graph`, each row's nearest this many count as similar to it.
+    n_encoders : {"auto", 1, 2}, default="auto"
+        With 2, queries get codes of their own from `project_queries`, so that "a finds b" need not
+        mean "b finds a". "auto" takes 2 for a graph whose edges are over 90% one-way.
+    hidden : int, optional
+        The hidden layer's width; 0 is linear. By default, an eighth of the rows, from 64 to 768.
+    n_iter : int, optional
+        The training steps. By default 20 sqrt(n_rows), up to 4,500.
+    step : float, default=0.007
+        Adam's highest learning rate.
+    max_samples : int, default=200000
+        The maximum number of rows that it learns from.
+    random_state : int, numpy.random.Generator or None, default=0
+        Seeds the sampling and the training.
+
+    Attributes
+    ----------
+    encoder_ : Encoder
+        The learned map, as matrices that the core applies.
+    n_features_in_ : int
+        The width of the rows that it was fitted on.
+    supervised_ : bool
+        Whether it was told what is similar, so that `HashIndex` ranks by code.
+    history_ : dict of ndarray
+        The "step", the "loss" and the fields of `evaluation.Collapse`, at up to about 20 points of
+        the training.
+    query_encoder_ : Encoder or None
+        The map for queries, if there are two encoders.
+
+    See Also
+    --------
+    ITQ : Fits in under a second.
+
+    References
+    ----------
+    .. [1] B. Neyshabur, N. Srebro, R. Salakhutdinov, Y. Makarychev and P. Yadollahpour, "The power
+       of asymmetry in binary hashing", NIPS, 2013.
+
+    Examples
+    --------
+    >>> import bitkin
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> hasher = bitkin.NeighborHash(16, n_iter=50).fit(X)
+    >>> hasher.transform(X).shape
+    (1797, 2)
     """
 
     history_: History
@@ -102,7 +151,7 @@ class NeighborHash(LearnsSimilarity):
         n_iter: int | None = None,
         step: float = 0.007,
         max_samples: int = 200_000,
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> None:
         super().__init__(n_bits, random_state=random_state)
         self.n_neighbors = n_neighbors
@@ -131,17 +180,17 @@ class NeighborHash(LearnsSimilarity):
         one_way = data.graph is not None and similarity.asymmetry > ONE_WAY
         two = self.n_encoders == 2 or (self.n_encoders == "auto" and one_way)
 
-        planes = np.tile(starting_planes(features, n_bits, rng), 1 + two)
-        usual_hidden = int(np.clip(n_rows // ROWS_PER_UNIT, 64, MOST_HIDDEN))
+        hyperplanes = np.tile(starting_hyperplanes(features, n_bits, rng), 1 + two)
+        usual_hidden = int(np.clip(n_rows // ROWS_PER_UNIT, 64, MAX_DEFAULT_HIDDEN))
         n_hidden = usual_hidden if self.hidden is None else self.hidden
         # The rarer similarity is, the more rows it takes for some negatives to be near.
-        n_anchors = int(np.clip(0.25 / similarity.density, LEAST_ANCHORS, MOST_ANCHORS))
+        n_anchors = int(np.clip(0.25 / similarity.density, MIN_BATCH_ANCHORS, MAX_BATCH_ANCHORS))
         batches = PlantedBatches(similarity, min(n_anchors, n_rows), n_far=1 + n_anchors // 8)
         terms = _terms(similarity, n_bits, n_bits * two, classes=data.y is not None)
-        n_steps = self.n_iter or usual_steps(n_rows, MOST_STEPS)
+        n_steps = self.n_iter or usual_steps(n_rows, MAX_DEFAULT_STEPS)
         training = Training("NeighborHash", terms, n_steps, float(self.step), JITTER)
         network, self.history_ = training.run(
-            Network.starting_from(planes, n_hidden, rng), features, batches, rng
+            Network.starting_from(hyperplanes, n_hidden, rng), features, batches, rng
         )
 
         def encoder(outputs: slice) -> Encoder:

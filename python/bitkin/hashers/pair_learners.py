@@ -1,16 +1,17 @@
 """Online learners that correct the worst bits of each pair that is too near or too far."""
 
-from typing import Any
-
 import numpy as np
 
 from bitkin._utils.checks import check_number
 from bitkin._utils.matrices import Array
-from bitkin.hashers.online import OnlineHasher, unit_columns
+from bitkin.hashers.base import Seed
+from bitkin.hashers.training.kernels import Kernel
+from bitkin.hashers.training.online import OnlineHasher, unit_columns
 
-STEEPNESS = 50  # projections of unit rows are small, and the paper's sigmoid is linear over them
-MOST_PENALTY = 0.3  # a larger step toward orthogonality overshoots
-PENALTY_SHARE = 0.01  # of the paper's, which forces bits off the few directions that matter
+# These are AdaptiveHash's departures from its paper, and were set by hand.
+STEEPNESS = 50  # Projections of unit rows are small, and the paper's sigmoid is linear over them.
+MAX_PENALTY = 0.3  # A larger step toward orthogonality overshoots.
+PENALTY_SHARE = 0.01  # The paper's whole penalty forces bits off the few directions that matter.
 
 
 class HingeHasher(OnlineHasher):
@@ -23,7 +24,7 @@ class HingeHasher(OnlineHasher):
         self,
         n_bits: int = 64,
         *,
-        kernel: Any = "auto",
+        kernel: Kernel | None = "auto",
         n_anchors: int = 300,
         gamma: float | None = None,
         near: float | None = None,
@@ -32,7 +33,7 @@ class HingeHasher(OnlineHasher):
         batch_size: int | None = None,
         reservoir_size: int = 1000,
         published: bool = False,
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> None:
         super().__init__(n_bits, random_state=random_state)
         self.kernel = kernel
@@ -58,20 +59,83 @@ class HingeHasher(OnlineHasher):
         differ = (u > 0) != (v > 0)
         distances = differ.sum(axis=1)
         excess = np.where(similar, distances - near * self.n_bits, far * self.n_bits - distances)
-        excess = np.maximum(excess.round(9), 0)  # 1 - 0.9 is not quite a tenth
+        excess = np.maximum(excess.round(9), 0)  # In floats, 1 - 0.9 is not quite a tenth.
         offending = differ == similar[:, None]
         ranks = np.where(offending, -priority, np.inf).argsort(axis=1).argsort(axis=1)
         return excess.astype(np.float32), ranks < excess[:, None]
 
 
 class OnlineKernelHash(HingeHasher):
-    """Online kernel hashing (Huang et al., 2013).
+    """Online kernel hashing: passive-aggressive updates from a stream of pairs [1]_.
 
     For a pair that misses its margin, the offending bits that are cheapest to flip become targets,
-    and a passive-aggressive update of at most `step` moves toward them.
+    and the weights move toward them.
 
-    The default learns from balanced pairs on whitened features, `batch_size` pairs to a step, and
-    averages its weights. `published` does none of that, and has the paper's lax margins.
+    Parameters
+    ----------
+    n_bits : int, default=64
+        The code's length. It may exceed the number of features.
+    kernel : str, callable or None, default="auto"
+        "rbf", "chi2", "intersection", "polynomial" or "linear". A callable takes two matrices, and
+        returns the value of every pair of their rows. None puts the hyperplanes over the rows
+        themselves. "auto" is "rbf".
+    n_anchors : int, default=300
+        The number of anchors that each row is compared with, up to 10,000.
+    gamma : float, optional
+        The kernel's coefficient. By default it follows the scale of the data.
+    near : float, optional
+        A similar pair should differ in at most this share of the bits. By default it is 0.125, or
+        0.8 if published.
+    far : float, optional
+        Other pairs should differ in at least this share. By default it is 0.5, or 0.2 if published.
+    step : float, optional
+        The largest update for one pair. By default it is 0.1.
+    batch_size : int, optional
+        The pairs in a step. By default 32, or 1 if published.
+    reservoir_size : int, default=1000
+        The size of the uniform sample of the stream that supplies partners. These rows and their
+        labels are saved with the hasher.
+    published : bool, default=False
+        Whether to follow the paper. The default instead learns from balanced pairs on whitened
+        features, and averages its weights.
+    random_state : int, numpy.random.Generator or None, default=0
+        Seeds the sampling and the training.
+
+    Attributes
+    ----------
+    encoder_ : Encoder
+        The learned map, as matrices that the core applies.
+    n_features_in_ : int
+        The width of the rows that it was fitted on.
+    supervised_ : bool
+        Whether it was told what is similar, so that `HashIndex` ranks by code.
+    kernel_map_ : KernelMap or None
+        The fitted kernel, with its `anchors` and `gamma`.
+    weights_, average_ : ndarray of shape (n_mapped_features, n_bits)
+        The latest hyperplanes, and their running average.
+    reservoir_ : Reservoir
+        The sample of the stream, with its `rows` and `labels`.
+    n_seen_ : int
+        The number of rows so far.
+
+    See Also
+    --------
+    MIHash : The online learner with the best codes.
+
+    References
+    ----------
+    .. [1] L. Huang, Q. Yang and W. Zheng, "Online hashing", IJCAI, 2013.
+
+    Examples
+    --------
+    >>> import bitkin
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> hasher = bitkin.OnlineKernelHash(16, n_anchors=50)
+    >>> for first in range(0, 600, 200):
+    ...     _ = hasher.partial_fit(X[first : first + 200], y[first : first + 200])
+    >>> hasher.n_seen_, hasher.transform(X).shape
+    (600, (1797, 2))
     """
 
     _usual_margins = 0.125, 0.5
@@ -86,7 +150,7 @@ class OnlineKernelHash(HingeHasher):
         moves = np.where(np.where(on_left, u, v) > 0, np.float32(-2), np.float32(2)) * flipped
         left_moves, right_moves = moves * on_left, moves * ~on_left
         loss = np.sqrt(excess) + 2 * (costs * flipped).sum(axis=1)
-        size = np.maximum(np.square(moves).sum(axis=1), 1)  # the feature rows have length one
+        size = np.maximum(np.square(moves).sum(axis=1), 1)  # The feature rows have length one.
         rates = np.minimum(loss / size, self._step(0.1))[:, None]
         return np.asarray(
             self.weights_ + left.T @ (rates * left_moves) + right.T @ (rates * right_moves)
@@ -102,13 +166,77 @@ def squared_loss_slopes(u: Array, v: Array, similar: Array) -> tuple[Array, Arra
 
 
 class AdaptiveHash(HingeHasher):
-    """Adaptive hashing (Cakir and Sclaroff, 2015).
+    """Adaptive hashing: gradient steps on the worst bits of a stream of pairs [1]_.
 
-    A pair that misses its margin by r bits takes a gradient step on a squared loss, in only the
-    ceil(r) offending bits that are most wrong. A penalty keeps the hyperplanes near orthogonal.
+    A pair that misses its margin by r bits takes a step on a squared loss, in only the ceil(r)
+    offending bits that are most wrong. A penalty keeps the hyperplanes near orthogonal.
 
-    The default learns from balanced pairs on whitened features, `batch_size` pairs to a step, and
-    averages its weights. `published` does none of that, and has the paper's margins and step.
+    Parameters
+    ----------
+    n_bits : int, default=64
+        The code's length. It may exceed the number of features.
+    kernel : str, callable or None, default="auto"
+        "rbf", "chi2", "intersection", "polynomial" or "linear". A callable takes two matrices, and
+        returns the value of every pair of their rows. None puts the hyperplanes over the rows
+        themselves. "auto" is "rbf", or None for the published form.
+    n_anchors : int, default=300
+        The number of anchors that each row is compared with, up to 10,000.
+    gamma : float, optional
+        The kernel's coefficient. By default it follows the scale of the data.
+    near : float, optional
+        A similar pair should differ in at most this share of the bits. By default it is 0, or 0.1
+        if published.
+    far : float, optional
+        Other pairs should differ in at least this share. By default it is 0.25, or 0.9 if
+        published.
+    step : float, optional
+        The learning rate. By default it is 0.1 / n_bits, or 1 if published.
+    batch_size : int, optional
+        The pairs in a step. By default 32, or 1 if published.
+    reservoir_size : int, default=1000
+        The size of the uniform sample of the stream that supplies partners. These rows and their
+        labels are saved with the hasher.
+    published : bool, default=False
+        Whether to follow the paper. The default instead learns from balanced pairs on whitened
+        features, and averages its weights.
+    random_state : int, numpy.random.Generator or None, default=0
+        Seeds the sampling and the training.
+
+    Attributes
+    ----------
+    encoder_ : Encoder
+        The learned map, as matrices that the core applies.
+    n_features_in_ : int
+        The width of the rows that it was fitted on.
+    supervised_ : bool
+        Whether it was told what is similar, so that `HashIndex` ranks by code.
+    kernel_map_ : KernelMap or None
+        The fitted kernel, with its `anchors` and `gamma`.
+    weights_, average_ : ndarray of shape (n_mapped_features, n_bits)
+        The latest hyperplanes, and their running average.
+    reservoir_ : Reservoir
+        The sample of the stream, with its `rows` and `labels`.
+    n_seen_ : int
+        The number of rows so far.
+
+    See Also
+    --------
+    MIHash : The online learner with the best codes.
+
+    References
+    ----------
+    .. [1] F. Cakir and S. Sclaroff, "Adaptive hashing for fast similarity search", ICCV, 2015.
+
+    Examples
+    --------
+    >>> import bitkin
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> hasher = bitkin.AdaptiveHash(16, n_anchors=50)
+    >>> for first in range(0, 600, 200):
+    ...     _ = hasher.partial_fit(X[first : first + 200], y[first : first + 200])
+    >>> hasher.n_seen_, hasher.transform(X).shape
+    (600, (1797, 2))
     """
 
     _usual_margins = 0.0, 0.25
@@ -127,6 +255,6 @@ class AdaptiveHash(HingeHasher):
         gradient = left.T @ (u_slopes * worst) + right.T @ (v_slopes * worst)
         # The gradient grows with the number of bits, so the default step falls with it.
         step = self._step(1.0 if self.published else 0.1 / self.n_bits)
-        penalty = min(0.01 * n_missed, MOST_PENALTY) * (1 if self.published else PENALTY_SHARE)
+        penalty = min(0.01 * n_missed, MAX_PENALTY) * (1 if self.published else PENALTY_SHARE)
         crowding = np.linalg.multi_dot([weights, weights.T, weights]) - weights
         return unit_columns(weights - step * gradient - penalty * crowding)

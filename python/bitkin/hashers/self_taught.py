@@ -7,31 +7,37 @@ import numpy as np
 from scipy import sparse
 
 from bitkin._utils.checks import check_choice, check_count, check_positive
-from bitkin._utils.linalg import (
+from bitkin._utils.linalg import column_means, principal_axes, random_directions
+from bitkin._utils.matrices import Array
+from bitkin.codes.encoder import Encoder, Layer
+from bitkin.hashers.base import Seed
+from bitkin.hashers.training.data import TrainingSet
+from bitkin.hashers.training.eigenmap import commute_map, damp_hubs, eigenmap
+from bitkin.hashers.training.features import FeatureMap
+from bitkin.hashers.training.graph import natural_metric, neighbor_graph
+from bitkin.hashers.training.kernel_hasher import KernelHasher
+from bitkin.hashers.training.kernels import Kernel
+from bitkin.hashers.training.linalg import (
     centred_scores,
-    column_means,
     itq_rotation,
     median_cuts,
-    principal_axes,
-    random_directions,
+    normalize_rows,
     squared_lengths,
-    unit_rows,
     used_columns,
     with_mixes,
 )
-from bitkin._utils.matrices import Array
-from bitkin.codes.encoder import Encoder, Layer
-from bitkin.hashers.eigenmap import commute_map, damp_hubs, eigenmap
-from bitkin.hashers.features import FeatureMap, KernelHasher
-from bitkin.hashers.graph import natural_metric, neighbor_graph
-from bitkin.hashers.supervision import given_similarity, sample_with_partners, warn_if_directed
-from bitkin.hashers.svm import fit_svms
-from bitkin.hashers.training.data import TrainingSet
 from bitkin.hashers.training.similarity import as_graph
+from bitkin.hashers.training.supervision import (
+    given_similarity,
+    sample_with_partners,
+    warn_if_directed,
+)
+from bitkin.hashers.training.svm import fit_svms
 
+# These were set by hand, on rows held out of the training sets of docs/learners.md.
 EIGENVECTORS = 64
-TOPIC_SHARE = 0.01  # of the rows: each one's neighbours in the second graph
-TOPIC_NEIGHBORS = 100  # and at most this many
+TOPIC_SHARE = 0.01  # In the topic graph, each row's neighbours are this share of all rows.
+TOPIC_NEIGHBORS = 100  # No row has more neighbours there than this.
 ITQ_ROUNDS = 30
 
 
@@ -44,15 +50,64 @@ class SvmInput(NamedTuple):
 
 
 class SelfTaughtHash(KernelHasher):
-    """Self-taught hashing (Zhang et al., 2010), with its kernelised and supervised extensions.
+    """Self-taught hashing: codes from a neighbour graph, then classifiers that predict them.
 
-    Stage one turns the graph of each row's `n_neighbors` into `training_codes_`. Its `weights` are
-    "cosine" or "heat"; by default, cosine for sparse rows. `y` makes it supervised, and `graph`
-    replaces the rows' own graph; it warns if that is directed. Stage two trains an SVM for each
-    bit, on the rows or on a `kernel`. Past `max_samples` rows, both stages learn from a sample.
+    An eigenmap of the graph gives the training rows codes, and an SVM for each bit learns those
+    [1]_. It suits documents. `y` makes it supervised, and `graph` replaces the rows' own graph; it
+    warns if that is directed. `HashIndex` always ranks by its codes.
 
-    `published` thresholds the plain eigenmap at its medians. The default is a rotated commute map
-    of a graph refined by the first map's topics, or with `y` rotated label rows.
+    Parameters
+    ----------
+    n_bits : int, default=64
+        The code's length. It may exceed the number of features.
+    kernel : str, callable or None, optional
+        "rbf", "chi2", "intersection", "polynomial" or "linear". A callable takes two matrices, and
+        returns the value of every pair of their rows. None puts the hyperplanes over the rows
+        themselves.
+    n_neighbors : int, default=25
+        The edges from each row in the graph.
+    weights : {"cosine", "heat"}, optional
+        The edges' weights. By default, cosine for sparse rows and the heat kernel for dense.
+    C : float, optional
+        The SVMs' penalty for errors. By default it is 0.1, or 1 with `y`, a kernel or `published`.
+    n_anchors : int, default=1000
+        The number of anchors that each row is compared with, up to 10,000.
+    gamma : float, optional
+        The kernel's coefficient. By default it follows the scale of the data.
+    max_samples : int, default=30000
+        The maximum number of rows that it learns from.
+    published : bool, default=False
+        Whether to cut the plain eigenmap at its medians, as in the paper. By default, it is
+        weighted by commute time and rotated by ITQ; with `y`, the label rows are rotated.
+    random_state : int, numpy.random.Generator or None, default=0
+        Seeds the sampling and the training.
+
+    Attributes
+    ----------
+    encoder_ : Encoder
+        The learned map, as matrices that the core applies.
+    n_features_in_ : int
+        The width of the rows that it was fitted on.
+    supervised_ : bool
+        Whether it was told what is similar, so that `HashIndex` ranks by code.
+    kernel_map_ : KernelMap or None
+        The fitted kernel, with its `anchors` and `gamma`.
+    training_codes_ : ndarray of uint8, shape (n_rows, ceil(n_bits / 8))
+        The codes that the SVMs were taught. Rows outside the sample have the SVMs' codes.
+
+    References
+    ----------
+    .. [1] D. Zhang, J. Wang, D. Cai and J. Lu, "Self-taught hashing for fast similarity search",
+       SIGIR, 2010.
+
+    Examples
+    --------
+    >>> import bitkin
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> hasher = bitkin.SelfTaughtHash(16).fit(X[:500])
+    >>> hasher.transform(X).shape
+    (1797, 2)
     """
 
     training_codes_: Array
@@ -61,7 +116,7 @@ class SelfTaughtHash(KernelHasher):
         self,
         n_bits: int = 64,
         *,
-        kernel: Any = None,
+        kernel: Kernel | None = None,
         n_neighbors: int = 25,
         weights: str | None = None,
         C: float | None = None,
@@ -69,7 +124,7 @@ class SelfTaughtHash(KernelHasher):
         gamma: float | None = None,
         max_samples: int = 30_000,
         published: bool = False,
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> None:
         super().__init__(n_bits, random_state=random_state)
         self.kernel = kernel
@@ -92,14 +147,16 @@ class SelfTaughtHash(KernelHasher):
     def _fit(self, data: TrainingSet) -> Encoder:
         check_count("n_neighbors", self.n_neighbors)
         check_choice("weights", self.weights, (None, "cosine", "heat"))
-        most = check_count("max_samples", self.max_samples, 2)
+        max_rows = check_count("max_samples", self.max_samples, 2)
         given = given_similarity(data)
         if given is not None:
             warn_if_directed(self, given)
         # Codes from an unsupervised graph are noisy targets, which a smaller C fits less closely.
         usual_C = 1.0 if self.published or self.kernel is not None or data.y is not None else 0.1
         C = usual_C if self.C is None else check_positive("C", self.C)
-        chosen = data.choose(most) if given is None else sample_with_partners(given, most, data)
+        chosen = (
+            data.choose(max_rows) if given is None else sample_with_partners(given, max_rows, data)
+        )
         X = data.rows(chosen)
         metric = {None: natural_metric(X), "cosine": "cosine", "heat": "l2"}[self.weights]
         svm_input = self._svm_input(data, X, metric)
@@ -131,7 +188,7 @@ class SelfTaughtHash(KernelHasher):
         graph = damp_hubs(graph)
         embedding = commute_map(graph, EIGENVECTORS, rng)
         if documents is not None:
-            refined = graph + damp_hubs(_topic_graph(unit_rows(documents), embedding))
+            refined = graph + damp_hubs(_topic_graph(normalize_rows(documents), embedding))
             embedding = commute_map(refined, EIGENVECTORS, rng)
         return _rotated_signs(embedding, self.n_bits, rng)
 
@@ -147,8 +204,8 @@ class SelfTaughtHash(KernelHasher):
             origin = np.zeros(data.n_features, np.float32)
             centred = metric == "l2" and not sparse.issparse(X)
             feature_map = FeatureMap(None, column_means(X) if centred else origin, None)
-            if metric == "cosine":  # with no bias, a row's length does not move its bits
-                return SvmInput(unit_rows(X), False, feature_map.layers)
+            if metric == "cosine":  # With no bias, a row's length does not move its bits.
+                return SvmInput(normalize_rows(X), False, feature_map.layers)
         rows = X if self.kernel is None and sparse.issparse(X) else feature_map.transform(X)
         scale = np.float32(1 / (np.sqrt(squared_lengths(rows).mean()) or 1))
         return SvmInput(rows * scale, True, lambda w, bias: feature_map.layers(w * scale, bias))
@@ -166,9 +223,9 @@ def _topic_graph(documents: Any, embedding: Array) -> Any:
 
 
 def _label_bits(labels: Any, n_bits: int, rng: np.random.Generator) -> Array:
-    """With more labels than bits, principal components would merge the rare ones; so go random."""
+    """Codes from random mixes of the labels. Principal components would merge the rare ones."""
     directions = random_directions(labels.shape[1], min(labels.shape[1], n_bits), rng)
-    return _rotated_signs(unit_rows(labels @ directions), n_bits, rng)
+    return _rotated_signs(normalize_rows(labels @ directions), n_bits, rng)
 
 
 def _rotated_signs(embedding: Any, n_bits: int, rng: np.random.Generator) -> Array:

@@ -6,23 +6,23 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bitkin._utils.linalg import (
+from bitkin._utils.linalg import column_means, principal_axes
+from bitkin._utils.matrices import Array
+from bitkin.codes.encoder import Encoder, affine, cosine
+from bitkin.hashers.base import Hasher, Seed
+from bitkin.hashers.linear import SAMPLE_ROWS
+from bitkin.hashers.training.data import TrainingSet
+from bitkin.hashers.training.linalg import (
     centred_scores,
-    column_means,
     median_cuts,
-    principal_axes,
     top_eigenpairs,
     used_columns,
     with_mixes,
 )
-from bitkin._utils.matrices import Array
-from bitkin.codes.encoder import Encoder, affine, cosine
-from bitkin.hashers.base import Hasher
-from bitkin.hashers.linear import SAMPLE_ROWS
-from bitkin.hashers.training.data import TrainingSet
 
-RANK_TOLERANCE = 1e-12  # of the top squared singular value, in double precision
-TAIL = 0.01  # of the rows, at each end of an axis
+# A squared singular value below this share of the largest is taken for float64 rounding.
+RANK_TOLERANCE = 1e-12
+TAIL = 0.01  # SpectralHash ignores this share of the rows at each end of an axis; set by hand.
 
 
 def _gram_product(X: Any) -> Callable[[Array], Array]:
@@ -35,16 +35,47 @@ def _gram_product(X: Any) -> Callable[[Array], Array]:
 
 
 def _right_vectors(
-    gram_product: Callable[[Array], Array], X: Any, most: int, rng: np.random.Generator
+    gram_product: Callable[[Array], Array], X: Any, max_vectors: int, rng: np.random.Generator
 ) -> Array:
     """V / S, for the leading singular values S that are not zero. There is always a column."""
-    squares, vectors = top_eigenpairs(gram_product, X.shape[1], min(most, *X.shape), 1e-8, rng)
+    squares, vectors = top_eigenpairs(
+        gram_product, X.shape[1], min(max_vectors, *X.shape), 1e-8, rng
+    )
     kept = squares > RANK_TOLERANCE * abs(squares[0])
     return vectors[:, kept] / np.sqrt(squares[kept]) if kept.any() else vectors[:, :1]
 
 
 class LSIHash(Hasher):
-    """Binarised latent semantic indexing: the uncentred SVD, cut at each column's median."""
+    """Binarised latent semantic indexing: the uncentred SVD [1]_, cut at each column's median.
+
+    Parameters
+    ----------
+    n_bits : int, default=64
+        The code's length. It may exceed the number of features.
+    random_state : int, numpy.random.Generator or None, default=0
+        Seeds the sampling and the training.
+
+    Attributes
+    ----------
+    encoder_ : Encoder
+        The learned map, as matrices that the core applies.
+    n_features_in_ : int
+        The width of the rows that it was fitted on.
+
+    References
+    ----------
+    .. [1] S. Deerwester, S. Dumais, G. Furnas, T. Landauer and R. Harshman, "Indexing by latent
+       semantic analysis", JASIS, 1990.
+
+    Examples
+    --------
+    >>> import bitkin
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> hasher = bitkin.LSIHash(16).fit(X)
+    >>> hasher.transform(X).shape
+    (1797, 2)
+    """
 
     def _fit(self, data: TrainingSet) -> Encoder:
         X, widened = used_columns(data.sample(SAMPLE_ROWS).astype(np.float64))
@@ -55,9 +86,38 @@ class LSIHash(Hasher):
 
 
 class LaplacianCoHash(Hasher):
-    """Laplacian co-hashing (Zhang et al., 2010): the eigenmap of the graph of rows and features.
+    """Laplacian co-hashing: the eigenmap of the graph of rows and features, cut at medians.
 
-    The values are that graph's weights, so a column with negative values is first raised to zero.
+    The values of X are that bipartite graph's weights [1]_, so a column with negative values is
+    first raised to zero.
+
+    Parameters
+    ----------
+    n_bits : int, default=64
+        The code's length. It may exceed the number of features.
+    random_state : int, numpy.random.Generator or None, default=0
+        Seeds the sampling and the training.
+
+    Attributes
+    ----------
+    encoder_ : Encoder
+        The learned map, as matrices that the core applies.
+    n_features_in_ : int
+        The width of the rows that it was fitted on.
+
+    References
+    ----------
+    .. [1] D. Zhang, J. Wang, D. Cai and J. Lu, "Laplacian co-hashing of terms and documents", ECIR,
+       2010.
+
+    Examples
+    --------
+    >>> import bitkin
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> hasher = bitkin.LaplacianCoHash(16).fit(X)
+    >>> hasher.transform(X).shape
+    (1797, 2)
     """
 
     def _fit(self, data: TrainingSet) -> Encoder:
@@ -91,12 +151,42 @@ def _inverse_root(sums: Array) -> Array:
 
 
 class SpectralHash(Hasher):
-    """Spectral hashing (Weiss et al., 2008): the slowest cosine waves along the principal axes.
+    """Spectral hashing: the signs of the slowest cosine waves along the principal axes [1]_.
 
-    A wave spans its axis without the outliers at either end, or with `published` the whole range.
+    Parameters
+    ----------
+    n_bits : int, default=64
+        The code's length. It may exceed the number of features.
+    published : bool, default=False
+        Whether a wave spans its axis's whole range, as in the paper, or only the middle 98% of the
+        rows, which outliers cannot stretch.
+    random_state : int, numpy.random.Generator or None, default=0
+        Seeds the sampling and the training.
+
+    Attributes
+    ----------
+    encoder_ : Encoder
+        The learned map, as matrices that the core applies.
+    n_features_in_ : int
+        The width of the rows that it was fitted on.
+
+    References
+    ----------
+    .. [1] Y. Weiss, A. Torralba and R. Fergus, "Spectral hashing", NIPS, 2008.
+
+    Examples
+    --------
+    >>> import bitkin
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> hasher = bitkin.SpectralHash(16).fit(X)
+    >>> hasher.transform(X).shape
+    (1797, 2)
     """
 
-    def __init__(self, n_bits: int = 64, *, published: bool = False, random_state: Any = 0) -> None:
+    def __init__(
+        self, n_bits: int = 64, *, published: bool = False, random_state: Seed = 0
+    ) -> None:
         super().__init__(n_bits, random_state=random_state)
         self.published = published
 
@@ -106,7 +196,7 @@ class SpectralHash(Hasher):
         axes = principal_axes(X, mean, self.n_bits, data.rng)
         scores = centred_scores(X, mean, axes)
         n_outliers = 0 if self.published else int(TAIL * len(scores))
-        ordered = np.sort(scores, axis=0)  # far quicker than np.quantile
+        ordered = np.sort(scores, axis=0)  # Sorting is far quicker than np.quantile.
         low, high = ordered[n_outliers], ordered[-1 - n_outliers]
         spans = np.maximum(high - low, 1e-6 * np.abs(scores).max() or 1)
         frequencies = np.pi * np.arange(1, self.n_bits + 1)[:, None] / spans

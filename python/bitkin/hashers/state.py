@@ -1,6 +1,5 @@
 """A hasher as plain data (scalars, arrays, lists and dicts), so that files hold no pickle."""
 
-from dataclasses import fields
 from typing import Any
 
 import numpy as np
@@ -9,16 +8,21 @@ from scipy import sparse
 from bitkin import hashers
 from bitkin._utils.user_code import UserObject
 from bitkin.codes.encoder import Encoder
-from bitkin.hashers.features import FeatureMap
-from bitkin.hashers.kernels import KernelMap
-from bitkin.hashers.reservoir import Reservoir
+from bitkin.hashers.training.features import FeatureMap
+from bitkin.hashers.training.kernels import KernelMap
+from bitkin.hashers.training.reservoir import Reservoir
 
-# Saved files name these classes and their fields.
-PARTS: dict[str, Any] = {part.__name__: part for part in (FeatureMap, KernelMap, Reservoir)}
+# A file names these parts and their fields, and each hasher's class, parameters and fitted
+# attributes. A pickle names them too, so renaming any of them needs a migration for both.
+PARTS: dict[str, tuple[type, tuple[str, ...]]] = {
+    "FeatureMap": (FeatureMap, ("kernel_map", "centre", "basis")),
+    "KernelMap": (KernelMap, ("kernel", "gamma", "degree", "coef0", "anchors", "blended")),
+    "Reservoir": (Reservoir, ("capacity", "n_seen", "rows", "labels")),
+}
 
 
 def hasher_state(hasher: Any) -> dict[str, Any] | UserObject:
-    """Our own hashers are their parameters and fitted attributes. Any other class is foreign."""
+    """Our own hashers are their parameters and fitted attributes. Any other is a UserObject."""
     name = type(hasher).__name__
     if name not in dir(hashers) or getattr(hashers, name) is not type(hasher):
         return UserObject("hasher", hasher)
@@ -34,7 +38,7 @@ def hasher_state(hasher: Any) -> dict[str, Any] | UserObject:
 def restore_hasher(state: dict[str, Any] | UserObject) -> Any:
     if isinstance(state, UserObject):
         return state.value
-    parameters = {  # JSON turned tuples into lists
+    parameters = {  # JSON turned tuples into lists.
         key: tuple(value) if isinstance(value, list) else unpack(value)
         for key, value in state["parameters"].items()
     }
@@ -48,15 +52,15 @@ def restore_hasher(state: dict[str, Any] | UserObject) -> Any:
 def pack(name: str, value: Any) -> Any:
     if isinstance(value, Encoder):
         return {"encoder": [list(layer) for layer in value.layers]}
-    if type(value) in PARTS.values():
-        packed = {
-            field.name: pack(field.name, getattr(value, field.name)) for field in fields(value)
-        }
-        return {"part": type(value).__name__, "fields": packed}
+    for part, (cls, fields) in PARTS.items():
+        if type(value) is cls:
+            return {"part": part, "fields": {key: pack(key, getattr(value, key)) for key in fields}}
     if sparse.issparse(value):
         return {"csr": [value.data, value.indices, value.indptr, [int(n) for n in value.shape]]}
     if isinstance(value, np.random.Generator | np.random.RandomState):
-        return None  # a generator's position is not kept; a later fit draws afresh
+        return None  # A generator's position is not kept, so a later fit draws afresh.
+    if type(value).__module__ == "torch" and name == "device":
+        return str(value)
     return UserObject(name, value) if callable(value) else value
 
 
@@ -65,7 +69,7 @@ def unpack(value: Any) -> Any:
         case {"encoder": layers}:
             return Encoder(layers)
         case {"part": name, "fields": packed}:
-            return PARTS[name](**{key: unpack(item) for key, item in packed.items()})
+            return PARTS[name][0](**{key: unpack(item) for key, item in packed.items()})
         case {"csr": [values, columns, starts, shape]}:
             matrix = sparse.csr_matrix((values, columns, starts), tuple(shape), copy=True)
             matrix.check_format()

@@ -2,19 +2,23 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 
 from bitkin._utils.checks import check_count, check_positive
-from bitkin.hashers.monitor import History
-from bitkin.hashers.network import MAX_HIDDEN, usual_steps
-from bitkin.hashers.supervision import LearnsSimilarity
+from bitkin.hashers.training.monitor import History
+from bitkin.hashers.training.network import MAX_HIDDEN, usual_steps
+from bitkin.hashers.training.supervision import LearnsSimilarity
 
 if TYPE_CHECKING:
+    import torch
+
     from bitkin.hashers.deep.nn.loop import Trainer
 
-FIT_ROWS = 100_000
+Device: TypeAlias = "str | torch.device"
+
+FIT_ROWS = 100_000  # A network learns from at most this many rows; set by hand.
 
 
 class TorchHasher(LearnsSimilarity):
@@ -26,11 +30,11 @@ class TorchHasher(LearnsSimilarity):
     n_iter: int | None
     batch_size: int
     step: float
-    device: Any
+    device: Device
 
     history_: History
 
-    _most_steps = 3000
+    _max_default_steps = 3000
 
     def _check_arguments(self) -> None:
         super()._check_arguments()
@@ -40,7 +44,7 @@ class TorchHasher(LearnsSimilarity):
         check_positive("step", self.step)
 
     def _n_steps(self, n_rows: int) -> int:
-        return int(self.n_iter or usual_steps(n_rows, self._most_steps))
+        return int(self.n_iter or usual_steps(n_rows, self._max_default_steps))
 
     @contextmanager
     def _trainer(self, rng: np.random.Generator) -> Iterator["Trainer"]:

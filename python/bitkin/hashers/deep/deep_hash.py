@@ -4,22 +4,66 @@ from typing import Any
 
 from bitkin._utils.matrices import as_matrix
 from bitkin.codes.encoder import Encoder
-from bitkin.hashers.batches import PlantedBatches
-from bitkin.hashers.deep.base import FIT_ROWS, TorchHasher, check_widths
-from bitkin.hashers.inputs import fit_inputs
-from bitkin.hashers.supervision import whitening_for
+from bitkin.hashers.base import Seed
+from bitkin.hashers.deep.base import FIT_ROWS, Device, TorchHasher, check_widths
+from bitkin.hashers.training.batches import PlantedBatches
 from bitkin.hashers.training.data import TrainingSet
+from bitkin.hashers.training.inputs import fit_inputs
+from bitkin.hashers.training.supervision import whitening_for
 
 
 class DeepHash(TorchHasher):
-    """Deep hashing (Liong et al., 2015): tanh layers whose outputs lose little to their signs.
+    """Deep hashing: tanh layers whose outputs lose little to their signs [1]_.
 
     The loss also asks for balanced, varied and independent bits. With `y` or `graph`, it pulls
-    similar pairs together and pushes others apart; without, it uses no pairs. `hidden` lists the
-    layers' widths, by default `n_bits` plus 96 and plus 48. They start as PCA, rotated by ITQ.
+    similar pairs together and pushes others apart; without, it uses no pairs. The layers start as
+    PCA, rotated by ITQ. Training needs PyTorch (the extra `deep`).
+
+    Parameters
+    ----------
+    n_bits : int, default=64
+        The code's length. It may exceed the number of features.
+    hidden : tuple of int, optional
+        The hidden layers' widths. By default, `n_bits` plus 96 and plus 48.
+    n_iter : int, optional
+        The training steps. By default 20 sqrt(n_rows), up to 2,000.
+    batch_size : int, default=256
+        About how many rows are in a step.
+    step : float, default=0.003
+        Adam's highest learning rate.
+    device : str or torch.device, default="cpu"
+        Where to train, such as "cuda".
+    random_state : int, numpy.random.Generator or None, default=0
+        Seeds the sampling and the training.
+
+    Attributes
+    ----------
+    encoder_ : Encoder
+        The learned map, as matrices that the core applies.
+    n_features_in_ : int
+        The width of the rows that it was fitted on.
+    supervised_ : bool
+        Whether it was told what is similar, so that `HashIndex` ranks by code.
+    history_ : dict of ndarray
+        The "step", the "loss" and the fields of `evaluation.Collapse`, at up to about 20 points of
+        the training.
+
+    References
+    ----------
+    .. [1] V. E. Liong, J. Lu, G. Wang, P. Moulin and J. Zhou, "Deep hashing for compact binary
+       codes learning", CVPR, 2015.
+
+    Examples
+    --------
+    >>> import bitkin
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> hasher = bitkin.DeepHash(16, n_iter=10).fit(X)
+    >>> hasher.transform(X).shape
+    (1797, 2)
     """
 
-    _most_steps = 2000
+    _max_default_steps = 2000
 
     def __init__(
         self,
@@ -29,8 +73,8 @@ class DeepHash(TorchHasher):
         n_iter: int | None = None,
         batch_size: int = 256,
         step: float = 0.003,
-        device: Any = "cpu",
-        random_state: Any = 0,
+        device: Device = "cpu",
+        random_state: Seed = 0,
     ) -> None:
         super().__init__(n_bits, random_state=random_state)
         self.hidden = hidden

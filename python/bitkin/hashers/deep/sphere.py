@@ -1,23 +1,86 @@
 """Bits that say which side of a learned sphere a row lies on."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from bitkin._utils.checks import check_number
+from bitkin.hashers.base import Seed
+from bitkin.hashers.deep.base import Device
 from bitkin.hashers.deep.triplets import TripletLearner
 
 if TYPE_CHECKING:
     from bitkin.hashers.deep.nn.models import TripletModel
 
-PUBLISHED_MARGIN = 0.5  # of squared distance between relaxed codes, which is four times Hamming's
+# The source's margin is in squared distance between relaxed codes, which is four times Hamming's.
+PUBLISHED_MARGIN = 0.5
 
 
 class SphereHash(TripletLearner):
-    """Learned centres and radii under a triplet loss: bit i is |x - centre i| > radius i.
+    """Learned spheres under a triplet loss [1]_: bit i is ``|x - centre[i]| > radius[i]``.
 
-    Centres that are closer than `separation`, a share of the typical distance between rows, push
-    each other apart with strength `repulsion`; 0 turns that off. The other arguments are those of
-    `TripletHash`. The default starts from large spheres that halve the rows along ITQ's directions.
-    `published` starts from a tight sphere round each k-means cluster, and has a narrow margin.
+    The method is reconstructed from the code of a thesis [2]_, whose text may differ. Training
+    needs PyTorch (the extra `deep`).
+
+    Parameters
+    ----------
+    n_bits : int, default=64
+        The code's length. It may exceed the number of features.
+    repulsion : float, default=1.0
+        The strength with which near centres push each other apart. 0 turns that off.
+    separation : float, default=0.25
+        Centres repel when they are nearer than this share of the typical distance between rows.
+    mining : {"semi-hard", "hard", "all"}, default="semi-hard"
+        For each similar pair of a batch, "semi-hard" takes the nearest dissimilar row beyond the
+        similar one, "hard" the nearest of all, and "all" each that breaks the margin.
+    margin : float, optional
+        How much nearer the similar row should be, as a share of the bits. By default it is 0.1, or
+        0.25 in `partial_fit_triplets`.
+    n_neighbors : int, default=10
+        With no `y` or `graph`, each row's nearest this many count as similar to it.
+    n_iter : int, optional
+        The training steps. By default 20 sqrt(n_rows), up to 3,000.
+    batch_size : int, default=256
+        About how many rows are in a step.
+    step : float, default=0.03
+        Adam's highest learning rate.
+    device : str or torch.device, default="cpu"
+        Where to train, such as "cuda".
+    published : bool, default=False
+        Whether to start from a tight sphere round each k-means cluster, with a narrow margin, as
+        that code does. The default starts from large spheres that halve the rows along ITQ's
+        directions.
+    random_state : int, numpy.random.Generator or None, default=0
+        Seeds the sampling and the training.
+
+    Attributes
+    ----------
+    encoder_ : Encoder
+        The learned map, as matrices that the core applies.
+    n_features_in_ : int
+        The width of the rows that it was fitted on.
+    supervised_ : bool
+        Whether it was told what is similar, so that `HashIndex` ranks by code.
+    history_ : dict of ndarray
+        The "step", the "loss" and the fields of `evaluation.Collapse`, at up to about 20 points of
+        the training.
+    weights_ : dict of ndarray
+        The model's parameters, from which `partial_fit_triplets` goes on.
+    n_triplets_ : int
+        The number of triplets given to `partial_fit_triplets` since `fit`.
+
+    References
+    ----------
+    .. [1] F. Schroff, D. Kalenichenko and J. Philbin, "FaceNet: a unified embedding for face
+       recognition and clustering", CVPR, 2015.
+    .. [2] The repository rohaldb/thesis on GitHub.
+
+    Examples
+    --------
+    >>> import bitkin
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> hasher = bitkin.SphereHash(16, n_iter=10).fit(X, y)
+    >>> hasher.transform(X).shape
+    (1797, 2)
     """
 
     def __init__(
@@ -32,9 +95,9 @@ class SphereHash(TripletLearner):
         n_iter: int | None = None,
         batch_size: int = 256,
         step: float = 0.03,
-        device: Any = "cpu",
+        device: Device = "cpu",
         published: bool = False,
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> None:
         super().__init__(n_bits, random_state=random_state)
         self.repulsion = repulsion

@@ -8,20 +8,23 @@ import numpy as np
 from bitkin._utils.checks import check_choice, check_count, check_number
 from bitkin._utils.matrices import Array, MatrixLike, as_matrix, take_rows, to_float32, to_library
 from bitkin.codes.encoder import Encoder
-from bitkin.hashers.batches import PlantedBatches
-from bitkin.hashers.deep.base import FIT_ROWS, TorchHasher
-from bitkin.hashers.inputs import fit_inputs
-from bitkin.hashers.network import MAX_HIDDEN
-from bitkin.hashers.reservoir import stack_rows
-from bitkin.hashers.supervision import whitening_for
+from bitkin.hashers.base import Seed
+from bitkin.hashers.deep.base import FIT_ROWS, Device, TorchHasher
+from bitkin.hashers.training.batches import PlantedBatches
 from bitkin.hashers.training.data import TrainingSet, as_batch
+from bitkin.hashers.training.inputs import fit_inputs
+from bitkin.hashers.training.network import MAX_HIDDEN
+from bitkin.hashers.training.reservoir import stack_rows
+from bitkin.hashers.training.supervision import whitening_for
 
 if TYPE_CHECKING:
     from bitkin.hashers.deep.nn.models import TripletModel
 
-MARGIN, STREAM_MARGIN = 0.1, 0.25  # shares of the bits; given triplets are easier than mined ones
-STREAM_RATE = 0.3  # of `step`, since a stream's rate never falls
-START_TRIPLETS = 2000
+# These were set by hand, on rows held out of the training sets of docs/learners.md.
+# A margin is a share of the bits. Given triplets are easier than mined ones, so theirs is wider.
+MARGIN, STREAM_MARGIN = 0.1, 0.25
+STREAM_RATE = 0.3  # A stream learns at this share of `step`, since its rate never falls.
+START_TRIPLETS = 2000  # A stream's inputs and first weights are fitted on up to this many.
 
 
 class TripletLearner(TorchHasher):
@@ -80,9 +83,30 @@ class TripletLearner(TorchHasher):
         return self._export(model)
 
     def partial_fit_triplets(self, A: MatrixLike, P: MatrixLike, N: MatrixLike) -> Self:
-        """Learn that P[i] should be nearer to A[i] than N[i] is. One pass, in order.
+        """Learn from triplets, in one pass and in order.
 
-        Unless `fit` came first, the first call settles the centre, scale and axes of the inputs.
+        Unless `fit` came first, the first call settles how the inputs are centred and scaled.
+
+        Parameters
+        ----------
+        A : array-like or sparse matrix of shape (n_triplets, n_features)
+            The anchors.
+        P : array-like or sparse matrix of shape (n_triplets, n_features)
+            ``P[i]`` should be nearer to ``A[i]`` than ``N[i]`` is.
+        N : array-like or sparse matrix of shape (n_triplets, n_features)
+            The dissimilar rows.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> import bitkin, numpy as np
+        >>> X = np.random.default_rng(0).random((100, 8))
+        >>> hasher = bitkin.TripletHash(8, hidden=16).partial_fit_triplets(X, X + 0.01, X[::-1])
+        >>> hasher.n_triplets_
+        100
         """
         from bitkin.hashers.deep.nn.mining import given_loss
 
@@ -130,11 +154,69 @@ class TripletLearner(TorchHasher):
 
 
 class TripletHash(TripletLearner):
-    """A network of one `hidden` layer under a triplet loss (Schroff et al., 2015).
+    """A network of one hidden layer under a triplet loss [1]_.
 
-    Triplets are mined in each batch. For every similar pair, "semi-hard" `mining` takes the nearest
-    dissimilar row that is farther than the similar one, and "hard" takes the nearest of all.
-    `margin` is a share of the bits. With no `y` or `graph`, it learns each row's `n_neighbors`.
+    `fit` mines the triplets within each batch, and `partial_fit_triplets` takes your own. Training
+    needs PyTorch (the extra `deep`).
+
+    Parameters
+    ----------
+    n_bits : int, default=64
+        The code's length. It may exceed the number of features.
+    hidden : int, default=512
+        The hidden layer's width; 0 is linear.
+    mining : {"semi-hard", "hard", "all"}, default="semi-hard"
+        For each similar pair of a batch, "semi-hard" takes the nearest dissimilar row beyond the
+        similar one, "hard" the nearest of all, and "all" each that breaks the margin.
+    margin : float, optional
+        How much nearer the similar row should be, as a share of the bits. By default it is 0.1, or
+        0.25 in `partial_fit_triplets`.
+    n_neighbors : int, default=10
+        With no `y` or `graph`, each row's nearest this many count as similar to it.
+    n_iter : int, optional
+        The training steps. By default 20 sqrt(n_rows), up to 3,000.
+    batch_size : int, default=256
+        About how many rows are in a step.
+    step : float, default=0.003
+        Adam's highest learning rate.
+    device : str or torch.device, default="cpu"
+        Where to train, such as "cuda".
+    random_state : int, numpy.random.Generator or None, default=0
+        Seeds the sampling and the training.
+
+    Attributes
+    ----------
+    encoder_ : Encoder
+        The learned map, as matrices that the core applies.
+    n_features_in_ : int
+        The width of the rows that it was fitted on.
+    supervised_ : bool
+        Whether it was told what is similar, so that `HashIndex` ranks by code.
+    history_ : dict of ndarray
+        The "step", the "loss" and the fields of `evaluation.Collapse`, at up to about 20 points of
+        the training.
+    weights_ : dict of ndarray
+        The model's parameters, from which `partial_fit_triplets` goes on.
+    n_triplets_ : int
+        The number of triplets given to `partial_fit_triplets` since `fit`.
+
+    See Also
+    --------
+    NeighborHash : A like network under a ranking loss, without PyTorch.
+
+    References
+    ----------
+    .. [1] F. Schroff, D. Kalenichenko and J. Philbin, "FaceNet: a unified embedding for face
+       recognition and clustering", CVPR, 2015.
+
+    Examples
+    --------
+    >>> import bitkin
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> hasher = bitkin.TripletHash(16, hidden=32, n_iter=10).fit(X, y)
+    >>> hasher.transform(X).shape
+    (1797, 2)
     """
 
     def __init__(
@@ -148,8 +230,8 @@ class TripletHash(TripletLearner):
         n_iter: int | None = None,
         batch_size: int = 256,
         step: float = 0.003,
-        device: Any = "cpu",
-        random_state: Any = 0,
+        device: Device = "cpu",
+        random_state: Seed = 0,
     ) -> None:
         super().__init__(n_bits, random_state=random_state)
         self.hidden = hidden

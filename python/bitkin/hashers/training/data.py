@@ -17,7 +17,7 @@ from bitkin._utils.matrices import (
     to_library,
 )
 
-SAMPLE_VALUES = 1 << 27  # the most that a learner copies out of wide dense rows
+SAMPLE_VALUES = 1 << 27  # A learner copies at most this many values (512 MiB) of wide dense rows.
 
 
 @dataclass(frozen=True)
@@ -37,23 +37,23 @@ class TrainingSet:
     def n_features(self) -> int:
         return int(self.matrix.shape[1])
 
-    def affordable(self, most: int) -> int:
-        """`most` rows, or fewer if they are dense and very wide."""
+    def affordable(self, max_rows: int) -> int:
+        """`max_rows` rows, or fewer if they are dense and very wide."""
         is_dense = isinstance(self.matrix, np.ndarray)
-        return min(most, max(SAMPLE_VALUES // self.n_features, 1000)) if is_dense else most
+        return min(max_rows, max(SAMPLE_VALUES // self.n_features, 1000)) if is_dense else max_rows
 
-    def choose(self, most: int) -> Array:
-        """The numbers of up to `most` random rows, in order."""
-        if self.n_rows <= most:
+    def choose(self, max_rows: int) -> Array:
+        """The numbers of up to `max_rows` random rows, in order."""
+        if self.n_rows <= max_rows:
             return np.arange(self.n_rows)
-        return np.sort(self.rng.choice(self.n_rows, most, replace=False))
+        return np.sort(self.rng.choice(self.n_rows, max_rows, replace=False))
 
     def rows(self, numbers: Array) -> Any:
         """A float32 copy of some rows, as an array or a SciPy CSR matrix."""
         return to_library(to_float32(take_rows(self.matrix, numbers)))
 
-    def sample(self, most: int) -> Any:
-        return self.rows(self.choose(most))
+    def sample(self, max_rows: int) -> Any:
+        return self.rows(self.choose(max_rows))
 
 
 def as_batch(hasher: Any, X: MatrixLike, name: str) -> Matrix:

@@ -5,7 +5,11 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-Labels: TypeAlias = Any  # a 1-D array of numbers or text, or a boolean CSR matrix
+from bitkin._utils.matrices import MatrixLike
+
+Labels: TypeAlias = Any  # It is a 1-D array of numbers or text, or a boolean CSR matrix.
+# Users give a class for each row, or a dense or sparse 0/1 matrix with a column for each label.
+LabelsLike: TypeAlias = MatrixLike
 
 
 def as_labels(y: Any, n_rows: int, name: str = "y") -> Labels:
@@ -13,7 +17,7 @@ def as_labels(y: Any, n_rows: int, name: str = "y") -> Labels:
         try:
             y = np.asarray(y)
         except ValueError:
-            y = np.empty(())  # ragged, and refused below
+            y = np.empty(())  # Ragged labels are refused below.
         if y.ndim == 2 and y.shape[1] == 1:
             y = y[:, 0]
     if y.ndim not in (1, 2):

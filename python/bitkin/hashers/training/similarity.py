@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from bitkin._utils.linalg import unit_rows
 from bitkin._utils.matrices import Array, ragged_positions
 from bitkin.hashers.training.labels import Labels, label_matrix
+from bitkin.hashers.training.linalg import normalize_rows
 
-DRAWS = 8  # tries at a dissimilar partner, and at a similar one other than the row itself
+DRAWS = 8  # A row gets this many tries at drawing a suitable partner; set by hand.
 
 
 class Pairs(NamedTuple):
@@ -113,7 +113,7 @@ class Similarity:
 
     @cached_property
     def _unit_labels(self) -> tuple[Any, Any]:
-        labels = unit_rows(self.has)
+        labels = normalize_rows(self.has)
         return labels, labels.T.tocsr()
 
     @cached_property

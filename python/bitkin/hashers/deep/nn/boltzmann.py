@@ -11,8 +11,8 @@ from bitkin._utils.matrices import Array
 from bitkin.codes.encoder import Layer
 from bitkin.hashers.deep.nn.models import Model, exported_stack
 
-COUNT_SCALE = 10.0  # from a unit row to counts: a document of a hundred words has each once
-CODE_NOISE = 2.0
+COUNT_SCALE = 10.0  # This turns a unit row into counts, if it has a hundred words once each.
+CODE_NOISE = 2.0  # The deviation of the noise on the code in fine-tuning was set by hand.
 
 
 class Boltzmann(Model):

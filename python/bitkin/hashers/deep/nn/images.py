@@ -12,11 +12,12 @@ from bitkin import _core
 from bitkin.codes.encoder import Layer, activation, affine, convolution
 from bitkin.hashers.deep.nn.models import TripletModel, exported, to_array
 
-FILTERS = 16, 48, 64  # the last serves any further blocks
-LAST_SIDE = 7  # blocks halve an image until it is no larger
+# These were set by hand.
+FILTERS = 16, 48, 64  # Each block has this many filters. The last serves any further blocks.
+LAST_SIDE = 7  # Blocks halve an image until its sides are no longer than this.
 DENSE_UNITS = 256
-SLICE = 16
-LAST_THRESHOLD = 0.6  # relaxed bits beyond a threshold snap to their signs; it falls from 1
+SLICE = 16  # Each bit reads this many features.
+LAST_THRESHOLD = 0.6  # Relaxed bits beyond a threshold snap to their signs. It falls to this.
 
 
 class Sliced(TripletModel):

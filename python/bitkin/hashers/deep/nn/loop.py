@@ -9,10 +9,10 @@ import torch
 
 from bitkin._utils.matrices import Array
 from bitkin.hashers.deep.nn.models import Model, to_array
-from bitkin.hashers.monitor import History, Monitor, probe_rows
-from bitkin.hashers.network import falling_rate
+from bitkin.hashers.training.monitor import History, Monitor, monitored_rows
+from bitkin.hashers.training.network import falling_rate
 
-BLOCK_VALUES = 1 << 17  # projected at a time
+BLOCK_VALUES = 1 << 17  # This many input values are projected at a time.
 
 
 class Trainer:
@@ -20,7 +20,7 @@ class Trainer:
 
     def __init__(self, label: str, device: Any) -> None:
         self.label = label
-        self.moments: dict[int, dict[str, Array]] | None = None  # Adam's, between steady runs
+        self.moments: dict[int, dict[str, Array]] | None = None  # Adam's carry between steady runs.
         try:
             self.device = torch.empty(0, device=device).device
         except (AssertionError, ImportError, RuntimeError, TypeError) as error:
@@ -61,8 +61,8 @@ class Trainer:
         if self.moments:
             state = _converted(self.moments, torch.tensor)
             optimizer.load_state_dict(optimizer.state_dict() | {"state": state})
-        probe = None if watched is None else probe_rows(watched)
-        project = None if probe is None else lambda: self.project(model, probe)
+        monitored = None if watched is None else monitored_rows(watched)
+        project = None if monitored is None else lambda: self.project(model, monitored)
         monitor = Monitor(self.label, n_steps, project)
         for step in monitor:
             optimizer.param_groups[0]["lr"] = rate * (1 if steady else falling_rate(step, n_steps))
@@ -72,7 +72,7 @@ class Trainer:
             value = loss(step / n_steps)
             torch.autograd.backward(value)
             optimizer.step()
-            monitor.loss = value.detach()  # left on the device, which so need not be waited for
+            monitor.loss = value.detach()  # Reading the value here would wait for the device.
         if steady:
             self.moments = _converted(optimizer.state_dict()["state"], to_array)
         return monitor.history

@@ -4,13 +4,13 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from bitkin.hashers.batches import Batch
+from bitkin.hashers.training.batches import Batch
 
-BEYOND = 9.0  # any distance and margin, so a masked pair adds no loss
+MASKED_DISTANCE = 9.0  # It exceeds any distance plus margin, so a masked pair adds no loss.
 
 
 def code_distances(codes: Tensor) -> Tensor:
-    """Between all relaxed codes. For true bits, it is the share of them that differ."""
+    """The distance of every two relaxed codes. For true bits, it is the share that differ."""
     squares = codes.square().sum(dim=1)
     return (squares[:, None] + squares - 2 * codes @ codes.T) / (4 * codes.shape[1])
 
@@ -30,15 +30,15 @@ def mined_loss(codes: Tensor, batch: Batch, margin: float, mining: str) -> Tenso
     distances, (_, dissimilar) = code_distances(codes), pair_masks(batch, codes.device)
     left, right = (torch.as_tensor(ends, device=codes.device).long() for ends in batch[1:3])
     own, n_negatives = distances[left, right], dissimilar.sum(dim=1)[left]
-    ordered = distances.masked_fill(~dissimilar, BEYOND).sort(dim=1).values
+    ordered = distances.masked_fill(~dissimilar, MASKED_DISTANCE).sort(dim=1).values
 
     @torch.no_grad()
     def n_within(limits: Tensor) -> Tensor:
-        # Each anchor's edges side by side, so that one call searches every row.
+        # Each anchor's edges are put side by side, so that one call searches every row.
         turns = torch.arange(len(left), device=codes.device) - torch.searchsorted(left, left)
-        table = limits.new_zeros(len(codes), batch.most_edges())
-        table[left, turns] = limits
-        return torch.searchsorted(ordered, table, right=True)[left, turns]
+        padded = limits.new_zeros(len(codes), batch.max_edges())
+        padded[left, turns] = limits
+        return torch.searchsorted(ordered, padded, right=True)[left, turns]
 
     if mining == "all":
         counts, sums = n_within(own + margin), functional.pad(ordered, (1, 0)).cumsum(dim=1)
@@ -48,7 +48,7 @@ def mined_loss(codes: Tensor, batch: Batch, margin: float, mining: str) -> Tenso
 
 
 def given_loss(codes: Tensor, margin: float) -> Tensor:
-    """Of triplets whose three ends are the three thirds of `codes`."""
+    """The loss of triplets whose three ends are the three thirds of `codes`."""
     anchors, similar, dissimilar = codes.chunk(3)
     gaps = (anchors - similar).square() - (anchors - dissimilar).square()
     return (gaps.mean(dim=1) / 4 + margin).relu().mean()

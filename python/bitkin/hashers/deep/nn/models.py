@@ -6,15 +6,15 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from bitkin._utils.linalg import unit_rows
 from bitkin._utils.matrices import Array
 from bitkin.codes.encoder import Layer, activation, affine, spheres
-from bitkin.hashers.inputs import starting_planes
-from bitkin.hashers.kernels import choose_anchors
-from bitkin.hashers.monitor import probe_rows
-from bitkin.hashers.network import Network
+from bitkin.hashers.training.anchors import choose_anchors
+from bitkin.hashers.training.inputs import starting_hyperplanes
+from bitkin.hashers.training.linalg import normalize_rows
+from bitkin.hashers.training.monitor import monitored_rows
+from bitkin.hashers.training.network import Network
 
-CLUSTER_SHARE = 0.95  # of a cluster, inside its sphere at the published start
+CLUSTER_SHARE = 0.95  # At the published start, a sphere holds this share of its cluster.
 
 
 def to_array(values: Tensor) -> Array:
@@ -82,8 +82,8 @@ class Perceptron(TripletModel):
         self.bias, self.outer = zeros(n_hidden), zeros(n_hidden, n_bits)
 
     def start(self, features: Array, rng: np.random.Generator) -> None:
-        planes = starting_planes(features, self.direct.shape[1], rng)
-        self.restore(Network.starting_from(planes, len(self.bias), rng)._asdict())
+        hyperplanes = starting_hyperplanes(features, self.direct.shape[1], rng)
+        self.restore(Network.starting_from(hyperplanes, len(self.bias), rng)._asdict())
 
     def forward(self, x: Tensor) -> Tensor:
         return x @ self.direct + torch.addmm(self.bias, x, self.inner).relu() @ self.outer
@@ -104,13 +104,13 @@ class Spheres(TripletModel):
         self.repulsion, self.separation = repulsion, separation
 
     def start(self, features: Array, rng: np.random.Generator) -> None:
-        n_bits, sample = len(self.radii), probe_rows(features)
+        n_bits, sample = len(self.radii), monitored_rows(features)
         if self.published:
             centres = choose_anchors(sample, n_bits, "kmeans", rng)
-            centres = np.resize(centres, self.centres.shape)  # there may be fewer rows than bits
+            centres = np.resize(centres, self.centres.shape)  # There may be fewer rows than bits.
             centres += 0.01 * rng.standard_normal(centres.shape, np.float32)
         else:
-            centres = -self.typical * unit_rows(starting_planes(features, n_bits, rng).T)
+            centres = -self.typical * normalize_rows(starting_hyperplanes(features, n_bits, rng).T)
         distances = to_array(_distances(torch.tensor(sample), torch.tensor(centres)))
         radii = np.median(distances, axis=0)
         if self.published:

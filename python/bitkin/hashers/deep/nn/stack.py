@@ -8,14 +8,16 @@ from torch import Tensor, nn
 
 from bitkin._utils.matrices import Array
 from bitkin.codes.encoder import Layer
-from bitkin.hashers.batches import Batch
 from bitkin.hashers.deep.nn.mining import code_distances, pair_masks
 from bitkin.hashers.deep.nn.models import Model, exported_stack
-from bitkin.hashers.inputs import starting_planes
+from bitkin.hashers.training.batches import Batch
+from bitkin.hashers.training.inputs import starting_hyperplanes
 
-GAIN = 0.3  # of the first layer at the start, which keeps tanh nearly linear
+# These were set by hand, on rows held out of the training sets of docs/learners.md.
+GAIN = 0.3  # The inputs are scaled by this, which keeps tanh nearly linear at the start.
+# The rest weigh the terms of the loss.
 VARIANCE = 0.5
-INDEPENDENCE = 1.0, 15.0  # without pairs, and against their pull toward one repeated bit
+INDEPENDENCE = 1.0, 15.0  # The second is for training on pairs, which pull toward one repeated bit.
 ORTHOGONALITY = 0.1
 SUPERVISION = 8.0
 
@@ -35,10 +37,10 @@ class TanhStack(Model):
         for linear in self.linears:
             nn.init.eye_(linear.weight)
             nn.init.zeros_(linear.bias)
-        for linear in hidden:  # units past the inputs' width would otherwise stay silent
+        for linear in hidden:  # Units past the inputs' width would otherwise stay at zero.
             nn.init.normal_(linear.weight[linear.in_features :], std=linear.in_features**-0.5)
         inside = self._inside(torch.tensor(features[:20_000])).numpy()
-        last.weight.copy_(torch.tensor(starting_planes(inside, last.out_features, rng).T))
+        last.weight.copy_(torch.tensor(starting_hyperplanes(inside, last.out_features, rng).T))
 
     def _inside(self, x: Tensor) -> Tensor:
         x = GAIN * x
@@ -58,7 +60,7 @@ class TanhStack(Model):
         loss = (codes - codes.sign()).square().mean() / 2 - VARIANCE * covariance.diagonal().mean()
         loss = loss + INDEPENDENCE[batch is not None] * 2 * covariance.triu(1).square().mean()
         for linear in self.linears[:-1]:
-            loss = loss + ORTHOGONALITY * _crookedness(linear.weight)
+            loss = loss + ORTHOGONALITY * _orthogonality_error(linear.weight)
         if batch is None:
             return loss
         distances = code_distances(codes)
@@ -72,7 +74,7 @@ class TanhStack(Model):
         return exported_stack(self.linears, "tanh", GAIN)
 
 
-def _crookedness(weights: Tensor) -> Tensor:
+def _orthogonality_error(weights: Tensor) -> Tensor:
     """|W W' - I|^2 for each unit, taken along the matrix's shorter side."""
     gram = weights @ weights.T if len(weights) <= weights.shape[1] else weights.T @ weights
     return (gram - torch.eye(len(gram), device=gram.device)).square().sum() / len(gram)

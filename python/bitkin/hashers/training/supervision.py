@@ -7,16 +7,21 @@ import numpy as np
 
 from bitkin._utils.matrices import Array
 from bitkin.hashers.base import Hasher
-from bitkin.hashers.graph import is_searchable, natural_metric, nearest_edges, neighbor_graph
 from bitkin.hashers.training.data import TrainingSet
+from bitkin.hashers.training.graph import (
+    is_searchable,
+    natural_metric,
+    nearest_edges,
+    neighbor_graph,
+)
 from bitkin.hashers.training.labels import as_labels
 from bitkin.hashers.training.similarity import Similarity, as_graph
 
-NEIGHBOR_ROWS = 10_000  # the sample whose own neighbours stand in for labels
-NEIGHBOR_SHARE = 0.01
-LEAST_NEIGHBORS = 5
-PARTNERS = 3
-COMPARED_ROWS = 30_000  # the most whose every pair is compared
+# These were set by hand.
+NEIGHBOR_ROWS = 10_000  # With no labels, the neighbours within a sample of this size stand in.
+NEIGHBOR_SHARE, MIN_NEIGHBORS = 0.01, 5  # A row's neighbours are this share, or this many.
+PARTNERS = 3  # Each row of a supervised sample brings this many rows that are similar to it.
+COMPARED_ROWS = 30_000  # Where every pair of rows must be compared, a sample has at most this many.
 
 
 class LearnsSimilarity(Hasher):
@@ -27,21 +32,21 @@ class LearnsSimilarity(Hasher):
         return True
 
     def _similar_rows(
-        self, data: TrainingSet, most: int, n_neighbors: int | None = None
+        self, data: TrainingSet, max_rows: int, n_neighbors: int | None = None
     ) -> tuple[Any, Similarity]:
-        """Up to `most` rows, and which of them are similar.
+        """Up to `max_rows` rows, and which of them are similar.
 
         With no supervision, that is each row's `n_neighbors` nearest, or else its nearest 1%.
         """
         given = given_similarity(data)
-        most = data.affordable(most)
+        max_rows = data.affordable(max_rows)
         if given is not None:
-            rows = sample_with_partners(given, most, data)
+            rows = sample_with_partners(given, max_rows, data)
             return data.rows(rows), given.subset(rows)
         if n_neighbors is None:
-            X = data.sample(min(most, NEIGHBOR_ROWS))
+            X = data.sample(min(max_rows, NEIGHBOR_ROWS))
             return X, own_neighbors(X)
-        X = data.sample(most if is_searchable(data.matrix) else min(most, COMPARED_ROWS))
+        X = data.sample(max_rows if is_searchable(data.matrix) else min(max_rows, COMPARED_ROWS))
         k = max(min(n_neighbors, X.shape[0] // 3), 1)
         return X, Similarity.from_graph(nearest_edges(X, k))
 
@@ -52,7 +57,7 @@ def whitening_for(data: TrainingSet) -> float:
 
 
 def warn_if_directed(hasher: Hasher, similarity: Similarity) -> None:
-    """For the methods that cannot tell an edge from its reverse."""
+    """Warns of one-way edges, for the methods that cannot tell an edge from its reverse."""
     if similarity.asymmetry > 0:
         warnings.warn(
             f"{similarity.asymmetry:.1%} of graph's edges are one-way, but "
@@ -65,7 +70,7 @@ def warn_if_directed(hasher: Hasher, similarity: Similarity) -> None:
 def own_neighbors(X: Any, first: int = 0) -> Similarity:
     """Each row from `first` on calls the nearest hundredth of the rows similar."""
     n_rows = X.shape[0]
-    k = max(round(NEIGHBOR_SHARE * n_rows), min(LEAST_NEIGHBORS, n_rows // 3), 1)
+    k = max(round(NEIGHBOR_SHARE * n_rows), min(MIN_NEIGHBORS, n_rows // 3), 1)
     return Similarity.from_graph(neighbor_graph(X, k, natural_metric(X), first=first))
 
 
@@ -89,14 +94,14 @@ def given_similarity(data: TrainingSet) -> Similarity | None:
     return similarity
 
 
-def sample_with_partners(similarity: Similarity, most: int, data: TrainingSet) -> Array:
-    """Up to `most` row numbers. Random rows alone would lose small classes and a graph's edges."""
-    if data.n_rows <= most:
+def sample_with_partners(similarity: Similarity, max_rows: int, data: TrainingSet) -> Array:
+    """Up to `max_rows` row numbers. Random rows alone would lose small classes and edges."""
+    if data.n_rows <= max_rows:
         return np.arange(data.n_rows)
     related = np.flatnonzero(np.diff(similarity.wants.indptr))
-    seeds = data.rng.permutation(related)[:most]
+    seeds = data.rng.permutation(related)[:max_rows]
     partners = [similarity.similar_partners(seeds, data.rng) for _ in range(PARTNERS)]
-    drawn = np.concatenate([np.column_stack([seeds, *partners]).ravel(), data.choose(most)])
+    drawn = np.concatenate([np.column_stack([seeds, *partners]).ravel(), data.choose(max_rows)])
     drawn = drawn[drawn >= 0]
     _, firsts = np.unique(drawn, return_index=True)
-    return np.sort(drawn[np.sort(firsts)[:most]])
+    return np.sort(drawn[np.sort(firsts)[:max_rows]])

@@ -8,20 +8,20 @@ import numpy as np
 
 from bitkin._utils.matrices import Array
 from bitkin._utils.progress import DELAY_SECONDS
-from bitkin.evaluation.codes import Collapse, diagnose_collapse
+from bitkin.hashers.training.measures import Collapse, collapse
 
-CHECKS = 20
-LEAST_GAP = 50  # steps between two checks
-PROBE_ROWS = 2000
-PROBE_VALUES = 1 << 19
-PROBE_BITS = 1024  # repeats are found by comparing every two bits
+# These were set by hand.
+CHECKS = 20  # A run is checked about this many times.
+MIN_GAP = 50  # Checks are at least this many steps apart.
+MONITORED_ROWS, MONITORED_VALUES = 2000, 1 << 19  # A check projects at most this much.
+MONITORED_BITS = 1024  # It reads only this many bits, since it compares every two of them.
 
 History: TypeAlias = dict[str, Array]
 
 
-def probe_rows(features: Array) -> Array:
-    most = np.clip(PROBE_VALUES // features.shape[1], 100, PROBE_ROWS)
-    return np.ascontiguousarray(features[:: -(-len(features) // most)])
+def monitored_rows(features: Array) -> Array:
+    max_rows = np.clip(MONITORED_VALUES // features.shape[1], 100, MONITORED_ROWS)
+    return np.ascontiguousarray(features[:: -(-len(features) // max_rows)])
 
 
 class Monitor:
@@ -38,13 +38,13 @@ class Monitor:
             from tqdm import tqdm
 
             steps = tqdm(steps, self.label, unit="step", delay=DELAY_SECONDS, leave=False)
-        gap, losses = max(LEAST_GAP, self.n_steps // CHECKS), []
+        gap, losses = max(MIN_GAP, self.n_steps // CHECKS), []
         for step in steps:
             yield step
             losses.append(self.loss)
             if self.project and (step == 1 or step % gap == 0 or step == self.n_steps):
                 loss, losses = float(sum(losses) / len(losses)), []
-                state = self._check(step, loss, self.project()[:, :PROBE_BITS])
+                state = self._check(step, loss, self.project()[:, :MONITORED_BITS])
                 if shown:
                     lost = state.constant_bits + state.repeated_bits
                     steps.set_postfix_str(f"loss {loss:.3g}, {lost} bits wasted", refresh=False)
@@ -52,7 +52,7 @@ class Monitor:
     def _check(self, step: int, loss: float, values: Array) -> Collapse:
         if not (np.isfinite(loss) and np.isfinite(values).all()):
             raise ValueError(f"{self.label} diverged by step {step}; pass a smaller step")
-        state = diagnose_collapse(values > 0, values.shape[1])
+        state = collapse(np.packbits(values > 0, axis=1), values.shape[1])
         self._records.append((step, loss, *state))
         return state
 

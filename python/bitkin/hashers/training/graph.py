@@ -6,9 +6,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bitkin._utils.linalg import column_means, mean_squared_distance, squared_lengths, unit_rows
+from bitkin._utils.linalg import column_means
 from bitkin._utils.matrices import Array, as_matrix, to_float32
 from bitkin.codes import encoder
+from bitkin.hashers.training.linalg import mean_squared_distance, normalize_rows, squared_lengths
 from bitkin.hashers.training.similarity import Similarity
 from bitkin.search.ivf.router import MAX_FEATURES, IvfRouter
 from bitkin.search.results import Goal
@@ -18,10 +19,11 @@ from bitkin.storage.vectors import store_rows
 from bitkin.tuning.maintenance import after_write
 from bitkin.tuning.model import Model
 
-BLOCK_SCORES = 1 << 21
-EXACT_ROWS = 10_000
+# These were set by hand.
+BLOCK_SCORES = 1 << 21  # About this many pairs of rows are scored at a time.
+EXACT_ROWS = 10_000  # Up to this many rows, a graph is exact. Beyond, it has SEARCH_RECALL.
 SEARCH_RECALL = 0.9
-GROUP = 16  # scores that share one maximum in the first round of selection
+GROUP = 16  # This many scores share one maximum in the first round of selection.
 
 
 def natural_metric(X: Any) -> str:
@@ -67,7 +69,7 @@ def neighbor_graph(
     if k == 0:
         return sparse.csr_matrix((n_rows, n_rows), dtype=np.float32)
     if metric == "cosine":
-        X = unit_rows(X)
+        X = normalize_rows(X)
     else:
         X = X if sparse.issparse(X) else X - column_means(X)
         spread = mean_squared_distance(X)
@@ -86,7 +88,7 @@ def neighbor_graph(
         scores[rows - start, rows] = -np.inf
         columns.append(largest_columns(scores, k))
         best = np.take_along_axis(scores, columns[-1], 1)
-        if metric == "l2":  # the floor keeps the edges of outliers
+        if metric == "l2":  # The floor keeps the edges of outliers.
             heat = np.exp(np.clip(2 * (best - halves[rows, None]), -20, 0))
             best = np.where(np.isfinite(best), heat, 0)
         weights.append(np.maximum(best, 0))
@@ -99,7 +101,7 @@ def neighbor_graph(
 
 
 def is_searchable(X: Any) -> bool:
-    """Whether `nearest_edges` has a way round comparing every pair of these rows."""
+    """Whether `nearest_edges` can avoid comparing every pair of these rows."""
     return isinstance(X, np.ndarray) and X.shape[1] <= MAX_FEATURES
 
 
@@ -120,6 +122,6 @@ def nearest_edges(X: Any, k: int) -> Any:
         return neighbor_graph(X, k, natural_metric(X))
     found = approximate_neighbors(X, k + 1, SEARCH_RECALL)
     others = found != np.arange(n_rows)[:, None]
-    others[others.all(axis=1), -1] = False  # a row with many twins need not find itself
+    others[others.all(axis=1), -1] = False  # A row with many duplicates may not find itself.
     entries = np.ones(n_rows * k, np.float32), found[others], k * np.arange(n_rows + 1)
     return sparse.csr_matrix(entries, (n_rows, n_rows))

@@ -6,12 +6,15 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from bitkin._utils.linalg import precision_for, random_directions, top_eigenpairs, unit_rows
+from bitkin._utils.linalg import random_directions
 from bitkin._utils.matrices import Array
+from bitkin.hashers.training.linalg import normalize_rows, precision_for, top_eigenpairs
 
-HUB_DAMPING = 0.75
-LEAST_ROUGHNESS = 1e-3  # of the roughest column's; it bounds the distance between components
-ROUGH_TOLERANCE = 1e-2  # a commute map needs the leading subspace, not each vector in it
+# These were set by hand.
+HUB_DAMPING = 0.75  # An edge is divided by the degrees of its two ends, each to this power.
+# This share of the largest eigenvalue is added to each, to bound the distance between components.
+MIN_ROUGHNESS = 1e-3
+ROUGH_TOLERANCE = 1e-2  # A commute map needs the leading subspace, and not each vector in it.
 
 
 def _degrees(graph: Any) -> Array:
@@ -35,7 +38,7 @@ def eigenmap(graph: Any, n: int, tolerance: float, rng: np.random.Generator) -> 
     if n_rows == 1:
         return np.zeros(1), np.zeros((1, 1))
     graph = graph / (graph.max() or 1)
-    graph = graph + sparse.diags((_degrees(graph) == 0).astype(float))  # a lone row gets a loop
+    graph = graph + sparse.diags((_degrees(graph) == 0).astype(float))  # Isolated rows get loops.
     degrees = _degrees(graph)
     n_parts, part = connected_components(graph, directed=False)
     volumes = np.bincount(part, degrees)
@@ -75,4 +78,4 @@ def commute_map(graph: Any, n: int, rng: np.random.Generator) -> Array:
     """An eigenmap weighted so that distance follows a random walk's commute time, as unit rows."""
     values, vectors = eigenmap(graph, n, ROUGH_TOLERANCE, rng)
     roughness = np.maximum(values, 0) / max(values[-1], 1e-12)
-    return np.asarray(unit_rows(vectors / np.sqrt(roughness + LEAST_ROUGHNESS)), np.float32)
+    return np.asarray(normalize_rows(vectors / np.sqrt(roughness + MIN_ROUGHNESS)), np.float32)

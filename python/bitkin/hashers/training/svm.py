@@ -5,11 +5,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bitkin._utils.linalg import used_columns
 from bitkin._utils.matrices import Array
+from bitkin.hashers.training.linalg import used_columns
 
+# These were set by hand. The tests compare the solution with scikit-learn's.
 MAX_STEPS = 300
-LINE_STEPS = 2
+LINE_STEPS = 2  # Each line search takes this many Newton steps.
 
 
 def fit_svms(

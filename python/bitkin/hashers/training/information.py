@@ -6,19 +6,19 @@ import numpy as np
 from scipy import special
 
 from bitkin._utils.matrices import Array
-from bitkin.hashers.batches import Batch
+from bitkin.hashers.training.batches import Batch
 
-FLOOR = 1e-3  # of one pair: keeps the logarithm of an empty bin finite
+FLOOR = 1e-3  # An empty bin counts as this share of a pair, which keeps its logarithm finite.
 
 
 class Bins(NamedTuple):
     """Where pairs fall in an array of histograms (anchors, dissimilar or similar, nodes)."""
 
-    lower: Array  # the flat position of the node below each pair
-    upper_share: Array  # how much of the pair goes to the node above
+    lower: Array  # The flat position of the node below each pair.
+    upper_share: Array  # The share of each pair that goes to the node above.
     counted: Array | None
     shape: tuple[int, int, int]
-    per_agreement: float  # nodes moved for one more unit of agreement
+    per_agreement: float  # The nodes that a pair moves by for one more unit of agreement.
 
     @classmethod
     def of(
@@ -86,13 +86,13 @@ def information_loss(
     similar, distinct = batch.similar()[anchors], anchors[:, None] != np.arange(len(rows))
     bins = Bins.of(queries[anchors] @ rows.T, similar, rows.shape[1], n_bins, distinct)
     histograms = bins.histograms()
-    most = np.maximum(_entropies(histograms.sum(axis=2)), FLOOR)
+    entropies = np.maximum(_entropies(histograms.sum(axis=2)), FLOOR)
     left = _entropies(histograms.reshape(len(anchors), -1)) - _entropies(histograms.sum(axis=1))
     slopes = monotone(bins.slopes(histograms), similar)
-    slopes /= (-len(anchors) * most).astype(slopes.dtype)[:, None]
+    slopes /= (-len(anchors) * entropies).astype(slopes.dtype)[:, None]
     of_queries = np.zeros_like(queries)
     of_queries[anchors] = slopes @ rows
-    return float((left / most).mean()), of_queries, slopes.T @ queries[anchors]
+    return float((left / entropies).mean()), of_queries, slopes.T @ queries[anchors]
 
 
 def _entropies(counts: Array) -> Array:

@@ -7,21 +7,23 @@ import numpy as np
 
 from bitkin._utils.matrices import Array
 from bitkin.codes.encoder import Layer, activation, affine
-from bitkin.hashers.batches import Batch, PlantedBatches
-from bitkin.hashers.monitor import History, Monitor, probe_rows
+from bitkin.hashers.training.batches import Batch, PlantedBatches
+from bitkin.hashers.training.monitor import History, Monitor, monitored_rows
 
 MAX_HIDDEN = 16_384
-LAST_STEEPNESS = 3.0  # a relaxed bit is tanh(steepness * z), and steepness starts at 1
-WARM_UP_STEPS = 30
-DECAY = 0.3  # of the weights in each step, as a multiple of the rate
-LEAST_SIZE = 1e-6
 
-# From a batch's relaxed query codes and row codes to its loss, and the gradient in each of them.
+# These were set by hand.
+LAST_STEEPNESS = 3.0  # A relaxed bit is tanh(steepness * z). Steepness grows from 1 to this.
+WARM_UP_STEPS = 30
+DECAY = 0.3  # Each step shrinks the weights by this multiple of the learning rate.
+MIN_VARIANCE = 1e-6  # This is added to an output's mean square, so that scaling it is safe.
+
+# An objective takes a batch's relaxed query and row codes, and returns its loss and two gradients.
 Objective: TypeAlias = Callable[[Array, Array, Batch], tuple[float, Array, Array]]
 
 
-def usual_steps(n_rows: int, most: int) -> int:
-    return min(most, round(20 * n_rows**0.5), n_rows)
+def usual_steps(n_rows: int, max_steps: int) -> int:
+    return min(max_steps, round(20 * n_rows**0.5), n_rows)
 
 
 def falling_rate(step: int, n_steps: int) -> float:
@@ -37,11 +39,13 @@ class Network(NamedTuple):
     outer: Array
 
     @classmethod
-    def starting_from(cls, planes: Array, n_hidden: int, rng: np.random.Generator) -> "Network":
-        n_inputs, n_outputs = planes.shape
+    def starting_from(
+        cls, hyperplanes: Array, n_hidden: int, rng: np.random.Generator
+    ) -> "Network":
+        n_inputs, n_outputs = hyperplanes.shape
         inner = rng.standard_normal((n_inputs, n_hidden), np.float32) * n_inputs**-0.5
         silent = np.zeros((n_hidden, n_outputs), np.float32)
-        return cls(planes.copy(), inner, np.zeros(n_hidden, np.float32), silent)
+        return cls(hyperplanes.copy(), inner, np.zeros(n_hidden, np.float32), silent)
 
     def forward(self, x: Array) -> tuple[Array, Array]:
         """The hidden values and the outputs."""
@@ -51,7 +55,7 @@ class Network(NamedTuple):
         return hidden, x @ self.direct + hidden @ self.outer
 
     def backward(self, x: Array, hidden: Array, slopes: Array) -> "Network":
-        """From a gradient in the outputs to one in the weights."""
+        """Turns a gradient in the outputs into one in the weights."""
         inside = slopes @ self.outer.T
         inside *= hidden > 0
         return Network(
@@ -81,12 +85,12 @@ class Term(NamedTuple):
     queries: slice
     rows: slice
     weight: float = 1.0
-    real_queries: bool = False  # as quantization distance has them, and not as relaxed bits
-    every: int = 1  # steps
+    real_queries: bool = False  # Queries keep their real values, as in quantization distance.
+    every: int = 1  # The term counts in one step of this many.
 
 
 def _sizes(values: Array) -> Array:
-    return np.asarray(np.sqrt(np.square(values).mean(axis=0) + LEAST_SIZE))
+    return np.asarray(np.sqrt(np.square(values).mean(axis=0) + MIN_VARIANCE))
 
 
 def loss_and_gradient(
@@ -116,16 +120,16 @@ class Training(NamedTuple):
     terms: list[Term]
     n_steps: int
     rate: float
-    jitter: float = 0.0  # each row moves by this share of the gap between two similar rows
+    jitter: float = 0.0  # Each row moves by this share of the gap between two similar rows.
 
     def run(
         self, network: Network, features: Array, batches: PlantedBatches, rng: np.random.Generator
     ) -> tuple[Network, History]:
         """Changes `network`, and returns it with outputs of unit size."""
         moments = [np.zeros((2, *weights.shape), np.float32) for weights in network]
-        probe = probe_rows(features)
+        monitored = monitored_rows(features)
         coded = self.terms[0].rows
-        monitor = Monitor(self.label, self.n_steps, lambda: network.forward(probe)[1][:, coded])
+        monitor = Monitor(self.label, self.n_steps, lambda: network.forward(monitored)[1][:, coded])
         for step in monitor:
             batch, done = batches.draw(rng), step / self.n_steps
             if not len(batch.left):
@@ -144,4 +148,6 @@ class Training(NamedTuple):
                 second += 0.01 * (slopes * slopes - second)
                 weights *= 1 - DECAY * rate
                 weights -= rate * (1 - 0.99**step) ** 0.5 * first / (np.sqrt(second) + 1e-9)
-        return network.outputs(slice(None), 1 / _sizes(network.forward(probe)[1])), monitor.history
+        return network.outputs(
+            slice(None), 1 / _sizes(network.forward(monitored)[1])
+        ), monitor.history

@@ -1,25 +1,20 @@
-"""Kernels, their anchors, and the one map from rows to kernel values."""
+"""Kernels, and the one map from rows to kernel values."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
 
 from bitkin import _core
 from bitkin._utils.checks import check_choice, check_count, check_number, check_positive
-from bitkin._utils.linalg import (
-    column_means,
-    mean_squared_distance,
-    squared_lengths,
-    to_dense,
-    unit_rows,
-)
 from bitkin._utils.matrices import (
     Array,
     Csr,
     Matrix,
+    MatrixLike,
     as_matrix,
     check_values,
     checked_blocks,
@@ -27,18 +22,24 @@ from bitkin._utils.matrices import (
     to_library,
 )
 from bitkin.codes import encoder
-from bitkin.hashers.graph import dot_products
-from bitkin.hashers.reservoir import stack_rows
+from bitkin.hashers.training.anchors import choose_anchors
+from bitkin.hashers.training.linalg import (
+    mean_squared_distance,
+    squared_lengths,
+    to_dense,
+)
+from bitkin.hashers.training.reservoir import stack_rows
+
+# A kernel is a name, or a function of two matrices that gives the value of every pair of rows.
+Kernel: TypeAlias = str | Callable[[Any, Any], MatrixLike]
 
 NAMES = ("rbf", "polynomial", "poly", "linear", "chi2", "intersection")
 FOR_HISTOGRAMS = ("chi2", "intersection")
-KMEANS_ROUNDS = 4
-CENTRE_VALUES = 1000  # the most that a sparse k-means centre keeps
-BLENDED_ANCHORS = 4
-SAME_ROW = 1e-8  # of the mean squared distance: what rounding leaves between copies of a row
-MADE_UP_ROWS = 3000
-RIDGE = 1e-5  # of the mean variance of the kernel values
-DIAGONAL_ROWS = 64  # a callable's k(x, x) is read off square blocks of this size
+
+# These were set by hand.
+SYNTHETIC_ROWS = 3000  # New anchors are fitted on at least this many mixes of the old ones.
+RIDGE = 1e-5  # That fit's ridge is this share of the mean variance of the kernel values.
+DIAGONAL_ROWS = 64  # A callable's k(x, x) is read off square blocks of this many rows.
 
 
 def check_kernel(kernel: Any, gamma: Any, degree: Any, coef0: Any) -> None:
@@ -51,61 +52,6 @@ def check_kernel(kernel: Any, gamma: Any, degree: Any, coef0: Any) -> None:
         raise ValueError(f"coef0 must be finite and not negative, not {coef0}")
 
 
-def choose_anchors(X: Any, most: int, method: str, rng: np.random.Generator) -> Any:
-    """Random rows, or with "kmeans" the centres that a few of Lloyd's rounds move them to.
-
-    No such centre is a copy of a row, which an index would have to forget with the row.
-    """
-    n_rows = X.shape[0]
-    anchors = X[np.sort(rng.choice(n_rows, min(most, n_rows), replace=False))]
-    if method == "uniform" or n_rows <= most:
-        return anchors
-    is_sparse = sparse.issparse(X)
-    rows = X if is_sparse else X - column_means(X)
-    for _ in range(KMEANS_ROUNDS):
-        # Between sparse rows and Euclidean centres, the shortest centre would take every row.
-        if is_sparse:
-            scores = dot_products(unit_rows(anchors))(rows)
-        else:
-            centres = anchors - (X[0] - rows[0])
-            scores = rows @ centres.T - (squared_lengths(centres) / 2).astype(np.float32)
-        _, firsts, nearest, sizes = np.unique(scores.argmax(1), True, True, True)
-        shares = (1 / sizes[nearest]).astype(np.float32)
-        anchors = sparse.csr_matrix((shares, (nearest, np.arange(n_rows)))) @ X
-    rounding = SAME_ROW * mean_squared_distance(X)
-    spreads = np.bincount(nearest, squared_lengths(X - X[firsts[nearest]])) / sizes
-    anchors = _blend(anchors, spreads <= rounding, rounding)
-    return _largest_values(anchors) if is_sparse else anchors
-
-
-def _blend(anchors: Any, chosen: Array, rounding: float) -> Any:
-    """With each chosen anchor replaced by the mean of a few others that are near it."""
-    if not chosen.any():
-        return anchors
-    wide = anchors.astype(float)
-    wide = wide if sparse.issparse(wide) else wide - wide[0]
-    lengths = squared_lengths(wide)
-    squares = lengths[:, None] + lengths - 2 * to_dense(wide @ wide.T)
-    same = (squares <= rounding) | np.eye(len(squares), dtype=bool)
-    repeats = np.tril(same, -1).any(axis=1)
-    squares[same | repeats] = np.inf
-    n_others = min(BLENDED_ANCHORS, int((~repeats).sum()) - 1)
-    shares = np.diag(~chosen).astype(np.float32)
-    if n_others > 1:  # the mean of one would be a copy, so the anchor goes to the origin instead
-        nearest = squares[chosen].argsort(axis=1, kind="stable")[:, :n_others]
-        shares[np.flatnonzero(chosen)[:, None], nearest] = 1 / n_others
-    blended = sparse.csr_matrix(shares) @ anchors
-    return blended.sorted_indices() if sparse.issparse(blended) else blended
-
-
-def _largest_values(centres: Any) -> Any:
-    for values in np.split(centres.data, centres.indptr[1:-1]):
-        values[np.argsort(np.abs(values))[:-CENTRE_VALUES]] = 0
-    centres.eliminate_zeros()
-    centres.sort_indices()
-    return centres
-
-
 @dataclass(frozen=True)
 class KernelMap:
     """x -> k(x, anchor) for each anchor. The core computes it, unless `kernel` is a callable."""
@@ -115,7 +61,7 @@ class KernelMap:
     degree: int
     coef0: float
     anchors: Any
-    blended: bool = False  # no anchor is a copy of a row
+    blended: bool = False  # Whether no anchor is a copy of a row.
 
     @classmethod
     def scaled_to(
@@ -141,7 +87,7 @@ class KernelMap:
 
     @property
     def layers(self) -> list[encoder.Layer]:
-        """What an encoder starts with. For a callable that is nothing: it is fed `values`."""
+        """The first layers of an encoder. A callable has none: its encoder is fed `values`."""
         if callable(self.kernel):
             return []
         return [encoder.kernel(*self._function, as_matrix(self.anchors))]
@@ -169,7 +115,11 @@ class KernelMap:
         They are learned from rows like the old anchors, and from any real `examples`, which alone
         might cover only a part of what the map was fitted on.
         """
-        X = self._made_up_rows() if examples is None else stack_rows(self._made_up_rows(), examples)
+        X = (
+            self._synthetic_rows()
+            if examples is None
+            else stack_rows(self._synthetic_rows(), examples)
+        )
         anchors = choose_anchors(X, self.anchors.shape[0], "kmeans", np.random.default_rng(0))
         new, rows = replace(self, anchors=anchors, blended=True), as_matrix(X)
         inputs, targets = new.values(rows).astype(float), self.values(rows) - centre
@@ -178,15 +128,17 @@ class KernelMap:
         gram = inputs.T @ inputs
         ridge = (RIDGE * gram.diagonal().mean() or 1) * np.eye(len(gram))
         matrix = np.linalg.solve(gram + ridge, inputs.T @ targets)
-        means -= np.linalg.lstsq(matrix.T, targets.mean(axis=0), rcond=1e-3)[0]  # the intercept
+        means -= np.linalg.lstsq(matrix.T, targets.mean(axis=0), rcond=1e-3)[
+            0
+        ]  # This is the intercept.
         return new, means.astype(np.float32), matrix.astype(np.float32)
 
-    def _made_up_rows(self) -> Any:
+    def _synthetic_rows(self) -> Any:
         """Mixes of anchors. The shares sum to 1, as do their squares, which keeps the mean and the
         covariance. A user's kernel may not be defined that far out, so it gets plain means."""
         n_anchors = self.anchors.shape[0]
         picks = np.random.default_rng(0).integers(
-            n_anchors, size=(3, max(3 * n_anchors, MADE_UP_ROWS))
+            n_anchors, size=(3, max(3 * n_anchors, SYNTHETIC_ROWS))
         )
         shares = (1, 1, 1) if callable(self.kernel) else (2, 2, -1)
         rows: Any = sum(self.anchors[at] * (n / 3) for at, n in zip(picks, shares, strict=True))
@@ -219,7 +171,8 @@ class KernelMap:
         shape = A.shape[0], B.shape[0]
         if 0 in shape:
             return np.empty(shape)
-        convert = _to_csr if sparse.issparse(self.anchors) else to_dense  # as it was fitted
+        # The kernel gets rows in the layout that it was fitted on.
+        convert = _to_csr if sparse.issparse(self.anchors) else to_dense
         values = np.asarray(
             to_dense(self.kernel(*(convert(M).astype(float) for M in (A, B)))), float
         )
@@ -246,7 +199,7 @@ def _typical_sum(kernel: str, X: Any) -> float:
     mass = float(X.sum(dtype=np.float64) / X.shape[0])
     if kernel == "intersection" or mass < 1e-36:
         return mass
-    # No chi-squared distance exceeds the two rows' masses, so this probe seldom saturates.
+    # No chi-squared distance exceeds the two rows' masses, so this small gamma seldom saturates.
     rows = to_float32(as_matrix(X[:: max(1, X.shape[0] // 128)]))
-    probe = _core.kernel_distances("chi2", 1e-6 / mass, 1, 0.0, rows, rows)
-    return float(np.square(probe, dtype=float).mean()) / 2 * mass / 1e-6
+    distances = _core.kernel_distances("chi2", 1e-6 / mass, 1, 0.0, rows, rows)
+    return float(np.square(distances, dtype=float).mean()) / 2 * mass / 1e-6

@@ -6,34 +6,36 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy import linalg
 
 from bitkin._utils.checks import check_count, check_positive
-from bitkin._utils.linalg import unit_rows
 from bitkin._utils.matrices import Array, Matrix, MatrixLike, take_rows, to_float32, to_library
 from bitkin.codes.encoder import Encoder
-from bitkin.hashers.features import FeatureMap, KernelHasher
-from bitkin.hashers.kernels import KernelMap
-from bitkin.hashers.reservoir import Examples, Reservoir, RowTest, stack_rows
-from bitkin.hashers.supervision import LearnsSimilarity, own_neighbors
 from bitkin.hashers.training.data import TrainingSet, as_batch
-from bitkin.hashers.training.labels import Labels, as_labels
+from bitkin.hashers.training.features import FeatureMap
+from bitkin.hashers.training.kernel_hasher import KernelHasher
+from bitkin.hashers.training.kernels import KernelMap
+from bitkin.hashers.training.labels import Labels, LabelsLike, as_labels
+from bitkin.hashers.training.linalg import normalize_rows
+from bitkin.hashers.training.reservoir import Examples, Reservoir, RowTest, stack_rows
 from bitkin.hashers.training.similarity import Similarity
+from bitkin.hashers.training.supervision import LearnsSimilarity, own_neighbors
 
-FIT_ROWS = 100_000  # the most that `fit` streams
-FIT_ARRIVALS = 20_000  # with fewer rows than this, `fit` passes over them again
-FIT_PASSES = 20
-CHUNK_ROWS = 500  # a larger batch arrives in parts, so that the reservoir keeps up
-LEAST_TO_CARRY = 128  # hyperplanes learned on features of fewer rows are not worth keeping
-RECENCY = 4  # the average weighs step t by about t^(RECENCY - 1)
-STEP_ROWS = 32
-CHECK_GROWTH = 1.25  # the stream is checked for drift each time that it grows by this factor
-DRIFT = 0.12  # the length of the mean feature row, as a share of a typical row's
-REHEARSALS = 4
+# These were set by hand.
+FIT_ROWS = 100_000  # `fit` streams at most this many rows.
+FIT_ARRIVALS, FIT_PASSES = 20_000, 20  # It repeats fewer rows, up to this many rows or passes.
+CHUNK_ROWS = 500  # A larger batch arrives in parts, so that the reservoir keeps up.
+MIN_ROWS_TO_CARRY = 128  # Hyperplanes are dropped with features that were made from fewer rows.
+RECENCY = 4  # The average weighs step t by about t^(RECENCY - 1).
+STEP_ROWS = 32  # This is the default batch_size.
+CHECK_GROWTH = 1.25  # The stream is checked for drift each time that it grows by this factor.
+DRIFT = 0.12  # It has drifted if the mean feature row is over this share of a typical row's length.
+REHEARSALS = 4  # New features are trained by this many passes over the reservoir.
 
 
 def unit_columns(weights: Array) -> Array:
-    return np.asarray(unit_rows(weights.T).T)
+    return np.asarray(normalize_rows(weights.T).T)
 
 
 class OnlineHasher(KernelHasher, LearnsSimilarity):
@@ -49,13 +51,14 @@ class OnlineHasher(KernelHasher, LearnsSimilarity):
 
     feature_map_: FeatureMap
     weights_: Array
-    average_: Array  # of the weights, with more say for later steps
+    average_: Array  # The running average of the weights, in which later steps count more.
     n_steps_: int
     n_seen_: int
-    n_mapped_: int  # n_seen_ when the features were last made
+    n_mapped_: int  # The value of n_seen_ when the features were last made.
     reservoir_: Reservoir
     seed_: int
-    _cache: tuple[Any, Any, Any] = None, None, None  # reservoir rows, feature map, features
+    # It holds the reservoir's rows, a feature map, and the features of those rows under that map.
+    _cache: tuple[Any, Any, Any] = None, None, None
 
     def _step_pairs(self, left: Array, right: Array, similar: Array) -> Array:
         """The weights after one step on these pairs of feature rows."""
@@ -92,8 +95,29 @@ class OnlineHasher(KernelHasher, LearnsSimilarity):
         self.reservoir_ = Reservoir(self.reservoir_size, data.n_rows, data.rows(kept), labels)
         return self._encoder()
 
-    def partial_fit(self, X: MatrixLike, y: Any = None) -> Self:
-        """Learn from more rows, however few. Without `y`, similar rows are near neighbours."""
+    def partial_fit(self, X: MatrixLike, y: LabelsLike | None = None) -> Self:
+        """Learn from more rows, however few.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_rows, n_features)
+        y : array-like of shape (n_rows,) or (n_rows, n_labels), optional
+            A class for each row, or a dense or sparse 0/1 matrix. Rows that share a label are
+            similar. Once a batch has had labels, all must. Without them, each row's nearest
+            neighbours are similar to it.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> import bitkin, numpy as np
+        >>> X = np.random.default_rng(0).random((100, 8))
+        >>> y = X[:, 0] > 0.5
+        >>> bitkin.MIHash(8).partial_fit(X[:60], y[:60]).partial_fit(X[60:], y[60:]).n_seen_
+        100
+        """
         matrix = self._arrived(X, "X")
         labels = None if y is None else as_labels(y, matrix.shape[0])
         with self._all_or_nothing():
@@ -102,8 +126,29 @@ class OnlineHasher(KernelHasher, LearnsSimilarity):
             self._finish(matrix, supervised=y is not None)
         return self
 
-    def partial_fit_pairs(self, A: MatrixLike, B: MatrixLike, similar: Any) -> Self:
-        """Learn that B[i] is similar to A[i] where similar[i] is true or 1, and otherwise not."""
+    def partial_fit_pairs(self, A: MatrixLike, B: MatrixLike, similar: ArrayLike) -> Self:
+        """Learn from pairs of rows that are marked as similar or not.
+
+        Parameters
+        ----------
+        A : array-like or sparse matrix of shape (n_pairs, n_features)
+        B : array-like or sparse matrix of shape (n_pairs, n_features)
+        similar : bool or array-like of shape (n_pairs,)
+            True or 1 where ``B[i]`` is similar to ``A[i]``, and false, 0 or -1 where it is not.
+
+        Returns
+        -------
+        self
+
+        Examples
+        --------
+        >>> import bitkin, numpy as np
+        >>> X = np.random.default_rng(0).random((100, 8))
+        >>> A, B = X[:50], X[50:]
+        >>> hasher = bitkin.MIHash(8).partial_fit_pairs(A, B, abs(A - B)[:, 0] < 0.3)
+        >>> hasher.transform(X).shape
+        (100, 1)
+        """
         left, right = self._arrived(A, "A"), self._arrived(B, "B")
         if left.shape != right.shape:
             raise ValueError(f"A and B must have one shape, not {left.shape} and {right.shape}")
@@ -115,20 +160,19 @@ class OnlineHasher(KernelHasher, LearnsSimilarity):
         return self
 
     def forgetting(self, is_removed: RowTest, examples: Examples = None) -> Self:
-        """As for any kernel hasher, and the rows also leave the reservoir."""
         if not hasattr(self, "reservoir_"):
             return self
         hasher = super().forgetting(is_removed, examples)
         reservoir, centre = self.reservoir_.forgetting(is_removed), self.feature_map_.centre
         # A stream may start with one row, which is then the mean.
-        lone_row = self.kernel_map_ is None and self.n_mapped_ == 1 and centre.any()
-        lone_row = lone_row and is_removed(centre[None])[0]
-        if hasher is self and reservoir is self.reservoir_ and not lone_row:
+        mean_is_row = self.kernel_map_ is None and self.n_mapped_ == 1 and centre.any()
+        mean_is_row = mean_is_row and is_removed(centre[None])[0]
+        if hasher is self and reservoir is self.reservoir_ and not mean_is_row:
             return self
         hasher = copy.copy(hasher)
         hasher.reservoir_ = reservoir
         hasher._cache = None, None, None
-        if lone_row:
+        if mean_is_row:
             hasher.feature_map_ = replace(self.feature_map_, centre=np.zeros_like(centre))
             hasher.encoder_ = hasher._encoder()
         return hasher
@@ -140,7 +184,8 @@ class OnlineHasher(KernelHasher, LearnsSimilarity):
 
     def _learn_chunk(self, X: Any, labels: Labels) -> None:
         rng = self._receive(X)
-        if labels is not None and self.reservoir_.labels is None:  # these cannot be partners
+        # Unlabelled rows cannot be the partners of labelled ones.
+        if labels is not None and self.reservoir_.labels is None:
             self._set_reservoir(Reservoir(self.reservoir_size), self._reservoir_features()[:0])
         n_kept = len(self.reservoir_)
         all_labels = self.reservoir_.labels_with(labels)
@@ -153,7 +198,7 @@ class OnlineHasher(KernelHasher, LearnsSimilarity):
         arrivals = np.arange(n_kept, len(features))
         if rehearse:
             # Bits that a narrow stream made equal would stay equal, so shake them apart first.
-            self._restart(unit_columns(self.average_) + self._random_planes(rng))
+            self._restart(unit_columns(self.average_) + self._random_hyperplanes(rng))
             arrivals = np.tile(np.arange(len(features)), REHEARSALS)
         elif n_kept and labels is not None and not self.published:
             # Replaying some earlier rows keeps a stream in class order from undoing its past.
@@ -219,29 +264,29 @@ class OnlineHasher(KernelHasher, LearnsSimilarity):
         if len(self.reservoir_) < self.reservoir_.capacity:
             return False
         features = self.feature_map_.transform(self.reservoir_.rows).astype(float)
-        offset, spread = np.square(features.mean(axis=0)).sum(), features.var(axis=0).sum()
-        return bool(offset > (DRIFT**2 + 4 / len(features)) * spread)
+        shift, spread = np.square(features.mean(axis=0)).sum(), features.var(axis=0).sum()
+        return bool(shift > (DRIFT**2 + 4 / len(features)) * spread)
 
     def _make_features(self, X: Any, rng: np.random.Generator) -> None:
         """New features for the rows X, with hyperplanes that cut them as the old ones did."""
-        old = self.feature_map_.unit_transform(X) if self.n_mapped_ >= LEAST_TO_CARRY else None
+        old = self.feature_map_.unit_transform(X) if self.n_mapped_ >= MIN_ROWS_TO_CARRY else None
         self.feature_map_ = self._fit_features(X, rng)
         if old is None:
-            return self._restart(self._random_planes(rng))
+            return self._restart(self._random_hyperplanes(rng))
         new = self.feature_map_.unit_transform(X).astype(float)
         ridge = 1e-3 * len(new) / new.shape[1] * np.eye(new.shape[1])
         carry = linalg.solve(new.T @ new + ridge, new.T @ old, assume_a="pos").astype(np.float32)
         self.weights_, self.average_ = carry @ self.weights_, carry @ self.average_
 
-    def _random_planes(self, rng: np.random.Generator) -> Array:
+    def _random_hyperplanes(self, rng: np.random.Generator) -> Array:
         return unit_columns(rng.standard_normal((self.feature_map_.width, self.n_bits), np.float32))
 
-    def _restart(self, planes: Array) -> None:
-        self.weights_ = self.average_ = unit_columns(planes)
+    def _restart(self, hyperplanes: Array) -> None:
+        self.weights_ = self.average_ = unit_columns(hyperplanes)
         self.n_steps_ = 0
 
     def _reservoir_features(self) -> Array:
-        """Cached outside the fitted attributes, since a loaded hasher can work them out again."""
+        """The reservoir's features. They are not saved, since a loaded hasher can remake them."""
         rows, feature_map, features = self._cache
         if rows is not self.reservoir_.rows or feature_map is not self.feature_map_:
             features = np.empty((0, self.feature_map_.width), np.float32)
@@ -274,7 +319,7 @@ class OnlineHasher(KernelHasher, LearnsSimilarity):
 
 
 def float_chunks(X: Matrix) -> Iterator[tuple[slice, Any]]:
-    """Copies, since a reservoir may keep them while the caller refills its array."""
+    """Float32 copies of parts of X. A reservoir may keep them while the caller refills X."""
     for first in range(0, X.shape[0], CHUNK_ROWS):
         chunk = slice(first, first + CHUNK_ROWS)
         yield chunk, to_library(to_float32(take_rows(X, chunk))).copy()

@@ -1,89 +1,28 @@
-"""The features that learners fit their hyperplanes on, and the base of the kernel hashers."""
+"""The base class of the hashers that take a kernel."""
 
 import copy
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import ArrayLike
-from scipy import sparse
 
 from bitkin._utils.checks import check_count
-from bitkin._utils.linalg import (
-    COVARIANCE_FEATURES,
-    centred_scores,
-    column_means,
-    principal_axes,
-    to_dense,
-    unit_rows,
-)
-from bitkin._utils.matrices import Array, Matrix, MatrixLike, as_matrix
-from bitkin.codes.encoder import Encoder, Layer, affine, check_not_negative
+from bitkin._utils.matrices import Array, Matrix, MatrixLike
+from bitkin.codes.encoder import Encoder, affine, check_not_negative
 from bitkin.hashers.base import Hasher
-from bitkin.hashers.kernels import FOR_HISTOGRAMS, KernelMap, check_kernel, choose_anchors
-from bitkin.hashers.reservoir import Examples, RowTest
+from bitkin.hashers.training.anchors import choose_anchors
 from bitkin.hashers.training.data import TrainingSet
+from bitkin.hashers.training.features import FeatureMap
+from bitkin.hashers.training.kernels import FOR_HISTOGRAMS, KernelMap, check_kernel
+from bitkin.hashers.training.reservoir import Examples, RowTest
 
-MAX_ANCHORS = 10_000  # whitening takes the cube of this in time
-MAP_ROWS = 4096  # enough to place the default anchors and to estimate their covariance
-LINEAR_FEATURES = 128
-RIDGE = 1e-4  # of the top variance: whitening does not raise what is fainter than this
+MAX_ANCHORS = 10_000  # Whitening takes time in the cube of the number of anchors.
+MAP_ROWS = 4096  # This many rows place the anchors and estimate their covariance; set by hand.
 
-# An RBF kernel is exp(-sharpness * d^2 / mean d^2).
+# An RBF kernel is exp(-sharpness * d^2 / mean d^2). The published value is that of the KSH authors'
+# code, and the default was set by hand on rows held out of the training sets of docs/learners.md.
 PUBLISHED_SHARPNESS = 0.5
 SHARPNESS = 2.0
-
-
-@dataclass(frozen=True)
-class FeatureMap:
-    """x -> (kernel values of x - centre) @ basis. The kernel and the basis are each optional."""
-
-    kernel_map: KernelMap | None
-    centre: Array
-    basis: Array | None
-
-    @classmethod
-    def fit(
-        cls, X: Any, kernel_map: KernelMap | None, whiten: bool, rng: np.random.Generator
-    ) -> "FeatureMap":
-        values = X if kernel_map is None else kernel_map.values(as_matrix(X))
-        centre = column_means(values)
-        too_wide = kernel_map is None and (sparse.issparse(X) or X.shape[1] > COVARIANCE_FEATURES)
-        if not (whiten or too_wide):
-            return cls(kernel_map, centre, None)
-        most = LINEAR_FEATURES if kernel_map is None else values.shape[1]
-        basis = principal_axes(values, centre, most, rng)
-        variances = centred_scores(values, centre, basis).var(axis=0, dtype=np.float64)
-        if whiten and variances.max() > 1e-60:
-            basis = (basis / np.sqrt(variances + RIDGE * variances.max())).astype(np.float32)
-        return cls(kernel_map, centre, basis)
-
-    @property
-    def width(self) -> int:
-        return len(self.centre) if self.basis is None else int(self.basis.shape[1])
-
-    def transform(self, X: Any) -> Array:
-        """The features of float32 rows, dense or SciPy CSR."""
-        values = X if self.kernel_map is None else self.kernel_map.values(as_matrix(X))
-        if self.basis is not None:
-            return self._change_of_basis.project(as_matrix(values))
-        return np.asarray(to_dense(values) - self.centre)
-
-    def unit_transform(self, X: Any) -> Array:
-        """Features of length one. A hyperplane through the origin cannot tell the difference."""
-        return np.asarray(unit_rows(self.transform(X)))
-
-    @cached_property
-    def _change_of_basis(self) -> Encoder:
-        assert self.basis is not None
-        return Encoder([affine(self.basis, self.centre)])
-
-    def layers(self, weights: Array, bias: ArrayLike = 0.0) -> list[Layer]:
-        """The layers that compute features @ weights + bias."""
-        folded = weights if self.basis is None else self.basis @ weights
-        kernel = [] if self.kernel_map is None else self.kernel_map.layers
-        return [*kernel, affine(folded, self.centre, bias)]
 
 
 class KernelHasher(Hasher):
@@ -111,7 +50,6 @@ class KernelHasher(Hasher):
         return None if self.published and self._linear_as_published else "rbf"
 
     def project(self, X: MatrixLike) -> Array:
-        """The (rows, n_bits) float32 values whose signs are the code."""
         matrix = self._checked(X)
         assert self.encoder_ is not None
         if self.kernel_map_ is not None and callable(self.kernel_map_.kernel):
@@ -126,7 +64,25 @@ class KernelHasher(Hasher):
         return getattr(self, "encoder_", None) if inherited else None
 
     def kernel_distances(self, Q: MatrixLike, X: MatrixLike) -> Array:
-        """sqrt(k(q, q) + k(x, x) - 2 k(q, x)) under the fitted kernel, as (len(Q), len(X))."""
+        """The distances in the fitted kernel's feature space.
+
+        Parameters
+        ----------
+        Q : array-like or sparse matrix of shape (n_queries, n_features)
+        X : array-like or sparse matrix of shape (n_rows, n_features)
+
+        Returns
+        -------
+        ndarray of float32, shape (n_queries, n_rows)
+            ``sqrt(k(q, q) + k(x, x) - 2 k(q, x))`` for each query q and row x.
+
+        Examples
+        --------
+        >>> import bitkin, numpy as np
+        >>> X = np.random.default_rng(0).random((100, 8))
+        >>> bitkin.KLSH(8).fit(X).kernel_distances(X[:3], X).argmin(axis=1)
+        array([0, 1, 2])
+        """
         queries, rows = self._checked(Q), self._checked(X)
         if self.kernel_map_ is None:
             raise ValueError(f"This {type(self).__name__} was fitted with kernel=None")
@@ -135,8 +91,8 @@ class KernelHasher(Hasher):
     def forgetting(self, is_removed: RowTest, examples: Examples = None) -> Self:
         """A hasher that holds no copy of some rows. An index calls this when it removes rows.
 
-        If any anchor is such a row, all give way to k-means centres, and the weights follow so that
-        codes keep their meaning.
+        If any anchor is such a row, all give way to k-means centroids, and the weights follow so
+        that codes keep their meaning. The rows also leave an online learner's reservoir.
 
         Parameters
         ----------
@@ -170,8 +126,8 @@ class KernelHasher(Hasher):
         assert self.encoder_ is not None
         (_, first), *rest = self.encoder_.layers[len(old.layers) :]
         self.kernel_map_, centre, matrix = old.moved(first["centre"], examples)
-        planes = affine(matrix @ first["weights"], centre, first["bias"])
-        self.encoder_ = Encoder([*self.kernel_map_.layers, planes, *rest])
+        hyperplanes = affine(matrix @ first["weights"], centre, first["bias"])
+        self.encoder_ = Encoder([*self.kernel_map_.layers, hyperplanes, *rest])
         return FeatureMap(self.kernel_map_, centre, matrix)
 
     def _check_kernel(self, X: Matrix) -> None:

@@ -7,7 +7,8 @@ import numpy as np
 from bitkin._utils.matrices import Array
 from bitkin.hashers.training.similarity import Similarity
 
-RARE = 0.01  # a smaller share of similar pairs means neighbours, and a larger one classes
+# A smaller share of similar pairs is taken for neighbours, and a larger for classes; set by hand.
+RARE = 0.01
 
 
 class Batch(NamedTuple):
@@ -29,8 +30,8 @@ class Batch(NamedTuple):
         mask[self.left, self.right] = True
         return mask
 
-    def most_edges(self) -> int:
-        """From any one row."""
+    def max_edges(self) -> int:
+        """The largest number of edges from one row."""
         return int(np.bincount(self.left).max(initial=0))
 
 

@@ -7,12 +7,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from scipy import sparse
 
-from bitkin._utils.linalg import to_dense
 from bitkin._utils.matrices import Array
 from bitkin.hashers.training.labels import Labels, join_labels
+from bitkin.hashers.training.linalg import to_dense
 
-RowTest: TypeAlias = Callable[[Any], Array]  # a boolean for each row
-Examples: TypeAlias = Callable[[], Any] | None  # reads some rows, if they are needed
+RowTest: TypeAlias = Callable[[Any], Array]  # It returns a boolean for each row.
+Examples: TypeAlias = Callable[[], Any] | None  # It reads some rows, if they are needed.
 
 
 def stack_rows(first: Any, second: Any) -> Any:
@@ -35,7 +35,7 @@ class Reservoir:
         return 0 if self.rows is None else int(self.rows.shape[0])
 
     def forgetting(self, is_removed: RowTest) -> "Reservoir":
-        """Without the removed rows. The next arrivals take their places."""
+        """The sample without the removed rows. The next arrivals take their places."""
         if not len(self) or len(kept := np.flatnonzero(~is_removed(self.rows))) == len(self):
             return self
         labels = None if self.labels is None else self.labels[kept]
@@ -61,7 +61,7 @@ class Reservoir:
         slots = np.where(free < self.capacity, free, rng.integers(counts + 1))
         arrivals = np.flatnonzero(slots < self.capacity)
         kept = np.arange(min(self.capacity, len(self) + X.shape[0]))
-        np.maximum.at(kept, slots[arrivals], len(self) + arrivals)  # the later arrival stays
+        np.maximum.at(kept, slots[arrivals], len(self) + arrivals)  # The later arrival stays.
         if not len(arrivals):
             rows = self.rows
         elif len(self) == self.capacity and not (sparse.issparse(self.rows) or sparse.issparse(X)):
