@@ -155,3 +155,9 @@ def test_training_leaves_torchs_state_alone_and_names_a_bad_device(name):
     assert torch.equal(torch.get_rng_state(), state)
     with pytest.raises(ValueError, match="device='cuda:99'"):
         getattr(bitkin, name)(8, device="cuda:99").fit(X, y)
+
+
+def test_a_torch_device_is_saved_by_name(tmp_path):
+    hasher = bitkin.DeepHash(8, n_iter=3, device=torch.device("cpu")).fit(hidden_classes(100)[0])
+    bitkin.HashIndex(hasher).save(tmp_path / "index")
+    assert bitkin.load(tmp_path / "index").hasher.device == "cpu"

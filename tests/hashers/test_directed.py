@@ -12,6 +12,7 @@ from sklearn.neighbors import kneighbors_graph
 
 import bitkin
 import truth
+from bitkin.codes.encoder import Encoder
 from bitkin.evaluation import diagnose_collapse, graph_asymmetry, hamming_ranking
 from bitkin.hashers.neighbor import rank_loss
 from bitkin.hashers.training import graph as graphs
@@ -120,7 +121,7 @@ def test_the_core_computes_the_same_network(rng, n_inputs, n_hidden, n_bits):
     shapes = (n_inputs, n_bits), (n_inputs, n_hidden), (n_hidden,), (n_hidden, n_bits)
     network = Network(*(rng.standard_normal(shape, np.float32) for shape in shapes))
     x = rng.standard_normal((30, n_inputs), np.float32)
-    found = bitkin.encoder.Encoder(network.layers()).project(x)
+    found = Encoder(network.layers()).project(x)
     np.testing.assert_allclose(found, network.forward(x)[1], atol=1e-4)
 
 

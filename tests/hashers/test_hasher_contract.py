@@ -110,13 +110,22 @@ def test_codes_follow_the_clusters_at_any_scale(cls, scale, shift):
     assert label_map(cls(8).fit(X[:150]), X, y) > 0.4  # chance is 0.26
 
 
-@each_class
-def test_it_follows_a_vectorizer_and_is_saved_in_an_index(cls, rng, tmp_path):
+# The mAP that each form must beat on the topics below, where chance is 0.34. The default is 0.5.
+# Each bound is below the lowest score of three seeds.
+MIN_TOPIC_MAP = dict.fromkeys(["KLSH", "KLSH published", "OnlineKernelHash"], 0.41)
+MIN_TOPIC_MAP |= dict.fromkeys(["ITQ", "NeighborHash", "DivideEncodeHash", "MIHash batch"], 0.8)
+MIN_TOPIC_MAP |= dict.fromkeys(
+    ["BoostedSSC", "ForgivingHash", "KSH", "MIHash", "SelfTaughtHash", "TripletHash"], 0.95
+)
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_it_follows_a_vectorizer_and_is_saved_in_an_index(form, rng, tmp_path):
     topics = rng.integers(3, size=120)
     texts = [" ".join(f"w{n}" for n in rng.integers(30, size=12) + 25 * t) for t in topics]
-    pipeline = make_pipeline(TfidfVectorizer(), cls(16)).fit(texts, topics)
+    pipeline = make_pipeline(TfidfVectorizer(), FORMS[form](16)).fit(texts, topics)
     X = pipeline[0].transform(texts)
-    assert label_map(pipeline[1], X, topics) > 0.38  # chance is 0.34
+    assert label_map(pipeline[1], X, topics) > MIN_TOPIC_MAP.get(form, 0.5)
 
     index = bitkin.HashIndex(pipeline[1], "cosine")
     index.add(X)

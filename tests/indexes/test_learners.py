@@ -62,7 +62,7 @@ def test_rescoring_by_a_users_kernel(rng, tmp_path, lookup):
     index.add(X)
     distances, ids = index.search(Q)
     np.testing.assert_allclose(distances, np.take_along_axis(exact, ids, axis=1), rtol=1e-3)
-    assert truth.recall(exact, ids) > 0.8
+    assert truth.recall(exact, ids) > 0.88
     assert truth.recall(exact, index.search(Q, candidates=1500).ids) == 1
     assert truth.recall(exact, index.search(Q, candidates=200).ids) > 0.8
     assert set(index.search(Q[0], allow=[3, 5]).ids) == {3, 5}
@@ -102,7 +102,7 @@ def test_a_live_index_improves_and_never_mixes_models(rng, learner):
         precisions.append((y[found.ids] == y[:100, None]).mean())
     assert len(index) == 500
     assert 1 < len(models) < 15
-    assert precisions[-1] > precisions[0]
+    assert precisions[-1] > max(precisions[0] + 0.04, 0.82)
 
 
 def test_a_live_index_goes_on_after_loading_and_after_bad_input(rng, tmp_path):

@@ -258,7 +258,7 @@ class DivideEncodeHash(TripletLearner):
         return getattr(self, "encoder_", None) if inherited else None
 
 
-def _stack_shape(X: MatrixLike) -> list[int] | None:
+def _stack_shape(X: Any) -> list[int] | None:
     is_stack = np.ndim(X[0]) > 1 if isinstance(X, list) and X else getattr(X, "ndim", 2) > 2
     if not is_stack:
         return None
@@ -267,7 +267,7 @@ def _stack_shape(X: MatrixLike) -> list[int] | None:
     return list(np.shape(X[:1])[1:])
 
 
-def _flat(X: MatrixLike) -> MatrixLike:
+def _flat(X: Any) -> MatrixLike:
     shape = _stack_shape(X)
     return X if shape is None else np.asarray(X).reshape(len(X), math.prod(shape))
 
