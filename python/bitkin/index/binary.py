@@ -241,10 +241,10 @@ class BinaryIndex(Index[None]):
     def _find(self, model: None, scope: Scope, queries: Any, goal: Goal, options: None) -> Results:
         if queries.itemsize > 1:
             check_radius(goal.radius)
-            return float_queries.search(scope.snapshot, queries, goal, scope.n_threads)
+            return float_queries.search(scope, queries, goal)
         if goal.k is None:
             goal = Goal(radius=exact_radius(scope.data.layout, goal.radius))
-        return multi_index.search(scope.data, scope.snapshot, queries, goal, scope.n_threads)
+        return multi_index.search(scope, queries, goal)
 
 
 def exact_radius(layout: Layout, radius: float) -> float:

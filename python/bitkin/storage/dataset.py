@@ -111,7 +111,10 @@ class Dataset:
         next_id = max(self.next_id, ids.item(-1) + 1)
         has_room = segments and segments[-1].n_rows + len(ids) <= BUFFER_ROWS
         if has_room and bool(segments[-1].arranged) == ("codes" in batch):
-            buffer = Segment.build(layout, concatenate([segments[-1].batch(layout), batch]))
+            batch = concatenate([segments[-1].batch(layout), batch])
+            buffer = Segment.build(
+                layout, batch if ids.item(0) >= self.next_id else in_id_order(batch)
+            )
             return Dataset(layout, (*segments[:-1], buffer), next_id)
         return self.compacted((*segments, Segment.build(layout, batch)), next_id)
 
@@ -131,13 +134,14 @@ class Dataset:
 
         A row is then copied O(log n) times, and a search visits O(log n) segments.
         """
-        limit = min(SEGMENT_BYTES, max(MERGE_BYTES, sum([s.nbytes for s in segments]) // 8))
+        layout, total = self.layout, sum([segment.nbytes for segment in segments])
+        limit = min(SEGMENT_BYTES, max(MERGE_BYTES, total // 8))
         groups: list[tuple[list[Segment], int, float]] = []
         for segment in segments:
             group, n_live = [segment], segment.n_live
             size = segment.nbytes * n_live / segment.n_rows
             while groups and groups[-1][1] <= 2 * n_live and groups[-1][2] + size <= limit:
-                if self.layout.arrangement and not segment.arranged:
+                if layout.arrangement and not segment.arranged:
                     break  # a write buffer without codes cannot join segments that have them
                 earlier = groups.pop()
                 group, n_live, size = earlier[0] + group, earlier[1] + n_live, earlier[2] + size
@@ -146,10 +150,10 @@ class Dataset:
         merged = [
             group[0]
             if len(group) == 1 and n_live > MIN_LIVE_SHARE * group[0].n_rows
-            else Segment.build(self.layout, concatenate([s.batch(self.layout) for s in group]))
+            else Segment.build(layout, in_id_order(concatenate([s.batch(layout) for s in group])))
             for group, n_live, _ in groups
         ]
-        return Dataset(self.layout, tuple(merged), next_id)
+        return Dataset(layout, tuple(merged), next_id)
 
 
 class State(NamedTuple, Generic[ModelT]):

@@ -7,7 +7,7 @@ import numpy as np
 
 from bitkin import _core
 from bitkin._utils.matrices import Array
-from bitkin.storage.columns import Columns, in_id_order, take
+from bitkin.storage.columns import Columns, take
 from bitkin.storage.layout import Layout
 
 # Reading one row out of bit planes takes about as long as decoding this many in bulk.
@@ -48,8 +48,8 @@ class Segment(NamedTuple):
 
     @classmethod
     def build(cls, layout: Layout, batch: Columns) -> "Segment":
-        """From rows in any order, with any row-major codes in the column "codes"."""
-        rows = dict(in_id_order(batch))
+        """From rows in order of id, with any row-major codes in the column "codes"."""
+        rows = dict(batch)
         codes = rows.pop("codes", None)
         segment = cls.of(layout, rows, layout.arrange(codes))
         if codes is not None and segment.n_rows < BUFFER_ROWS:  # the next write needs them again

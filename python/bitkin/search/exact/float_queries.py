@@ -12,11 +12,14 @@ from bitkin import _core
 from bitkin._utils.matrices import Array, as_array, as_matrix, check_values, row_blocks, to_float32
 from bitkin._utils.metrics import HAMMING
 from bitkin.search.results import Goal, Results, concatenate_results
+from bitkin.search.router import Scope
 from bitkin.storage.dataset import Dataset
 from bitkin.storage.layout import Layout
 
 
 def are_floats(Q: Any) -> bool:
+    if isinstance(Q, np.ndarray) and Q.dtype.kind == "u":
+        return False
     while isinstance(Q, list | tuple) and Q:
         Q = Q[0]
     if not hasattr(Q, "__array__"):
@@ -50,9 +53,11 @@ def in_blocks(data: Dataset) -> Dataset:
     return Dataset(layout, tuple(segments), data.next_id)
 
 
-def search(snapshot: _core.Snapshot, queries: Array, goal: Goal, n_threads: int) -> Results:
-    blocks = [queries[block] for block in row_blocks(queries)] or [queries]
-    parts = [
-        _core.search_hashed(snapshot, q, q, False, goal, None, None, n_threads) for q in blocks
-    ]
-    return concatenate_results([goal.results(part) for part in parts])
+def search(scope: Scope, queries: Array, goal: Goal) -> Results:
+    def scan(block: Array) -> Results:
+        snapshot, n_threads = scope.snapshot, scope.n_threads
+        return goal.results(
+            _core.search_hashed(snapshot, block, block, False, goal, None, None, n_threads)
+        )
+
+    return concatenate_results([scan(queries[at]) for at in row_blocks(queries)] or [scan(queries)])

@@ -17,7 +17,7 @@ from bitkin._utils.matrices import Array
 from bitkin._utils.metrics import TANIMOTO
 from bitkin.search import costs
 from bitkin.search.results import Goal, Results, concatenate_results
-from bitkin.storage.dataset import Dataset
+from bitkin.search.router import Scope
 from bitkin.storage.layout import Layout
 from bitkin.storage.segment import Segment
 
@@ -161,34 +161,32 @@ class Workload(NamedTuple):
         return min(options)[1] if min(options)[0] < 0.7 * scan else None
 
 
-def search(
-    data: Dataset, snapshot: _core.Snapshot, queries: Array, goal: Goal, n_threads: int
-) -> Results:
-    def starting_at(radius: float | None, queries: Array) -> Results:
-        """Tables find the rows within `radius`. A query that needs more is scanned."""
-        if radius is not None:
-            workload = Workload.of(data.layout, queries)
-            tables = [workload.tables(segment, radius, n_threads) for segment in data.segments]
-            if any(tables):
-                return goal.results(
-                    _core.search_multi_index(snapshot, tables, queries, goal, radius, n_threads)
-                )
-        return goal.results(_core.search_codes(snapshot, queries, goal, n_threads))
+def _search_from(radius: float | None, scope: Scope, queries: Array, goal: Goal) -> Results:
+    """Tables find the rows within `radius`. A query that needs more is scanned."""
+    data, snapshot, n_threads = scope
+    if radius is not None:
+        workload = Workload.of(data.layout, queries)
+        tables = [workload.tables(segment, radius, n_threads) for segment in data.segments]
+        if any(tables):
+            arrays = _core.search_multi_index(snapshot, tables, queries, goal, radius, n_threads)
+            return goal.results(arrays)
+    return goal.results(_core.search_codes(snapshot, queries, goal, n_threads))
 
-    if len(snapshot) < MIN_ROWS or len(queries) == 0 or (goal.k or 0) > MAX_K:
-        return starting_at(None, queries)
+
+def search(scope: Scope, queries: Array, goal: Goal) -> Results:
+    if len(scope.snapshot) < MIN_ROWS or len(queries) == 0 or (goal.k or 0) > MAX_K:
+        return _search_from(None, scope, queries, goal)
     if goal.k is None:
-        return starting_at(goal.radius, queries)
+        return _search_from(goal.radius, scope, queries, goal)
 
-    cache = _cached(data.segments[0])
+    data, cache = scope.data, _cached(scope.data.segments[0])
     if cache.guess[0] != goal.k:
         cache.guess, cache.recent = (goal.k, None), []
     if len(queries) > 32 * RECENT_QUERIES and cache.guess[1] is None:
-        first = search(data, snapshot, queries[: 4 * RECENT_QUERIES], goal, n_threads)
-        return concatenate_results(
-            [first, starting_at(cache.guess[1], queries[4 * RECENT_QUERIES :])]
-        )
-    results = starting_at(cache.guess[1], queries)
+        first = search(scope, queries[: 4 * RECENT_QUERIES], goal)
+        rest = _search_from(cache.guess[1], scope, queries[4 * RECENT_QUERIES :], goal)
+        return concatenate_results([first, rest])
+    results = _search_from(cache.guess[1], scope, queries, goal)
     recent = cache.recent = cache.recent + results.distances[-RECENT_QUERIES:, -1].tolist()
     if len(recent) >= RECENT_QUERIES:
         cache.guess = goal.k, Workload.of(data.layout, queries).best_guess(data.n_rows, recent)
