@@ -1,5 +1,6 @@
 // IVF: the steps of k-means, encoding rows, building inverted lists, and searching them.
 
+#include "bitkin/encode/encoder.h"
 #include "bitkin/ivf/finder.h"
 #include "matrices.h"
 #include "queries.h"
@@ -105,26 +106,59 @@ Array<uint8_t> codes_from_lists(const Schema& schema, const Segment& segment) {
   return codes;
 }
 
-py::tuple search_ivf(const Snapshot& snapshot, const IvfCodec& codec, py::handle rows,
-                     py::handle given_goal, py::handle given_stages, size_t n_threads) {
+void run_ivf(const Snapshot& snapshot, const IvfCodec& codec, const Matrix& queries, Goal goal,
+             const Stages& stages, size_t n_threads, const Sink& sink) {
   const Schema& schema = snapshot.schema();
-  const Matrix queries = dense_rows(rows, codec.dim());
   require_vectors(snapshot, queries);
   require(schema.n_lists == codec.centroids().size() && schema.code_bytes() == codec.row_bytes() &&
               std::ranges::all_of(snapshot.parts_with_lists(),
                                   [](const Part& part) { return part.segment->lists.starts; }),
           "the inverted lists do not match the codec");
-  const Goal goal = goal_from(given_goal);
-  const Stages stages(given_stages, snapshot, queries.n_rows);
   require(stages.probing() && stages.rescoring(), "a search of lists has two stages");
-  Results results(snapshot, queries.n_rows, goal, false);
   run_job(n_threads, [&](Job& job) {
     const IvfFinder finder(snapshot, codec, queries, *stages.probing(), *stages.rescoring());
     // IvfFinder rescores by itself, so the pipeline is given no rescoring stage.
-    run_search({snapshot, finder, queries.n_rows, goal}, job, results.sink(true));
+    run_search({snapshot, finder, queries.n_rows, goal}, job, sink);
   });
+}
+
+py::tuple search_ivf(const Snapshot& snapshot, const IvfCodec& codec, py::handle rows,
+                     py::handle given_goal, py::handle given_stages, size_t n_threads) {
+  const Matrix queries = dense_rows(rows, codec.dim());
+  const Goal goal = goal_from(given_goal);
+  Results results(snapshot, queries.n_rows, goal, false);
+  run_ivf(snapshot, codec, queries, goal, Stages(given_stages, snapshot, queries.n_rows), n_threads,
+          results.sink(true));
   return results.arrays();
 }
+
+// A search whose settings are fixed in advance, for a server that asks one query a call. Python's
+// checks and dispatch would otherwise take a quarter of such a query's time.
+struct PreparedSearch {
+  const IvfCodec& codec;
+  const StopRule &probing, &rescoring;
+
+  // Returns (distances, ids), with as many dimensions as the query has. Returns None for anything
+  // but one clean float32 query that finishes at its first attempt, and leaves that to search_ivf.
+  py::object run(const Snapshot& snapshot, const py::array& query) const {
+    const size_t dim = codec.dim();
+    const auto* values = static_cast<const float*>(query.data());
+    const bool is_clean = Array<float>::check_(query) && (query.ndim() == 1 || query.ndim() == 2) &&
+                          size_t(query.size()) == dim &&
+                          size_t(query.shape(query.ndim() - 1)) == dim &&
+                          reinterpret_cast<uintptr_t>(values) % alignof(float) == 0 &&
+                          kernels().all_within(values, dim, kMaxMagnitude);
+    if (!is_clean) return py::none();
+    float records[2][Stage::kFields] = {};
+    const Goal goal{rescoring.k};
+    Results results(snapshot, 1, goal, false, query.ndim() == 1);
+    run_ivf(snapshot, codec, {1, dim, values}, goal,
+            Stages(probing, rescoring, snapshot.schema().metric, records[0]), 1,
+            results.sink(true));
+    if (records[0][Stage::kUnfinished] || records[1][Stage::kUnfinished]) return py::none();
+    return results.arrays();
+  }
+};
 
 }  // namespace
 
@@ -135,6 +169,10 @@ void bind_ivf(py::module_& module) {
       .def_readonly_static("UNUSED", &IvfCodec::kUnused)
       .def_property_readonly("row_bytes", &IvfCodec::row_bytes)
       .def("encode", encode);
+  py::class_<PreparedSearch>(module, "PreparedSearch")
+      .def(py::init<const IvfCodec&, const StopRule&, const StopRule&>(), py::keep_alive<1, 2>(),
+           py::keep_alive<1, 3>(), py::keep_alive<1, 4>())
+      .def("run", &PreparedSearch::run);
   module.def("nearest_centroids", nearest_centroids);
   module.def("cluster_sums", cluster_sums);
   module.def("lists_from_codes", lists_from_codes);

@@ -8,14 +8,15 @@ Goal goal_from(py::handle goal) {
   return {k.value_or(kEveryHit), radius};
 }
 
-Results::Results(const Snapshot& snapshot, size_t n_queries, Goal goal, bool integer_distances)
+Results::Results(const Snapshot& snapshot, size_t n_queries, Goal goal, bool integer_distances,
+                 bool is_flat)
     : ragged_(goal.k == kEveryHit),
       integer_distances_(integer_distances),
       width_(std::min(goal.k, snapshot.n_eligible())) {
   if (ragged_) {
     gathered_.resize(n_queries);
   } else {
-    allocate({n_queries, width_});
+    allocate(is_flat ? std::vector{width_} : std::vector{n_queries, width_});
   }
 }
 

@@ -11,7 +11,9 @@ namespace bitkin::bindings {
 // (offsets, distances, ids).
 class Results {
  public:
-  Results(const Snapshot& snapshot, size_t n_queries, Goal goal, bool integer_distances);
+  // With `is_flat`, the arrays of a single query's top k are 1-D.
+  Results(const Snapshot& snapshot, size_t n_queries, Goal goal, bool integer_distances,
+          bool is_flat = false);
 
   // The sink needs no GIL. If `may_be_unfinished`, a query may have fewer than k hits, and the rest
   // of its row is padding.

@@ -62,13 +62,21 @@ Stages::Stages(py::handle given, const Snapshot& snapshot, size_t n_queries) {
   const size_t width = records.shape(2);
   require(width == Stage::kFields || width == Stage::kFields + kEvidenceFeatures,
           "the records have the wrong width");
-  for (size_t i = 0; i < 2; ++i) {
-    if (parts[i].is_none()) continue;
-    StopRule rule = parts[i].cast<const StopRule&>();
-    for (float* distance : {&rule.usual_nearest, &rule.usual_furthest})
-      *distance = on_score_scale(snapshot.schema().metric, *distance);
-    stages_[i].emplace(rule, records.mutable_data() + i * width, 2 * width, width > Stage::kFields);
-  }
+  for (size_t i = 0; i < 2; ++i)
+    if (!parts[i].is_none())
+      start(i, parts[i].cast<const StopRule&>(), snapshot.schema().metric, records.mutable_data(),
+            width);
+}
+
+Stages::Stages(const StopRule& probing, const StopRule& rescoring, Metric metric, float* records) {
+  start(0, probing, metric, records, Stage::kFields);
+  start(1, rescoring, metric, records, Stage::kFields);
+}
+
+void Stages::start(size_t i, StopRule rule, Metric metric, float* records, size_t width) {
+  for (float* distance : {&rule.usual_nearest, &rule.usual_furthest})
+    *distance = on_score_scale(metric, *distance);
+  stages_[i].emplace(rule, records + i * width, 2 * width, width > Stage::kFields);
 }
 
 std::unique_ptr<Rescorer> make_rescorer(const Snapshot& snapshot, const Matrix& queries,

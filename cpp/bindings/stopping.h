@@ -17,10 +17,15 @@ class Stages {
   // features.
   Stages(py::handle given, const Snapshot& snapshot, size_t n_queries);
 
+  // With both rules, and 2 * Stage::kFields zeros for each query in `records`.
+  Stages(const StopRule& probing, const StopRule& rescoring, Metric metric, float* records);
+
   const Stage* probing() const { return stages_[0] ? &*stages_[0] : nullptr; }
   const Stage* rescoring() const { return stages_[1] ? &*stages_[1] : nullptr; }
 
  private:
+  void start(size_t i, StopRule rule, Metric metric, float* records, size_t width);
+
   std::optional<Stage> stages_[2];
 };
 

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from bitkin import _core
-from bitkin._utils.checks import MAX_ROWS, check_count, check_radius, check_recall
+from bitkin._utils.checks import MAX_ROWS, check_count, check_radius, check_recall, check_threads
 from bitkin._utils.matrices import (
     Array,
     Matrix,
@@ -333,8 +333,13 @@ class ApproximateIndex(Index[Model]):
         >>> index.search([0.9, 0.1], k=2, deny=[1], recall=0.99).ids.tolist()
         [0, 2]
         """
-        options = self._options(recall, candidates)
-        return self._search(Q, top_k(k), allow, deny, n_threads, options)  # type: ignore[return-value]
+        options, goal = self._options(recall, candidates), top_k(k)
+        if type(Q) is np.ndarray and allow is deny is candidates is None:
+            check_threads(n_threads)
+            data, model = self._state
+            if results := model.search_single(data, Q, int(k), recall or model.recall):
+                return results
+        return self._search(Q, goal, allow, deny, n_threads, options)  # type: ignore[return-value]
 
     def range_search(
         self,

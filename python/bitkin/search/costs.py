@@ -64,11 +64,15 @@ def ivf(sizes: Sizes, n_weights: int, n_lists: int, n_axes: int, n_bits: int) ->
     return Costs(exact, 1500 + routing, probe, row, 15, candidate, max_probes, sizes.n_rows)
 
 
-def ivf_code_length(n_bits: int, error: float, n_rows: int, dim: int) -> float:
-    """A query at k=10 and a recall of 0.95, if codes lose this share of the residuals' variance."""
-    scanned = 15 * n_rows**0.5
-    candidates = 13 + 220 * error**1.6 * max(0.7, n_rows / 1e5) ** 0.6
-    return float(n_bits * (4 + 0.0018 * scanned + 0.008 * dim) + candidates * (130 + 0.2 * dim))
+def ivf_code_length(n_bits: int, error: float, n_rows: int, dim: int, by_product: bool) -> float:
+    """A query at k=10 and a recall of 0.95, if codes lose this share of the residuals' variance.
+
+    The counts of candidates are fitted to three code lengths on each of seven data sets. Under "ip"
+    real queries are unlike the rows, and need far more.
+    """
+    spare = 2500 * error**1.2 if by_product else 220 * error**2 * max(0.7, n_rows / 1e5) ** 0.6
+    scanning = n_bits * (4 + 0.0018 * 15 * n_rows**0.5 + 0.008 * dim)
+    return float(scanning + (15 + spare) * (130 + 0.2 * dim))
 
 
 def hash_scan(sizes: Sizes, n_bits: int, by_hamming: bool, rescores: bool) -> Costs:

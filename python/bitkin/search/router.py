@@ -9,7 +9,7 @@ from bitkin._utils.matrices import MAX_FEATURES, Array, Csr, Matrix
 from bitkin.search.costs import Costs, Sizes
 from bitkin.search.exact import postings
 from bitkin.search.results import Goal, Results
-from bitkin.search.stopping import Limits, SearchStats, Stages
+from bitkin.search.stopping import Limits, Rules, SearchStats, Stages
 from bitkin.storage.dataset import Dataset
 from bitkin.storage.layout import Layout
 
@@ -91,6 +91,10 @@ class Router(ABC):
         if isinstance(queries, Csr):
             return postings.search(scope.data, scope.snapshot, queries, goal, scope.n_threads)
         return goal.results(_core.search_exact(scope.snapshot, queries, goal, scope.n_threads))
+
+    def prepare(self, rules: Rules) -> _core.PreparedSearch | None:
+        """The same search for one query as a single call of the core, if this method has one."""
+        return None
 
     def describe(self, layout: Layout, k: int, stats: SearchStats) -> dict[str, Any]:
         """The settings that `tune` reports, with the mean work of these queries."""

@@ -6,8 +6,9 @@ The powers in this file were set by hand from searches of the unstarred cases in
 import bisect
 import math
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
+from bitkin import _core
 from bitkin._utils.checks import MAX_ROWS
 from bitkin.search.costs import Costs
 from bitkin.search.stopping import SearchParams
@@ -78,6 +79,14 @@ class OperatingPoint(NamedTuple):
         return float(costs.total(*probing, k * self.shortlist, k * self.candidates))
 
 
+class SearchPlan(NamedTuple):
+    """How to search for one k and recall, among some number of eligible rows."""
+
+    costs: Costs
+    params: SearchParams | None  # None is exact search
+    prepared: _core.PreparedSearch | None
+
+
 @dataclass(frozen=True, eq=False)
 class Calibration:
     """The operating points that gave `recall` at each of `ks`. With none, every search is exact."""
@@ -87,8 +96,8 @@ class Calibration:
     points: tuple[OperatingPoint, ...] = ()
     exact_from: int = MAX_ROWS  # the lowest k at which exact search was found to be quicker
     measured_recalls: dict[int, float] = field(default_factory=dict)  # at each k; not saved
-    # Working out the parameters takes a fifth of a single query's time, so the last few are kept.
-    recent: dict[Any, tuple[Costs, SearchParams | None]] = field(default_factory=dict)
+    # Working out a plan takes about as long as a single query, so the last few are kept.
+    recent: dict[tuple[int, float, int, int], SearchPlan] = field(default_factory=dict)
 
     def point(self, k: int, recall: float) -> OperatingPoint:
         at, unmeasured = bisect.bisect_left(self.ks, k), 0.0

@@ -2,12 +2,14 @@
 
 from typing import Any, NamedTuple, TypeAlias
 
-from bitkin._utils.matrices import Matrix, to_library
+from bitkin._utils.matrices import Array, Matrix, to_library
 from bitkin.search.costs import EXACT_ONLY, POSTINGS_SPEEDUP, Costs, Sizes
+from bitkin.search.results import Neighbors
 from bitkin.search.router import Router, Scope
 from bitkin.search.searcher import Searcher
+from bitkin.search.stopping import stop_rules
 from bitkin.storage.dataset import Dataset, State
-from bitkin.tuning.calibration import Calibration
+from bitkin.tuning.calibration import Calibration, SearchPlan
 
 MAX_RECENT = 64
 
@@ -37,15 +39,28 @@ class Model(NamedTuple):
         sizes = Sizes(data.n_rows, n_eligible, n_read, self.row_values)
         return self.router.costs(data.layout, sizes)
 
-    def searcher(self, scope: Scope, k: int, recall: float) -> Searcher:
-        """The cheapest search of this scope, which has a row or more, that gives the recall."""
-        key = k, recall, scope.data.n_rows, len(scope.snapshot)
-        if (known := (recent := self.calibration.recent).get(key)) is None:
+    def plan(self, data: Dataset, n_eligible: int, k: int, recall: float) -> SearchPlan:
+        """The cheapest search among so many rows, at least one, that gives the recall."""
+        key, recent = (k, recall, data.n_rows, n_eligible), self.calibration.recent
+        if (plan := recent.get(key)) is None:
             if len(recent) >= MAX_RECENT:
                 recent.clear()
-            costs = self.costs(scope.data, len(scope.snapshot))
-            known = recent[key] = costs, self.calibration.params(costs, *key)
-        return Searcher(self.router, scope, *known)
+            costs, prepared = self.costs(data, n_eligible), None
+            if params := self.calibration.params(costs, *key):
+                stages = self.router.stages(data.layout)
+                prepared = self.router.prepare(stop_rules(stages, params, costs.max_probes))
+            plan = recent[key] = SearchPlan(costs, params, prepared)
+        return plan
+
+    def searcher(self, scope: Scope, k: int, recall: float) -> Searcher:
+        costs, params, _ = self.plan(scope.data, len(scope.snapshot), k, recall)
+        return Searcher(self.router, scope, costs, params)
+
+    def search_single(self, data: Dataset, query: Array, k: int, recall: float) -> Neighbors | None:
+        """What `searcher` gives for one unfiltered query, sooner. None leaves the query to that."""
+        prepared = self.plan(data, data.n_rows, k, recall).prepared if data.n_rows else None
+        arrays = prepared and prepared.run(data.snapshot, query)
+        return Neighbors(*arrays) if arrays else None
 
     def as_given(self, rows: Matrix) -> Any:
         """Stored rows as NumPy or SciPy knows them, in the user's coordinates."""

@@ -17,7 +17,7 @@ from bitkin.search import costs
 from bitkin.search.ivf.training import FAST, FULL, Codebook, list_count, train_codebook
 from bitkin.search.results import Goal, Results
 from bitkin.search.router import Router, Scope, Traits
-from bitkin.search.stopping import Limits, SearchStats, Stage, Stages
+from bitkin.search.stopping import Limits, Rules, SearchStats, Stage, Stages
 from bitkin.storage.layout import Layout
 
 MIN_TRAINING_ROWS, MAX_FEATURES = 2000, 8192
@@ -65,7 +65,8 @@ class IvfRouter(Router):
         sample = dense_sample(rows, self.sample_size(n_rows), rng)
         sample = np.asarray(unit_rows(sample)) if METRICS[self.metric].unit_rows else sample
         budget = FAST if self.fast_build else FULL
-        return replace(self, codebook=train_codebook(sample, n_rows, budget, rng))
+        by_product = METRICS[self.metric].is_product
+        return replace(self, codebook=train_codebook(sample, n_rows, by_product, budget, rng))
 
     def layout(self, dim: int, n_rows: int) -> Layout:
         if self.codebook is None:
@@ -98,6 +99,9 @@ class IvfRouter(Router):
                 scope.snapshot, self._codec, queries, goal, limits.stages, scope.n_threads
             )
         )
+
+    def prepare(self, rules: Rules) -> _core.PreparedSearch | None:
+        return _core.PreparedSearch(self._codec, *rules) if self.origin is None else None
 
     def describe(self, layout: Layout, k: int, stats: SearchStats) -> dict[str, Any]:
         assert self.codebook is not None

@@ -18,6 +18,7 @@ LOSS = np.array([1, 0.363, 0.119, 0.0374, 0.0115])
 # An axis's error is weighted by this power of its variance: 1 would ignore that queries vary more
 # along it too, and 2 would count that in full. It was set by hand on the data sets in `bench`.
 IMPORTANCE = 1.25
+OUTLYING_AXES = 32  # of 1, 16 and 32, this best predicted the candidates on those data sets
 
 
 class Codebook(NamedTuple):
@@ -59,13 +60,15 @@ def allot_bits(variances: Array, n_bits: int) -> Array:
     return np.bincount(chosen // gains.shape[1], minlength=len(variances))
 
 
-def choose_depths(variances: Array, n_rows: int, dim: int) -> Array:
+def choose_depths(variances: Array, n_rows: int, dim: int, by_product: bool) -> Array:
     """The bits for each axis, at the code length whose modelled query time is the lowest."""
-    weights = (variances / variances.max()) ** 1.5
+    # A few axes of huge variance, as a language model's states have, would hide the others' error.
+    cap = np.sort(variances)[-min(OUTLYING_AXES, len(variances) // 2 + 1)]
+    weights = np.minimum(variances / cap, 1) ** 1.5
 
     def nanoseconds(n_bits: int) -> float:
         error = weights @ LOSS[allot_bits(variances, n_bits)] / weights.sum()
-        return costs.ivf_code_length(n_bits, error, n_rows, dim)
+        return costs.ivf_code_length(n_bits, error, n_rows, dim, by_product)
 
     return allot_bits(variances, min(range(BIT_UNIT, MAX_BITS + 1, BIT_UNIT), key=nanoseconds))
 
@@ -80,7 +83,7 @@ def deal_bits(depths: Array, spreads: Array) -> Array:
 
 
 def train_codebook(
-    rows: Array, n_rows: int, budget: Budget, rng: "np.random.Generator"
+    rows: Array, n_rows: int, by_product: bool, budget: Budget, rng: "np.random.Generator"
 ) -> Codebook:
     """From sample rows, for an index of `n_rows`."""
     from bitkin._utils.linalg import column_means, mean_squares, principal_axes, random_directions
@@ -105,7 +108,7 @@ def train_codebook(
     between = np.maximum(0, total - variances)
     variances = np.maximum(variances, max(1e-36, 1e-9 * total.max()))
 
-    depths = choose_depths(variances, n_rows, dim)
+    depths = choose_depths(variances, n_rows, dim, by_product)
     needed = max(axes_holding(between, 0.98), int(np.flatnonzero(depths)[-1]) + 1)
     n_axes = min(len(total), max(1, round(needed / AXIS_UNIT)) * AXIS_UNIT)
     outside = mean_squares(few, mean).sum() - total[:n_axes].sum()
