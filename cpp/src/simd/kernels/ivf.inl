@@ -110,14 +110,26 @@ struct ListPrefetch {
   const uint8_t *codes, *codes_end;
   size_t slot, lines;
 
-  BITKIN_INLINE void step(const ListScan& scan) {
+  BITKIN_INLINE void step_codes() {
     for (size_t i = 0; i < lines && codes < codes_end; ++i, codes += 64)
       __builtin_prefetch(codes, 0, 2);
+  }
+
+  BITKIN_INLINE void step_floats(const ListScan& scan) {
     for (size_t i = 0; i < lines && slot < scan.next_size; i += 4, slot += 16) {
       __builtin_prefetch(scan.constants + scan.next_first + slot, 0, 2);
       __builtin_prefetch(scan.factors + scan.next_first + slot, 0, 2);
       if (scan.excesses) __builtin_prefetch(scan.excesses + scan.next_first + slot, 0, 2);
     }
+  }
+
+  // A list with one probe is read only once, so the scan is as fast as memory. A burst of
+  // prefetches would stall it, so each of its loads is matched by as many bytes of the next list.
+  template <size_t kBytes>
+  BITKIN_INLINE void match_load() {
+    BITKIN_UNROLL
+    for (size_t at = 0; at < kBytes; at += 64) __builtin_prefetch(codes + at, 0, 3);
+    codes = codes + kBytes < codes_end ? codes + kBytes : codes_end;
   }
 };
 
@@ -166,10 +178,14 @@ BITKIN_INLINE void keep_near(const ListScan& scan, const ListProbe& probe, size_
   if (size > query.room) scan.shrink(query);
 }
 
-// Scans V vectors of slots for Q queries, and prefetches the lookup tables in `ahead`.
-template <size_t Q, size_t V>
+// Scans V vectors of slots for Q queries. It prefetches the next list if kIsOnlyProbe, and
+// otherwise the lookup tables in `ahead`.
+template <size_t Q, size_t V, bool kIsOnlyProbe>
 BITKIN_INLINE void scan_slots(const ListScan& scan, const ListProbe* probes, size_t first,
-                              const uint8_t* const (&tables)[Q], const uint8_t* const (&ahead)[Q]) {
+                              const uint8_t* const (&tables)[Q], const uint8_t* const (&ahead)[Q],
+                              ListPrefetch& next) {
+  if (!kIsOnlyProbe) next.step_codes();
+  next.step_floats(scan);
   Shorts even[Q][V] = {}, odd[Q][V] = {};
   const uint8_t* codes = scan.codes + 4 * first;
   for (size_t at = 0; at < 32 * scan.code_bytes; at += 32 * kLookupGroup) {
@@ -177,6 +193,7 @@ BITKIN_INLINE void scan_slots(const ListScan& scan, const ListProbe* probes, siz
     BITKIN_UNROLL
     for (size_t i = 0; i < kLookupGroup; ++i, codes += scan.n_slots) {
       Bytes low[V], high[V];
+      if (kIsOnlyProbe) next.match_load<V * kWidth>();
       BITKIN_UNROLL
       for (size_t v = 0; v < V; ++v) {
         const Bytes bytes = load<Bytes>(codes + v * kWidth);
@@ -185,7 +202,7 @@ BITKIN_INLINE void scan_slots(const ListScan& scan, const ListProbe* probes, siz
       }
       BITKIN_UNROLL
       for (size_t q = 0; q < Q; ++q) {
-        if (i % 2 == 0) __builtin_prefetch(ahead[q] + at + 32 * i);
+        if (!kIsOnlyProbe && i % 2 == 0) __builtin_prefetch(ahead[q] + at + 32 * i);
         const Bytes low_table = load_lookup_table(tables[q] + at + 32 * i),
                     high_table = load_lookup_table(tables[q] + at + 32 * i + 16);
         BITKIN_UNROLL
@@ -208,7 +225,7 @@ BITKIN_INLINE void scan_slots(const ListScan& scan, const ListProbe* probes, siz
     keep_near(scan, probes[i / V], first + i % V * kLanes, even[i / V][i % V], odd[i / V][i % V]);
 }
 
-template <size_t Q>
+template <size_t Q, bool kIsOnlyProbe = false>
 BITKIN_INLINE void scan_list_queries(const ListScan& scan, const ListProbe* probes,
                                      ListPrefetch& next) {
   const uint8_t *tables[Q], *ahead[Q];
@@ -220,14 +237,10 @@ BITKIN_INLINE void scan_list_queries(const ListScan& scan, const ListProbe* prob
     __builtin_prefetch(scan.queries + later);
   }
   size_t first = 0;
-  for (; 4 * (first + kLanes) < scan.n_slots; first += 2 * kLanes) {
-    next.step(scan);
-    scan_slots<Q, 2>(scan, probes, first, tables, ahead);
-  }
-  if (4 * first < scan.n_slots) {
-    next.step(scan);
-    scan_slots<Q, 1>(scan, probes, first, tables, ahead);
-  }
+  for (; 4 * (first + kLanes) < scan.n_slots; first += 2 * kLanes)
+    scan_slots<Q, 2, kIsOnlyProbe>(scan, probes, first, tables, ahead, next);
+  if (4 * first < scan.n_slots)
+    scan_slots<Q, 1, kIsOnlyProbe>(scan, probes, first, tables, ahead, next);
 }
 
 void scan_list(const ListScan scan, const ListProbe* probes, size_t n_probes) {
@@ -237,6 +250,10 @@ void scan_list(const ListScan scan, const ListProbe* probes, size_t n_probes) {
   const uint8_t* next_codes = scan.codes + scan.next_first * ptrdiff_t(scan.code_bytes);
   ListPrefetch next{next_codes, next_codes + next_bytes, 0,
                     uint32_t(next_bytes / 64) / uint32_t(n_steps) + 1};
+  if (n_probes == 1) {
+    scan_list_queries<1, true>(scan, probes, next);
+    return next.step_codes();
+  }
   for (; n_probes >= Q; n_probes -= Q, probes += Q) scan_list_queries<Q>(scan, probes, next);
   if (Q > 2 && n_probes == 2) scan_list_queries<2>(scan, probes, next);
   if (n_probes == 1) scan_list_queries<1>(scan, probes, next);
