@@ -127,6 +127,10 @@ class Bench:
     def wants(self, label: str) -> bool:
         return self._only in label
 
+    def names(self, peer: str) -> bool:
+        """Whether --only lists this peer, or is not given."""
+        return not self._only or peer in self._only.split(",")
+
     def may_want(self, start: str) -> bool:
         """Whether to prepare for labels that start so. A capital in --only names one such start."""
         return not self._only[:1].isupper() or self._only.startswith(start)

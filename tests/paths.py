@@ -7,6 +7,7 @@ import pytest
 
 from bitkin.index.approximate import ApproximateIndex
 from bitkin.search.searcher import Searcher
+from bitkin.tuning.model import Model
 
 
 @dataclass
@@ -14,6 +15,7 @@ class Paths:
     n_queries: int = 0
     n_routed: int = 0  # whose results came from lists, buckets or a shortlist
     n_retried: int = 0
+    n_prepared: int = 0  # that took one call of the core
 
     @property
     def routed_share(self):
@@ -25,6 +27,7 @@ def watched():
     """Counts the queries of users' searches. Each round of a range search counts anew."""
     paths, depth = Paths(), [0, 0]
     plain_find, plain_searcher = ApproximateIndex._find, Searcher.search
+    plain_single = Model.search_single
 
     def find(index, *arguments):
         depth[0] += 1
@@ -45,7 +48,15 @@ def watched():
             paths.n_retried += int((work.retries > 0).sum())
         return found, work
 
+    def search_single(model, *arguments):
+        results = plain_single(model, *arguments)
+        paths.n_queries += results is not None
+        paths.n_routed += results is not None
+        paths.n_prepared += results is not None
+        return results
+
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(Model, "search_single", search_single)
         patch.setattr(ApproximateIndex, "_find", find)
         patch.setattr(Searcher, "search", searcher_search)
         yield paths

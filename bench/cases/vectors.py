@@ -1,178 +1,148 @@
-"""VectorIndex against every peer at its own best, queries a second at recall@10"""
+"""VectorIndex against the fastest of its peers, each at its own best, at equal recall"""
 
 import copy
 import json
+import math
 import time
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
+from itertools import product
 
 import numpy as np
 
 import bitkin
 from bench import datasets
-from bench.harness import Bench, Call, best_seconds, min_setting, one_by_one
-from bench.vector_peers import PEERS, Config, Search
+from bench.harness import Bench, best_seconds, duration, min_setting, one_by_one
+from bench.vector_peers import PEERS, Config, Search, Setting
 from bitkin._utils.matrices import Array
 
-RECALLS = (0.9, 0.95, 0.99)
-N_LONE = 300
+SETS = ("sift", "wordnet", "fashion", "states", "headwords", "attention", "vocabulary", "factors")
+RECALLS, KS = (0.95, 0.99), (10, 100)
+N_QUERIES, N_SINGLE = 1000, 300
+SLOWEST_CONTENDER = 2  # a setting that takes this many times the best so far is not tuned further
 
 
-def settled(
-    config: Config, data: datasets.Dataset, truth: datasets.Truth
-) -> dict[float, list[list[int]]]:
-    """For each recall, the smallest search width at each rescoring depth. The result is cached."""
-    path = config.cache.with_suffix(".json")
-    if not path.exists():
-        found: dict[str, list[list[int]]] = {}
-        for depth in config.depths:
+class TooSlow(Exception):
+    pass
 
-            def recall(width: int, depth: int = depth, seen: dict[int, float] = {}) -> float:  # noqa: B006
-                if width not in seen:
-                    seen[width] = truth.recall(config.search(width, depth, 0, data.queries))
-                return seen[width]
 
-            for target in RECALLS:
-                width = min_setting(lambda n: recall(n) >= target, 16, config.max_width)  # noqa: B023
-                if width is None:
-                    break
-                found.setdefault(str(target), []).append([width, depth])
-        path.write_text(json.dumps(found))
-    return {float(target): pairs for target, pairs in json.loads(path.read_text()).items()}
+def smallest_width(
+    config: Config, truth: datasets.Truth, depth: float, target: float, limit: float
+) -> tuple[int, float] | None:
+    """The width that gives the recall, and a batch's CPU time with it, unless that is over `limit`."""
+    seconds = {}
+
+    def is_enough(width: int) -> bool:
+        search, start = config.searcher(Setting(truth.k, width, depth)), time.process_time()
+        ids = search(truth.data.queries)
+        seconds[width] = time.process_time() - start
+        if not (enough := truth.recall(np.asarray(ids)) >= target) and seconds[width] > limit:
+            raise TooSlow
+        return enough
+
+    try:
+        width = min_setting(is_enough, 16, config.max_width)
+    except TooSlow:
+        return None
+    return None if width is None else (width, seconds[width])
 
 
 def contenders(
-    configs: list[Config],
-    data: datasets.Dataset,
-    truth: datasets.Truth,
-    target: float,
-    threads: int,
-) -> Iterator[Search]:
-    """A peer's two quickest settings that attain the recall."""
-    searches = [
-        partial(config.search, width, depth, threads)
-        for config in configs
-        for width, depth in settled(config, data, truth).get(target, [])
-    ]
-    calls = {str(n): partial(search, data.queries[:500]) for n, search in enumerate(searches)}
-    times = best_seconds(calls, rounds=1)
-    return (searches[int(n)] for n in sorted(times, key=times.__getitem__)[:2])
+    peers: dict[str, list[Config]], truth: datasets.Truth, target: float
+) -> Iterator[tuple[str, Config, Setting]]:
+    """Each peer's two quickest settings that give the recall. The tuning is cached."""
+    best, found = math.inf, []
+    for name, configs in peers.items():
+        own = []
+        for config in configs:
+            path = config.cache.with_suffix(f".{truth.data.name}-{truth.k}-{target}.json")
+            if not path.exists():
+                tuned = []
+                for depth in config.depths:
+                    if pair := smallest_width(
+                        config, truth, depth, target, SLOWEST_CONTENDER * best
+                    ):
+                        tuned.append([pair[1], pair[0], depth])
+                        best = min(best, pair[1])
+                path.write_text(json.dumps(tuned))
+            own += [(*entry, config) for entry in json.loads(path.read_text())]
+        own.sort(key=lambda entry: entry[0])
+        best = min([best, *(entry[0] for entry in own)])
+        found += [(name, *entry) for entry in own[:2]]
+    for name, seconds, width, depth, config in found:
+        if seconds <= SLOWEST_CONTENDER * best:
+            yield name, config, Setting(truth.k, width, depth)
 
 
 def tuned_to(
-    index: bitkin.VectorIndex, queries: Array, truth: datasets.Truth, target: float
-) -> tuple[bitkin.VectorIndex, float]:
-    """Like a peer, the index is set to just attain the recall on these queries, with no margin."""
-    asked = target
-    attained: list[tuple[bitkin.VectorIndex, float]] = []
-    while len(attained) < 3:
-        tuned = copy.copy(index)
-        tuned.tune(asked)
-        recall = truth.recall(tuned.search(queries).ids)
-        if recall >= target:
-            attained.append((tuned, recall))
-        if 0 <= recall - target < 0.04 * (1 - target):
-            break
-        asked = 1 - (1 - asked) * 0.98 * (1 - target) / max(1 - recall, 0.2 * (1 - target))
-    return min(attained, key=lambda pair: pair[1])
+    index: bitkin.VectorIndex, truth: datasets.Truth, target: float
+) -> tuple[Search, float]:
+    """Like a peer, the index is set to just give the recall on these queries, with no margin."""
+    queries, k, index = truth.data.queries, truth.k, copy.copy(index)
+    index.tune(target, k, queries)
+    recalls: dict[float, float] = {}
+
+    def asked(step: int) -> float:
+        return 1 - (1 - target) * 200 / (step + 50)
+
+    def is_enough(step: int) -> bool:
+        recalls[step] = truth.recall(index.search(queries, k, recall=asked(step)).ids)
+        return recalls[step] >= target
+
+    step = min_setting(is_enough, 128, 1 << 20)
+    assert step is not None
+    recall = asked(step)
+    return lambda Q: index.search(Q, k, recall=recall).ids, recalls[step]
 
 
-def ids_from(index: bitkin.VectorIndex, queries: Array) -> Array:
-    return index.search(queries).ids
+def build(
+    bench: Bench, data: datasets.Dataset, peers: dict[str, list[Config]]
+) -> bitkin.VectorIndex:
+    """Build times are CPU times, over all threads."""
+    row, truth = {"set": data.name}, datasets.Truth(data)
+    for store in ("int8", "float32"):
+        index, start = bitkin.VectorIndex(data.metric, store=store), time.process_time()
+        index.add(data.base)
+        row["build"] = duration(time.process_time() - start)
+        recall = truth.recall(index.search(data.queries).ids)
+        row[f"{store}: memory, recall"] = f"{index.nbytes / data.base.nbytes:.2f}x, {recall:.3f}"
+    quickest = min((config.build_seconds for config in peers.get("SymphonyQG", [])), default=0)
+    bench.row(row | {"SymphonyQG's build": duration(quickest) if quickest else "-"})
+    return index
+
+
+def race(searches: dict[str, Search], queries: Array, is_single: bool) -> str:
+    n_queries = N_SINGLE if is_single else len(queries)
+    wrap = one_by_one if is_single else partial
+    calls = {name: wrap(search, queries[:n_queries]) for name, search in searches.items()}
+    times = {name: t / n_queries for name, t in best_seconds(calls, rounds=4).items()}
+    own, peer = times.pop("bitkin"), min(times, key=times.__getitem__)
+    return (
+        f"{duration(own)}; {peer.split('/')[0]} {duration(times[peer])}; {times[peer] / own:.1f}x"
+    )
 
 
 def compare(bench: Bench, data: datasets.Dataset) -> None:
-    truth, queries = datasets.Truth(data), data.queries
-    peers = {name: list(build(data)) for name, build in PEERS.items() if bench.wants(name)}
-    for name, configs in peers.items():
-        for config in configs:
-            settled(config, data, truth)
-        bench.row(
-            {
-                "set": data.name,
-                "index": name,
-                "quickest build": f"{min(c.build_seconds for c in configs):.1f} s",
-            }
-        )
-    for store in ("int8", "float32"):
-        index, start = bitkin.VectorIndex(data.metric, store=store), time.perf_counter()
-        index.add(data.base)
-        seconds = time.perf_counter() - start
-        bench.row(
-            {
-                "set": data.name,
-                "store": store,
-                "build and calibration": f"{seconds:.1f} s",
-                "memory": f"{index.nbytes / data.base.nbytes:.2f}x",
-                "recall": f"{truth.recall(index.search(queries).ids):.3f}",
-            }
-        )
-
-    curves: dict[str, list[tuple[float, float]]] = {}
-    for target in RECALLS:
-        tuned, recall = tuned_to(index, queries, truth, target)
+    peers = {name: list(configs(data)) for name, configs in PEERS.items() if bench.names(name)}
+    index = build(bench, data, peers)
+    for k, target in product(KS, RECALLS):
+        truth = datasets.Truth(data, k)
+        ours, recall = tuned_to(index, truth, target)
+        settings = list(contenders(peers, truth, target))
         for threads in bench.each_thread_count():
-            searches: dict[str, Search] = {"bitkin": partial(ids_from, tuned)}
-            for name, configs in peers.items():
-                searches |= {
-                    f"{name}/{n}": s
-                    for n, s in enumerate(contenders(configs, data, truth, target, threads))
-                }
-            modes: dict[str, tuple[dict[str, Call], int]] = {
-                "batch": ({name: partial(s, queries) for name, s in searches.items()}, len(queries))
+            searches = {
+                f"{name}/{n}": config.searcher(setting._replace(threads=threads))
+                for n, (name, config, setting) in enumerate(settings)
             }
-            if threads == 1:
-                modes["single"] = (
-                    {name: one_by_one(s, queries[:N_LONE]) for name, s in searches.items()},
-                    N_LONE,
+            row = {"set": data.name, "k": k, "target": target, "our recall": f"{recall:.3f}"}
+            for mode in "batch", "single":
+                times = searches and race(
+                    {"bitkin": ours} | searches, data.queries, mode == "single"
                 )
-            for mode, (calls, count) in modes.items():
-                rates = dict.fromkeys(["bitkin", *peers], 0.0)
-                for name, seconds in best_seconds(calls, rounds=4, keep_all=True).items():
-                    rates[name.split("/")[0]] = max(rates[name.split("/")[0]], count / seconds)
-                cells = {name: f"{rate:,.0f}" if rate else "-" for name, rate in rates.items()}
-                fastest = max(rate for name, rate in rates.items() if name != "bitkin")
-                bench.row(
-                    {
-                        "set": data.name,
-                        "target": target,
-                        "our recall": f"{recall:.3f}",
-                        "mode": mode,
-                        "threads": threads,
-                    }
-                    | cells
-                    | {"ratio": f"{rates['bitkin'] / fastest:.1f}x" if fastest else "-"}
-                )
-                if mode == "batch":
-                    for name in filter(rates.__getitem__, rates):
-                        curves.setdefault(f"{name}/{threads}", []).append(
-                            (recall if name == "bitkin" else target, rates[name])
-                        )
-    plot(data.name, curves, bench.thread_counts)
-
-
-def plot(name: str, curves: dict[str, list[tuple[float, float]]], thread_counts: list[int]) -> None:
-    from matplotlib.figure import Figure
-
-    figure = Figure(figsize=(4 * len(thread_counts), 3.2), layout="constrained")
-    panels = figure.subplots(1, len(thread_counts), sharey=True, squeeze=False)[0]
-    colours = {index: f"C{n}" for n, index in enumerate(["bitkin", *PEERS])}
-    for label, points in curves.items():
-        index, threads = label.split("/")
-        panels[thread_counts.index(int(threads))].semilogy(
-            *np.transpose(points), "o-", color=colours[index], label=index
-        )
-    for panel, count in zip(panels, thread_counts, strict=True):
-        panel.set(title=f"{name}, {count} thread{'s' * (count > 1)}", xlabel="recall@10")
-        panel.grid(alpha=0.3, which="both")
-    panels[0].set_ylabel("queries a second")
-    handles, labels = panels[0].get_legend_handles_labels()
-    figure.legend(handles, labels, loc="outside right center", fontsize="small")
-    Path("build").mkdir(exist_ok=True)
-    figure.savefig(f"build/{name}.png", dpi=90)
+                row[mode] = times or "no peer gives the recall"
+            bench.row(row | {"threads": threads})
 
 
 def run(bench: Bench) -> None:
-    for name in bench.data("fashion", "wordnet", "sift", "patches"):
-        compare(bench, datasets.load(name))
+    for name in bench.data(*SETS):
+        compare(bench, datasets.load(name, N_QUERIES))

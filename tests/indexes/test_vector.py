@@ -109,3 +109,55 @@ def test_progress_shows_only_on_a_terminal(rng, capsys, monkeypatch):
     monkeypatch.setattr("sys.stderr.isatty", lambda: True)
     VectorIndex().add(X)
     assert "encoding" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine", "ip"])
+def test_one_query_a_call_gives_the_batchs_results(rng, metric):
+    X, index = truth.clustered_rows(rng, 20_400, 24), VectorIndex(metric)
+    index.add(X[:20_000])
+    index.add(X[20_000:20_030])
+    index.remove(range(0, 20_030, 9))
+    Q = np.vstack([X[20_000:], rng.standard_normal((100, 24), np.float32)])
+    for k, recall in (1, None), (10, None), (10, 0.99), (60, 0.8):
+        batch = index.search(Q, k, recall=recall)
+        with paths.watched() as taken:
+            flat = [index.search(query, k, recall=recall) for query in Q]
+            rows = [index.search(query[None], k, recall=recall) for query in Q]
+        assert taken.n_prepared > 0.7 * taken.n_queries
+        for column, expected in enumerate(batch):
+            np.testing.assert_array_equal(np.stack([found[column] for found in flat]), expected)
+            np.testing.assert_array_equal(
+                np.concatenate([found[column] for found in rows]), expected
+            )
+
+
+def test_a_single_query_that_is_not_clean_is_converted_or_refused(rng):
+    X, index = truth.clustered_rows(rng, 20_000, 24), VectorIndex()
+    index.add(X)
+    query, expected = X[5], index.search(X[5])
+    for form in (
+        query.astype("f8"),
+        query.astype(">f4"),
+        query.repeat(2)[::2],
+        truth.unaligned(query),
+    ):
+        with paths.watched() as taken:
+            truth.assert_same(index.search(form), expected)
+        assert (taken.n_prepared, taken.n_routed) == (0, 1)
+    for bad, message in [
+        (np.append(query[1:], np.float32("nan")), "NaN in row 0"),
+        (query[1:], "23 features"),
+        (query.reshape(2, 12), "12 features"),
+        (query.reshape(1, 1, 24), "must be 2-D"),
+        (np.ma.masked_greater(query, 0), "masked"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            index.search(bad)
+
+
+def test_a_few_axes_of_huge_variance_do_not_shorten_the_codes(rng):
+    X, bits = truth.clustered_rows(rng, 20_000, 256, rank=200), []
+    for scale in 1, 30:
+        index = VectorIndex().fit(np.hstack([X, scale * rng.standard_normal((len(X), 16))]))
+        bits.append(len(index.state.model.router.codebook.bits))
+    assert bits[1] >= bits[0]
