@@ -3,6 +3,7 @@
 import copy
 import json
 import math
+import sys
 import time
 from collections.abc import Iterator
 from functools import partial
@@ -43,6 +44,12 @@ def smallest_width(
     try:
         width = min_setting(is_enough, 16, config.max_width)
     except TooSlow:
+        return None
+    except RuntimeError as error:  # zvec refuses its largest settings
+        print(
+            f"{config.cache.name}, depth {depth}, past {max(seconds, default=0)}: {error}",
+            file=sys.stderr,
+        )
         return None
     return None if width is None else (width, seconds[width])
 
