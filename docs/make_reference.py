@@ -15,6 +15,7 @@ from numpydoc.docscrape import NumpyDocString, Parameter  # type: ignore[import-
 import bitkin
 from bitkin import distributed, evaluation, hashers
 from bitkin.hashers.live import LiveModel
+from bitkin.index.subset import Subset
 from bitkin.io.rows import Rows
 from bitkin.matching import Matches
 from bitkin.search.pstable.router import Prediction
@@ -26,7 +27,7 @@ NOTICE = "<!-- docs/make_reference.py writes this page from the docstrings. Edit
 # Users receive these, and never call their constructors.
 RESULTS = [Neighbors, RangeResult, Pairs, Groups, TuneReport, Prediction, Rows, Matches]
 RESULTS += [evaluation.HammingRanking, evaluation.RadiusScores, evaluation.Collapse]
-RESULTS += [evaluation.Trial]
+RESULTS += [evaluation.Trial, Subset]
 
 
 class Page(NamedTuple):
@@ -44,10 +45,11 @@ PAGES = [
     Page(
         "indexes",
         "Indexes",
-        "Import these from `bitkin`. The guide is [Indexes](../indexes.md).",
+        "Import these from `bitkin`. `Subset` is only returned. The guide is "
+        "[Indexes](../indexes.md).",
         [
             *(bitkin.VectorIndex, bitkin.BinaryIndex, bitkin.HashIndex, bitkin.LSHIndex),
-            *(bitkin.SearchIndex, bitkin.load, bitkin.CorruptIndexError),
+            *(Subset, bitkin.SearchIndex, bitkin.load, bitkin.CorruptIndexError),
         ],
     ),
     Page(

@@ -152,6 +152,39 @@ Snapshot filtered(const Snapshot& snapshot, py::handle ids) {
   return std::move(*result);
 }
 
+// Returns each part's mask, as a view, and how many rows it leaves.
+py::list masks(const py::object& owner) {
+  py::list result;
+  for (const Part& part : owner.cast<const Snapshot&>().parts()) {
+    const size_t n_words = part.segment->mask_words();
+    size_t count = 0;
+    for (uint64_t word : std::span(part.mask, n_words)) count += word ? std::popcount(word) : 0;
+    result.append(py::make_tuple(Array<uint64_t>(n_words, part.mask, owner), count));
+  }
+  return result;
+}
+
+Snapshot skipping_empty_lists(const Snapshot& snapshot, const py::list& given) {
+  const auto parts = snapshot.parts_with_lists();
+  require(snapshot.schema().n_lists > 0 && given.size() == parts.size(),
+          "each segment with lists needs an entry");
+  std::vector<const uint32_t*> row_lists;
+  for (size_t p = 0; p < parts.size(); ++p)
+    row_lists.push_back(view<uint32_t>(given[p], {parts[p].segment->n_rows}, "row_lists").data());
+  std::optional<Snapshot> result;
+  run_job(1, [&](Job&) { result = snapshot.skipping_empty_lists(row_lists); });
+  return std::move(*result);
+}
+
+Snapshot with_compact_lists(const Snapshot& snapshot) {
+  require(std::ranges::all_of(snapshot.parts_with_lists(),
+                              [](const Part& part) { return part.segment->lists.starts; }),
+          "a segment has no lists");
+  std::optional<Snapshot> result;
+  run_job(1, [&](Job& job) { result = snapshot.with_compact_lists(job); });
+  return std::move(*result);
+}
+
 py::dict planes_from_codes(const Schema& schema, py::handle codes) {
   const auto rows = view<uint8_t>(codes, {kAny, schema.code_bytes()}, "codes");
   const size_t n = rows.shape(0);
@@ -270,6 +303,9 @@ void bind_storage(py::module_& module) {
              run_job(1, [&](Job& job) { snapshot.locate(wanted, out, job); });
              return positions;
            })
+      .def("masks", masks)
+      .def("skipping_empty_lists", skipping_empty_lists, py::keep_alive<0, 1>())
+      .def("with_compact_lists", with_compact_lists, py::keep_alive<0, 1>())
       .def("restrict", filtered<&Snapshot::restrict>, py::keep_alive<0, 1>())
       .def("exclude", filtered<&Snapshot::exclude>, py::keep_alive<0, 1>());
   module.def("planes_from_codes", planes_from_codes);

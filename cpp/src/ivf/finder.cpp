@@ -122,9 +122,12 @@ class IvfFinder::Search {
  private:
   // ---- Ranking the inverted lists for each query ----
 
+  // Under a filter, the lists with no eligible row are left out.
+  size_t n_ranked() const { return task_.snapshot.n_lists_to_rank(); }
+
   // The miss predictor reads the scores of the probed lists, and of half as many more.
   size_t n_to_order(const ProbeState& state) const {
-    return std::min(n_lists_, state.next_check + state.next_check / 2 + 1);
+    return std::min(n_ranked(), state.next_check + state.next_check / 2 + 1);
   }
 
   void order_lists(std::span<const uint32_t> queries) {
@@ -161,6 +164,9 @@ class IvfFinder::Search {
             state.traits.factor_bonus * bounds_.head(n_lists_) +
             state.traits.excess_bonus * bounds_.tail(n_lists_);
       }
+      if (const float* penalties = task_.snapshot.list_penalties())
+        Eigen::Map<Eigen::ArrayXf>(points_.scores(i), n_lists_) +=
+            Eigen::Map<const Eigen::ArrayXf>(penalties, n_lists_);
       keep_nearby(points_.scores(i), state);
       sort_nearby(state);
       if (state.n_probed > 0) continue;
@@ -193,8 +199,8 @@ class IvfFinder::Search {
     state.begin = lists.size();
     lists.resize(state.begin + n_lists_);
     uint32_t* nearby = lists.tags() + state.begin;
-    state.n_nearby = kernels().find_at_or_below(scores, n_lists_,
-                                                nearby_limit(scores, n_to_order(state)), nearby);
+    const float limit = std::min(nearby_limit(scores, n_to_order(state)), FLT_MAX);
+    state.n_nearby = kernels().find_at_or_below(scores, n_lists_, limit, nearby);
     state.n_sorted = 0;
     std::transform(nearby, nearby + state.n_nearby, lists.values() + state.begin,
                    [&](uint32_t list) { return scores[list]; });
@@ -254,7 +260,7 @@ class IvfFinder::Search {
     const Stage& stage = finder_.probing_;
     const size_t number = task_.first_query + q;
     stage.record(number, Stage::kRows, state.n_slots);
-    if (state.n_probed < std::min(state.next_check, n_lists_)) {
+    if (state.n_probed < std::min(state.next_check, n_ranked())) {
       stage.record(number, Stage::kUnfinished, 1);  // tag bits ran out, or scores overflowed
       return true;
     }
@@ -266,7 +272,7 @@ class IvfFinder::Search {
                           .tag_shift = tag_shift_,
                           .scores = {space_.nearby_lists.values() + state.begin, state.n_sorted},
                           .n_examined = state.n_probed,
-                          .n_units = n_lists_,
+                          .n_units = n_ranked(),
                           .offset = by_product_ ? std::numeric_limits<float>::quiet_NaN()
                                                 : state.traits.score_offset,
                           .scale = Evidence::kEstimated,
@@ -348,7 +354,7 @@ class IvfFinder::Search {
 
   void scan_part(const Part& part, const ListProbe* probes, const ListProbe* probes_end) {
     const InvertedLists& lists = part.segment->lists;
-    const bool filtered = task_.snapshot.n_eligible() < task_.snapshot.n_rows();
+    const bool filtered = !task_.snapshot.lists_are_all_eligible();
     for (size_t i = 0, begin = 0; i < run_lists_.size(); begin = run_ends_[i++]) {
       if (i % 64 == 63) task_.job.checkpoint();
       const size_t first = lists.starts[run_lists_[i]], size = lists.size(run_lists_[i]);

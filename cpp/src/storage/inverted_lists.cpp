@@ -20,8 +20,7 @@ CodeHeader header_of(const uint8_t* code) {
 
 // Returns where byte 0 of a slot's code is. Its other bytes follow at steps of the list's size.
 size_t code_start(size_t first, size_t size, size_t slot, size_t code_bytes) {
-  const size_t j = slot - first, quarter = size / 4;
-  return first * code_bytes + 4 * (j % quarter) + j / quarter;
+  return first * code_bytes + InvertedLists::place_in_run(slot - first, size);
 }
 
 }  // namespace

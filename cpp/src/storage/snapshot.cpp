@@ -1,7 +1,11 @@
 #include "bitkin/storage/snapshot.h"
 
 #include <algorithm>
+#include <deque>
 #include <stdexcept>
+#include <utility>
+
+#include "bitkin/storage/compact_lists.h"
 
 namespace bitkin {
 namespace {
@@ -22,6 +26,21 @@ size_t row_near(const Segment& segment, int64_t id, size_t previous) {
   return low - segment.ids;
 }
 
+// Calls found(i, row) for each ids[i] that the segment holds, whether it is eligible or not.
+template <class Found>
+void find_rows(const Segment& segment, std::span<const int64_t> ids, Job& job, Found found) {
+  const auto min_id = uint64_t(segment.ids[0]);
+  const uint64_t span = uint64_t(segment.ids[segment.n_rows - 1]) - min_id;
+  const bool consecutive = segment.consecutive_ids;
+  for (size_t i = 0, row = 0; i < ids.size(); ++i) {
+    if (i % 65536 == 65535) job.checkpoint();
+    const uint64_t counted = uint64_t(ids[i]) - min_id;
+    if (counted > span) continue;
+    row = consecutive ? counted : row_near(segment, ids[i], row);
+    if (consecutive || segment.ids[row] == ids[i]) found(i, row);
+  }
+}
+
 }  // namespace
 
 Snapshot::Snapshot(Schema schema, std::vector<Part> parts, size_t n_eligible)
@@ -30,59 +49,80 @@ Snapshot::Snapshot(Schema schema, std::vector<Part> parts, size_t n_eligible)
     part.first = n_rows_;
     n_rows_ += part.segment->n_rows;
   }
+  n_listed_ = n_rows_;
   if (n_rows_ > UINT32_MAX) throw std::length_error("an index holds at most 4,294,967,295 rows");
-}
-
-template <class Found>
-void Snapshot::find(std::span<const int64_t> ids, Job& job, Found found) const {
-  for (size_t p = 0; p < parts_.size(); ++p) {
-    const Segment& segment = *parts_[p].segment;
-    const int64_t min_id = segment.ids[0], max_id = segment.ids[segment.n_rows - 1];
-    size_t row = 0;
-    for (size_t i = 0; i < ids.size(); ++i) {
-      if (i % 65536 == 65535) job.checkpoint();
-      if (ids[i] < min_id || ids[i] > max_id) continue;
-      row = row_near(segment, ids[i], row);
-      if (segment.ids[row] == ids[i] && parts_[p].eligible(row)) found(i, p, row);
-    }
-  }
 }
 
 void Snapshot::locate(std::span<const int64_t> ids, int64_t* positions, Job& job) const {
   std::fill_n(positions, ids.size(), kAbsent);
-  find(ids, job, [&](size_t i, size_t p, size_t row) { positions[i] = parts_[p].first + row; });
+  for (const Part& part : parts_)
+    find_rows(*part.segment, ids, job, [&](size_t i, size_t row) {
+      if (part.eligible(row)) positions[i] = part.first + row;
+    });
 }
 
-Snapshot Snapshot::with_own_masks(bool eligible) const {
-  size_t n_words = 0;
+template <bool keeps>
+Snapshot Snapshot::filtered(std::span<const int64_t> ids, Job& job) const {
+  size_t n_words = 0, n_flipped = 0;
   for (const Part& part : parts_) n_words += part.segment->mask_words();
-  Snapshot result(schema_, parts_, eligible ? n_eligible_ : 0);
-  result.own_masks_ = std::make_shared<std::vector<uint64_t>>(n_words);
-  uint64_t* mask = result.own_masks_->data();
+  const std::shared_ptr<uint64_t[]> masks(new uint64_t[n_words]);
+  Snapshot result = *this;
+  result.own_masks_ = masks;
+  uint64_t* mask = masks.get();
   for (Part& part : result.parts_) {
-    if (eligible) std::copy_n(part.mask, part.segment->mask_words(), mask);
-    part.mask = mask;
+    const uint64_t* before = std::exchange(part.mask, mask);
+    if (keeps)
+      std::fill_n(mask, part.segment->mask_words(), 0);
+    else
+      std::copy_n(before, part.segment->mask_words(), mask);
+    find_rows(*part.segment, ids, job, [&, mask](size_t, size_t row) {
+      const uint64_t open = keeps ? before[row / 64] & ~mask[row / 64] : mask[row / 64];
+      const uint64_t flipped = open & uint64_t{1} << row % 64;
+      mask[row / 64] ^= flipped;
+      n_flipped += flipped != 0;
+    });
     mask += part.segment->mask_words();
   }
+  result.n_eligible_ = keeps ? n_flipped : n_eligible_ - n_flipped;
   return result;
-}
-
-void Snapshot::flip(size_t part, size_t row) {
-  n_eligible_ += parts_[part].eligible(row) ? -1 : 1;
-  (*own_masks_)[parts_[part].mask - own_masks_->data() + row / 64] ^= uint64_t{1} << row % 64;
 }
 
 Snapshot Snapshot::restrict(std::span<const int64_t> ids, Job& job) const {
-  Snapshot result = with_own_masks(false);
-  find(ids, job, [&](size_t, size_t p, size_t row) {
-    if (!result.parts_[p].eligible(row)) result.flip(p, row);
-  });
-  return result;
+  return filtered<true>(ids, job);
 }
 
 Snapshot Snapshot::exclude(std::span<const int64_t> ids, Job& job) const {
-  Snapshot result = with_own_masks(true);
-  result.find(ids, job, [&](size_t, size_t p, size_t row) { result.flip(p, row); });
+  return filtered<false>(ids, job);
+}
+
+Snapshot Snapshot::skipping_empty_lists(std::span<const uint32_t* const> row_lists) const {
+  const size_t n_lists = schema_.n_lists;
+  std::vector<float> penalties(n_lists, kInfinity);
+  for (size_t p = 0; p < row_lists.size(); ++p)
+    parts_[p].for_eligible([&](size_t row) {
+      penalties[std::min<size_t>(row_lists[p][row], n_lists - 1)] = 0;
+    });
+  // A search ranks at least one list, even if the write buffer has all of the eligible rows.
+  *std::ranges::min_element(penalties) = 0;
+  Snapshot result = *this;
+  result.n_skipped_lists_ = std::ranges::count(penalties, kInfinity);
+  result.penalties_ = std::make_shared<std::vector<float>>(std::move(penalties));
+  return result;
+}
+
+Snapshot Snapshot::with_compact_lists(Job& job) const {
+  const auto own = std::make_shared<std::deque<std::pair<Segment, CompactLists>>>();
+  Snapshot result = *this;
+  for (size_t p = 0; p < parts_with_lists().size(); ++p) {
+    const Part& part = parts_[p];
+    auto& [segment, lists] = own->emplace_back(
+        *part.segment, CompactLists(part.segment->lists, schema_.n_lists,
+                                    schema_.code_bytes() - sizeof(CodeHeader), part.mask, job));
+    segment.lists = lists.view();
+    result.parts_[p].segment = &segment;
+  }
+  result.own_segments_ = own;
+  result.n_listed_ = n_eligible_;
   return result;
 }
 

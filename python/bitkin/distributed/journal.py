@@ -2,6 +2,7 @@
 
 import os
 import tempfile
+import weakref
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
@@ -27,6 +28,8 @@ class Journal:
 
     def __init__(self) -> None:
         self._file = tempfile.TemporaryFile(prefix="bitkin-journal-")  # noqa: SIM115
+        # After a save the index starts a new journal, and this one lives on while subsets need it.
+        self.close = weakref.finalize(self, self._file.close)
 
     def append(self, before: Entry | None, change: Change) -> Entry:
         start = self._file.seek(0, os.SEEK_END)
@@ -49,6 +52,3 @@ class Journal:
             if size > REPLAY_BYTES or entry.block is not None or entry is entries[0]:
                 yield batch
                 batch, size = [], 0
-
-    def close(self) -> None:
-        self._file.close()

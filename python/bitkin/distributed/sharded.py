@@ -17,10 +17,10 @@ import numpy as np
 from bitkin._utils.checks import check_count, check_recall
 from bitkin._utils.matrices import Array, MatrixLike
 from bitkin._utils.user_code import user_objects_in
-from bitkin.distributed import folder, joins, partitioning, tasks
+from bitkin.distributed import folder, joins, partitioning, searching, tasks
 from bitkin.distributed.cluster import Cluster, local_client
-from bitkin.distributed.merging import merge_neighbors
 from bitkin.distributed.shards import Shards
+from bitkin.distributed.subset import ShardedSubset
 from bitkin.distributed.worker import Change
 from bitkin.distributed.writes import Write
 from bitkin.file.archive import CorruptIndexError
@@ -29,21 +29,14 @@ from bitkin.file.serialization import pack
 from bitkin.index.approximate import ApproximateIndex
 from bitkin.index.base import Index
 from bitkin.index.binary import BinaryIndex
-from bitkin.index.filters import Filter
+from bitkin.index.filters import one_id_set
 from bitkin.index.hashed import HashIndex
 from bitkin.index.ids import IdsLike, NamesLike, as_ids, ids_by_name, is_id
 from bitkin.index.lsh import LSHIndex
 from bitkin.index.protocol import SearchIndex
 from bitkin.index.vector import VectorIndex
 from bitkin.search.hashing.fitted_hasher import WithGraph
-from bitkin.search.results import (
-    Groups,
-    Neighbors,
-    Pairs,
-    RangeResult,
-    concatenate_results,
-    merge_ranges,
-)
+from bitkin.search.results import Groups, Neighbors, Pairs, RangeResult
 from bitkin.tuning.query_sample import recalls
 from bitkin.tuning.report import TuneReport
 
@@ -623,9 +616,11 @@ class ShardedIndex:
         ...     index.search([0, 7], k=2, deny=[1]).ids.tolist()
         [[0, 2], [3, 2]]
         """
-        options = {"n_threads": n_threads, "recall": recall, "candidates": candidates}
-        answers = self._search("search", Q, k, Filter.of(allow, deny), options)
-        return Neighbors(*concatenate_results([merge_neighbors(parts, k) for parts in answers]))
+        options = {"allow": allow, "deny": deny, "n_threads": n_threads, "recall": recall}
+        with self._lock:
+            return searching.search(
+                self._shards, self._empty, Q, k, candidates=candidates, **options
+            )
 
     def range_search(
         self,
@@ -665,20 +660,36 @@ class ShardedIndex:
         ...     index.range_search([0], radius=2).ids.tolist()
         [0, 1, 2]
         """
-        options = {"n_threads": n_threads, "recall": recall}
-        answers = self._search("range_search", Q, radius, Filter.of(allow, deny), options)
-        return RangeResult(*concatenate_results([merge_ranges(parts) for parts in answers]))
-
-    def _search(
-        self, verb: str, Q: MatrixLike, k_or_radius: float, filter: Filter, options: dict[str, Any]
-    ) -> list[list[Any]]:
-        """For each replica's run of the queries, every shard's results."""
-        # Only the options that were given are passed on, so a shard refuses those that it lacks.
-        given = {name: value for name, value in options.items() if value is not None}
+        options = {"allow": allow, "deny": deny, "n_threads": n_threads, "recall": recall}
         with self._lock:
-            runs = partitioning.query_runs(self._empty, Q, filter, self.replicas)
-            questions = [(verb, run, k_or_radius, given | own._asdict()) for run, own in runs]
-            return self._shards.ask_replicas(tasks.search, questions)
+            return searching.range_search(self._shards, self._empty, Q, radius, **options)
+
+    def subset(self, ids: IdsLike) -> ShardedSubset:
+        """Make a filter to search many times, over the index as it is now.
+
+        The ids are sent to the workers once. If a worker dies, its part is rebuilt as a shard is.
+
+        Parameters
+        ----------
+        ids : int or array-like of int64
+            Unknown ids are ignored.
+
+        Returns
+        -------
+        subset
+            It has `search`, `range_search` and `len`, as a `Subset` does, until the index closes.
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> from bitkin.distributed import ShardedIndex
+        >>> with ShardedIndex(bitkin.BinaryIndex(64), client) as index:
+        ...     _ = index.add([0, 1, 3, 7])
+        ...     index.subset([1, 3]).search([0, 7], k=1).ids.tolist()
+        [[1], [3]]
+        """
+        with self._lock:
+            return ShardedSubset(self._shards, self._empty, self._lock, one_id_set(ids).copy())
 
     # Joins
 

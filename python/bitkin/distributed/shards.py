@@ -4,6 +4,7 @@ import copy
 import itertools
 import os
 import time
+import weakref
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -65,6 +66,8 @@ class Shards:
         )
         self._replicas = [Shard(Key(self.owner, at, 0)) for at in range(n_shards * n_replicas)]
         self._max_workers = 0  # the largest number of workers that have held replicas at once
+        self._last_change: Change | None = None  # of a branch; it follows the journal's changes
+        self._branches: weakref.WeakSet[Shards] = weakref.WeakSet()
 
     def __len__(self) -> int:
         return len(self._replicas) // self.n_replicas
@@ -138,12 +141,37 @@ class Shards:
 
         return self.with_retries(work)
 
+    def branch(self, change: Change) -> "Shards":
+        """The shards as they are now, after a change that these do not get. It is only read."""
+        owner = os.urandom(16).hex()
+
+        def work() -> list[int]:
+            calls = [
+                Call(str(shard.worker), worker.branch, (shard.key, owner, change))
+                for shard in self._replicas
+            ]
+            return self.cluster.ask(calls)
+
+        try:
+            sizes = self.with_retries(work)
+        except BaseException:
+            self._drop(owner)
+            raise
+        branch = copy.copy(self)
+        branch.owner, branch.cluster, branch._last_change = owner, copy.copy(self.cluster), change
+        branch._replicas = [
+            shard._replace(key=shard.key._replace(owner=owner), n_rows=n_rows)
+            for shard, n_rows in zip(self._replicas, sizes, strict=True)
+        ]
+        branch._branches = weakref.WeakSet()
+        self._branches.add(branch)
+        return branch
+
     def restart_journal(self, changes: Sequence[Change]) -> None:
         """Replace each shard's history with one change, such as loading its file."""
-        old, journal = self._journal, Journal()
+        journal = Journal()
         histories = [journal.append(None, change) for change in changes]
         self._journal, self._replicas = journal, _with_histories(self._replicas, histories)
-        old.close()
 
     def _advance(
         self, shards: list[Shard], changes: Mapping[int, list[Change]]
@@ -211,6 +239,8 @@ class Shards:
         try:
             for batch in self._journal.batches(start.history):
                 self._advance(shards, {number: batch})
+            if self._last_change:
+                self._advance(shards, {number: [self._last_change]})
         except (OSError, ValueError, TypeError) as error:
             replicas = range(number % len(self), len(shards), len(self))
             if not (alive := [at for at in replicas if self._replicas[at].worker]):
@@ -223,14 +253,22 @@ class Shards:
         self._replicas = shards
 
     def close(self) -> None:
-        self._journal.close()
+        if self.cluster.closed:
+            return
+        for branch in list(self._branches):
+            branch.close()
+        if not self._last_change:
+            self._journal.close()
         self.cluster.close()
+        self._drop(self.owner)
+
+    def _drop(self, owner: str) -> None:
         client = self.cluster.client
         for address in self.cluster.needed if client.status == "running" else ():
             # A task tied to a dead worker would stay queued, and on another worker it is harmless.
             fire_and_forget(
                 client.submit(
-                    worker.drop, self.owner, workers=[address], allow_other_workers=True, pure=False
+                    worker.drop, owner, workers=[address], allow_other_workers=True, pure=False
                 )
             )
 

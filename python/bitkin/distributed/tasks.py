@@ -63,6 +63,24 @@ def remove(index: Index[Any], ids: Array) -> tuple[Index[Any], None]:
     return index, None
 
 
+class ShardSubset:
+    """A subset that can go to another worker, as its index and its ids."""
+
+    def __init__(self, index: Index[Any], ids: Array) -> None:
+        self._arguments, self._subset = (index, ids), index.subset(ids)
+        self.search, self.range_search = self._subset.search, self._subset.range_search
+
+    def __len__(self) -> int:
+        return len(self._subset)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return ShardSubset, self._arguments
+
+
+def subset(index: Index[Any], ids: Array) -> tuple[Any, None]:
+    return ShardSubset(index, ids[own_positions(index, ids)]), None
+
+
 def forget(index: Index[Any], removed: Removed) -> tuple[Index[Any], None]:
     shard.update(index, forgetting.forget, removed)
     return index, None

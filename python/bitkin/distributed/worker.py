@@ -69,6 +69,14 @@ def change(
     return len(index), results
 
 
+def branch(key: Key, owner: str, change: Change) -> int:
+    """Store a changed copy under another owner, and return its number of rows."""
+    changed, _ = change.function(_get(key, key.version), *change.arguments)
+    with _lock:
+        _shards[key._replace(owner=owner)] = changed
+    return len(changed)
+
+
 def drop(owner: str, number: int | None = None) -> None:
     """Free all of an index's replicas on this worker, or one of them."""
     with _lock:

@@ -1,5 +1,6 @@
 """The verbs that every index shares: writing, reading, searching and saving."""
 
+import copy
 import os
 import threading
 import weakref
@@ -15,7 +16,7 @@ from bitkin._utils.checks import MAX_ROWS, check_count, check_number, check_thre
 from bitkin._utils.matrices import Array, Csr, Matrix, MatrixLike, aligned, check_values, take_rows
 from bitkin.file import archive, serialization
 from bitkin.file.atomic import PathLike
-from bitkin.index.filters import Filter
+from bitkin.index.filters import Filter, one_id_set
 from bitkin.index.ids import (
     IdsLike,
     NamesLike,
@@ -26,6 +27,9 @@ from bitkin.index.ids import (
     is_id,
     new_ids,
 )
+from bitkin.index.subset import Subset
+from bitkin.search import narrowing
+from bitkin.search.costs import SINGLE_SCAN_FACTOR
 from bitkin.search.results import Goal, Neighbors, RangeResult, Results, gather_results
 from bitkin.search.router import Scope
 from bitkin.storage.columns import Columns, name_columns
@@ -379,6 +383,36 @@ class Index(ABC, Generic[ModelT]):
         """
         return self._search(Q, within(radius), allow, deny, n_threads)  # type: ignore[return-value]
 
+    def subset(self, ids: IdsLike) -> Subset:
+        """Make a filter to search many times, over the index as it is now.
+
+        It gives the results that `allow=ids` would give now, and takes about as long to make as
+        `allow` adds to one search.
+
+        Parameters
+        ----------
+        ids : int or array-like of int64
+            Unknown ids are ignored.
+
+        Returns
+        -------
+        Subset
+            It has `search`, `range_search` and `len`.
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> index = bitkin.BinaryIndex(64)
+        >>> _ = index.add([0, 1, 3, 7])
+        >>> index.subset([1, 3]).search([0, 7], k=1).ids.tolist()
+        [[1], [3]]
+        """
+        index = copy.copy(self)
+        data, model = index._state
+        snapshot = Filter(one_id_set(ids), None).shared(data)
+        index._state = State(data.narrowed(snapshot), model)
+        return Subset(index, narrowing.queries_to_repay(data, snapshot))
+
     def _search(
         self,
         Q: MatrixLike,
@@ -390,25 +424,27 @@ class Index(ABC, Generic[ModelT]):
     ) -> Results:
         state, n_threads = self._state, check_threads(threads)
         data, queries, is_single = self._queries(state, Q)
-        snapshot, n_queries = data.snapshot, queries.shape[0]
+        n_queries = queries.shape[0]
+        scope = Scope(data, data.snapshot, n_threads)
         if allow is not None or deny is not None:
             filter = Filter.of(allow, deny)
             filter.check_queries(n_queries)
-            snapshot = filter.shared(snapshot)
             if filter.is_per_query and n_queries > 1:
                 check_values(queries, "Q")  # here, so that an error names the caller's row
                 groups, parts = [], []
-                for group, own in filter.groups(snapshot):
+                for group, own in filter.groups(data):
                     _check_result_size(n_queries, goal, own)
-                    scope, rows = Scope(data, own, n_threads), take_rows(queries, group)
+                    scope = _filtered(Scope(data, own, n_threads), len(group), goal)
+                    rows = take_rows(queries, group)
                     parts.append(self._find(state.model, scope, rows, goal, options))
                     groups.append(group)
                 return gather_results(groups, parts)
-            if filter.is_per_query and n_queries:
-                snapshot = next(filter.groups(snapshot))[1]
+            has_own = filter.is_per_query and n_queries
+            snapshot = next(filter.groups(data))[1] if has_own else filter.shared(data)
+            scope = _filtered(Scope(data, snapshot, n_threads), n_queries, goal)
         if n_queries > 1:
-            _check_result_size(n_queries, goal, snapshot)
-        results = self._find(state.model, Scope(data, snapshot, n_threads), queries, goal, options)
+            _check_result_size(n_queries, goal, scope.snapshot)
+        results = self._find(state.model, scope, queries, goal, options)
         return Neighbors(results.distances[0], results.ids[0]) if is_single and goal.k else results
 
     # Saving
@@ -452,6 +488,18 @@ def top_k(k: int) -> Goal:
 
 def within(radius: float) -> Goal:
     return Goal(radius=check_number("radius", radius))
+
+
+def _filtered(scope: Scope, n_queries: int, goal: Goal) -> Scope:
+    """Compacted, if one call's queries repay that."""
+    data, snapshot, n_threads = scope
+    # A range search of codes may need no scan, if it keeps the segments' multi-index tables.
+    if n_queries == 1 or (goal.k is None and not data.layout.dim):
+        return scope
+    if n_queries < SINGLE_SCAN_FACTOR * narrowing.queries_to_repay(data, snapshot):
+        return scope
+    data = narrowing.compacted(data, snapshot)
+    return Scope(data, data.snapshot, n_threads)
 
 
 def _check_result_size(n_queries: int, goal: Goal, snapshot: _core.Snapshot) -> None:

@@ -8,6 +8,8 @@ import numpy as np
 from bitkin import _core
 from bitkin._utils.matrices import Array
 from bitkin.index.ids import IdsLike, as_ids
+from bitkin.search.narrowing import skipping_empty_lists
+from bitkin.storage.dataset import Dataset
 
 IdSets: TypeAlias = Array | list[Array] | None  # one set of ids, one for each query, or no filter
 
@@ -37,21 +39,32 @@ class Filter(NamedTuple):
     def for_queries(self, queries: slice) -> "Filter":
         return Filter(*(sets[queries] if isinstance(sets, list) else sets for sets in self))
 
-    def shared(self, snapshot: _core.Snapshot) -> _core.Snapshot:
+    def _applied(self, snapshot: _core.Snapshot) -> _core.Snapshot:
         """Under the sets that are for all queries."""
         if isinstance(self.allow, np.ndarray):
             snapshot = snapshot.restrict(self.allow)
         return snapshot.exclude(self.deny) if isinstance(self.deny, np.ndarray) else snapshot
 
-    def groups(self, snapshot: _core.Snapshot) -> Iterator[tuple[Array, _core.Snapshot]]:
+    def shared(self, data: Dataset) -> _core.Snapshot:
+        """The rows that a filter for all queries leaves."""
+        return skipping_empty_lists(data, self._applied(data.snapshot))
+
+    def groups(self, data: Dataset) -> Iterator[tuple[Array, _core.Snapshot]]:
         """The queries whose own sets are the same, such as one tenant's, and their rows."""
-        own = [sets for sets in self if isinstance(sets, list)]
+        snapshot, own = self._applied(data.snapshot), [s for s in self if isinstance(s, list)]
         groups: dict[tuple[bytes, ...], list[int]] = {}
         for query, sets in enumerate(zip(*own, strict=True)):
             groups.setdefault(tuple([ids.tobytes() for ids in sets]), []).append(query)
         for queries in groups.values():
             first = Filter(*(sets[queries[0]] if isinstance(sets, list) else None for sets in self))
-            yield np.array(queries), first.shared(snapshot)
+            yield np.array(queries), skipping_empty_lists(data, first._applied(snapshot))
+
+
+def one_id_set(ids: IdsLike) -> Array:
+    """The checked argument of `subset`."""
+    if not isinstance(found := _id_sets(ids, "ids"), np.ndarray):
+        raise TypeError("subset takes one flat set of ids; for several sets, make several subsets")
+    return found
 
 
 def _is_collection(item: object) -> bool:

@@ -15,6 +15,7 @@ PSTABLE_PROBE = 120
 KERNEL_FACTOR = 20  # a kernel distance takes as long as this many Euclidean ones
 POSTINGS_SPEEDUP = 6  # of exact sparse search by column over that by row, on text
 SINGLE_SCAN_FACTOR = 4  # a single query waits on memory, and takes this many times its batch time
+SCAN_COMPACTION_QUERIES = 200  # copying a few rows' codes takes as long as this many scans of all
 BUCKET_SKEW = 3  # real codes fill multi-index buckets about this much more than random ones do
 
 
@@ -59,9 +60,17 @@ def rescoring(n_candidates: float, row_values: int) -> float:
 def ivf(sizes: Sizes, n_weights: int, n_lists: int, n_axes: int, n_bits: int) -> Costs:
     routing = 0.012 * n_weights + 0.003 * (n_lists * n_axes)
     exact, probe, row = exact_search(sizes.n_read, sizes.row_values), 20, 0.0015 * n_bits
+    row *= sizes.n_eligible / sizes.n_rows  # a filter is priced as if its lists were compacted
     max_probes = int(exact / (probe + row * sizes.n_rows / n_lists)) + 1
     candidate = 70 + 0.13 * sizes.row_values
     return Costs(exact, 1500 + routing, probe, row, 15, candidate, max_probes, sizes.n_rows)
+
+
+def list_compaction_queries(n_rows: int, n_eligible: int, n_bits: int, dim: int) -> float:
+    """Compacting inverted lists to the eligible rows takes the time that so many queries save."""
+    scanned = min(n_rows, 15 * n_rows / n_eligible**0.5)
+    saved = min(0.002 * n_bits * scanned * (1 - n_eligible / n_rows), exact_search(n_eligible, dim))
+    return float((2 * n_rows + 0.1 * n_bits * n_eligible) / saved)
 
 
 def ivf_code_length(n_bits: int, error: float, n_rows: int, dim: int) -> float:

@@ -101,6 +101,20 @@ class Dataset:
             names[places] = read_names(segment.rows, rows)
         return names
 
+    def narrowed(self, snapshot: _core.Snapshot) -> "Dataset":
+        """Under a filter of its snapshot, for searching only.
+
+        `n_rows` stays that of the index, since a search's parameters follow from it.
+        """
+        new = Dataset.__new__(Dataset)
+        new.layout, new.n_rows, new.next_id = self.layout, self.n_rows, self.next_id
+        new.snapshot = snapshot
+        new.segments = tuple(
+            segment._replace(live=live, n_live=n_live)
+            for segment, (live, n_live) in zip(self.segments, snapshot.masks(), strict=True)
+        )
+        return new
+
     # Changing
 
     def appended(self, batch: Columns) -> "Dataset":

@@ -9,7 +9,7 @@ from bitkin.search.searcher import Searcher
 from bitkin.storage.dataset import Dataset, State
 from bitkin.tuning.calibration import Calibration
 
-MAX_RECENT = 64
+MAX_RECENT, ELIGIBLE_BITS = 64, 6
 
 
 class Model(NamedTuple):
@@ -39,11 +39,14 @@ class Model(NamedTuple):
 
     def searcher(self, scope: Scope, k: int, recall: float) -> Searcher:
         """The cheapest search of this scope, which has a row or more, that gives the recall."""
-        key = k, recall, scope.data.n_rows, len(scope.snapshot)
+        n_rows, n_eligible = scope.data.n_rows, len(scope.snapshot)
+        if n_eligible < n_rows:  # it is rounded down, so that filters of about one size share a key
+            n_eligible -= n_eligible % (1 << max(0, n_eligible.bit_length() - ELIGIBLE_BITS))
+        key = k, recall, n_rows, n_eligible
         if (known := (recent := self.calibration.recent).get(key)) is None:
             if len(recent) >= MAX_RECENT:
                 recent.clear()
-            costs = self.costs(scope.data, len(scope.snapshot))
+            costs = self.costs(scope.data, n_eligible)
             known = recent[key] = costs, self.calibration.params(costs, *key)
         return Searcher(self.router, scope, *known)
 

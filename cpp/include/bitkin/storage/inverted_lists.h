@@ -35,6 +35,7 @@ struct InvertedLists {
   size_t n_slots = 0, max_list_size = 0;
 
   size_t size(size_t list) const { return starts[list + 1] - starts[list]; }
+  static size_t place_in_run(size_t j, size_t n) { return 4 * (j % (n / 4)) + j / (n / 4); }
 };
 
 // These convert between row-major codes and inverted lists. The first fills n_lists + 1 starts, and

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <bit>
 #include <memory>
 #include <span>
 #include <vector>
@@ -54,6 +55,13 @@ struct Part {
 
   bool eligible(size_t row) const { return mask[row / 64] >> row % 64 & 1; }
 
+  template <class Callback>
+  void for_eligible(Callback callback) const {
+    for (size_t word = 0, n_words = segment->mask_words(); word < n_words; ++word)
+      for (uint64_t bits = mask[word]; bits; bits &= bits - 1)
+        callback(64 * word + std::countr_zero(bits));
+  }
+
   void offer(Collector& collector, float distance, size_t row) const {
     if (distance <= collector.bound().distance)
       collector.offer({distance, uint32_t(first + row), segment->id(row)});
@@ -93,19 +101,31 @@ class Snapshot {
   // Returns a snapshot of the same rows, in which those with these ids are not eligible.
   Snapshot exclude(std::span<const int64_t> ids, Job& job) const;
 
- private:
-  // Returns a copy that owns its masks. They equal these if `eligible`, and are otherwise all
-  // clear.
-  Snapshot with_own_masks(bool eligible) const;
-  void flip(size_t part, size_t row);
+  // Returns a snapshot whose searches skip the inverted lists that have no eligible row. For each
+  // part with lists, `row_lists` gives the list of every row.
+  Snapshot skipping_empty_lists(std::span<const uint32_t* const> row_lists) const;
+  // Returns a snapshot with its own inverted lists, which hold only the eligible rows. The rows keep
+  // their order and their numbers, so searches give the same results.
+  Snapshot with_compact_lists(Job& job) const;
 
-  template <class Found>
-  void find(std::span<const int64_t> ids, Job& job, Found found) const;
+  // If not null, this is infinity for each inverted list that searches skip, and 0 for the others.
+  const float* list_penalties() const { return penalties_ ? penalties_->data() : nullptr; }
+  size_t n_lists_to_rank() const { return schema_.n_lists - n_skipped_lists_; }
+  bool lists_are_all_eligible() const { return n_eligible_ == n_listed_; }
+
+ private:
+  // Returns a copy that owns its masks. With `keeps`, the rows with these ids are the eligible
+  // ones, and otherwise they are the ones that are no longer eligible.
+  template <bool keeps>
+  Snapshot filtered(std::span<const int64_t> ids, Job& job) const;
 
   Schema schema_;
   std::vector<Part> parts_;
   size_t n_rows_ = 0, n_eligible_;
-  std::shared_ptr<std::vector<uint64_t>> own_masks_;
+  size_t n_listed_;  // the number of rows when the inverted lists were made
+  size_t n_skipped_lists_ = 0;
+  std::shared_ptr<const std::vector<float>> penalties_;
+  std::shared_ptr<const void> own_masks_, own_segments_;
 };
 
 }  // namespace bitkin
