@@ -154,12 +154,14 @@ Snapshot filtered(const Snapshot& snapshot, py::handle ids) {
 
 // Returns each part's mask, as a view, and how many rows it leaves.
 py::list masks(const py::object& owner) {
-  py::list result;
-  for (const Part& part : owner.cast<const Snapshot&>().parts()) {
-    const size_t n_words = part.segment->mask_words();
-    size_t count = 0;
-    for (uint64_t word : std::span(part.mask, n_words)) count += word ? std::popcount(word) : 0;
-    result.append(py::make_tuple(Array<uint64_t>(n_words, part.mask, owner), count));
+  const auto& snapshot = owner.cast<const Snapshot&>();
+  py::list result(snapshot.parts().size());
+  for (size_t p = result.size(), n_left = snapshot.n_eligible(); p-- > 0;) {
+    const std::span mask(snapshot.parts()[p].mask, snapshot.parts()[p].segment->mask_words());
+    size_t count = p == 0 ? n_left : 0;  // the first part is the largest, and needs no counting
+    for (size_t i = 0; p > 0 && i < mask.size(); ++i) count += std::popcount(mask[i]);
+    n_left -= count;
+    result[p] = py::make_tuple(Array<uint64_t>(mask.size(), mask.data(), owner), count);
   }
   return result;
 }

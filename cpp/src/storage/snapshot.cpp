@@ -75,11 +75,14 @@ Snapshot Snapshot::filtered(std::span<const int64_t> ids, Job& job) const {
       std::fill_n(mask, part.segment->mask_words(), 0);
     else
       std::copy_n(before, part.segment->mask_words(), mask);
-    find_rows(*part.segment, ids, job, [&, mask](size_t, size_t row) {
-      const uint64_t open = keeps ? before[row / 64] & ~mask[row / 64] : mask[row / 64];
-      const uint64_t flipped = open & uint64_t{1} << row % 64;
-      mask[row / 64] ^= flipped;
-      n_flipped += flipped != 0;
+    // Writing by the byte keeps neighbouring ids from waiting for each other's stores.
+    const auto* old_bytes = reinterpret_cast<const uint8_t*>(before);
+    auto* bytes = reinterpret_cast<uint8_t*>(mask);
+    find_rows(*part.segment, ids, job, [=, &n_flipped](size_t, size_t row) {
+      const unsigned unflipped = keeps ? old_bytes[row / 8] & ~bytes[row / 8] : bytes[row / 8];
+      const unsigned flips = unflipped >> row % 8 & 1;
+      bytes[row / 8] ^= uint8_t(flips << row % 8);
+      n_flipped += flips;
     });
     mask += part.segment->mask_words();
   }

@@ -1,5 +1,7 @@
-"""Searching every shard, of an index or of a subset. The caller holds the index's lock."""
+"""Searching every shard, of an index or of a subset."""
 
+import threading
+from dataclasses import dataclass
 from typing import Any
 
 from bitkin._utils.matrices import MatrixLike
@@ -11,30 +13,28 @@ from bitkin.index.filters import Filter
 from bitkin.search.results import Neighbors, RangeResult, concatenate_results, merge_ranges
 
 
-def search(shards: Shards, empty: Index[Any], Q: MatrixLike, k: int, **options: Any) -> Neighbors:
-    answers = _ask(shards, empty, "search", Q, k, options)
-    return Neighbors(*concatenate_results([merge_neighbors(parts, k) for parts in answers]))
+@dataclass(frozen=True, eq=False)
+class SearchedShards:
+    shards: Shards
+    empty: Index[Any]  # checks the queries
+    lock: "threading.RLock"
 
+    def search(self, Q: MatrixLike, k: int, **options: Any) -> Neighbors:
+        answers = self._ask("search", Q, k, options)
+        return Neighbors(*concatenate_results([merge_neighbors(parts, k) for parts in answers]))
 
-def range_search(
-    shards: Shards, empty: Index[Any], Q: MatrixLike, radius: float, **options: Any
-) -> RangeResult:
-    answers = _ask(shards, empty, "range_search", Q, radius, options)
-    return RangeResult(*concatenate_results([merge_ranges(parts) for parts in answers]))
+    def range_search(self, Q: MatrixLike, radius: float, **options: Any) -> RangeResult:
+        answers = self._ask("range_search", Q, radius, options)
+        return RangeResult(*concatenate_results([merge_ranges(parts) for parts in answers]))
 
-
-def _ask(
-    shards: Shards,
-    empty: Index[Any],
-    verb: str,
-    Q: MatrixLike,
-    k_or_radius: float,
-    options: dict[str, Any],
-) -> list[list[Any]]:
-    """For each replica's run of the queries, every shard's results."""
-    filter = Filter.of(options.get("allow"), options.get("deny"))
-    # Only the options that were given are passed on, so a shard refuses those that it lacks.
-    given = {name: value for name, value in options.items() if value is not None}
-    runs = partitioning.query_runs(empty, Q, filter, shards.n_replicas)
-    questions = [(verb, run, k_or_radius, given | own._asdict()) for run, own in runs]
-    return shards.ask_replicas(tasks.search, questions)
+    def _ask(
+        self, verb: str, Q: MatrixLike, k_or_radius: float, options: dict[str, Any]
+    ) -> list[list[Any]]:
+        """For each replica's run of the queries, every shard's results."""
+        filter = Filter.of(options.get("allow"), options.get("deny"))
+        # Only the options that were given are passed on, so a shard refuses those that it lacks.
+        given = {name: value for name, value in options.items() if value is not None}
+        with self.lock:
+            runs = partitioning.query_runs(self.empty, Q, filter, self.shards.n_replicas)
+            questions = [(verb, run, k_or_radius, given | own._asdict()) for run, own in runs]
+            return self.shards.ask_replicas(tasks.search, questions)

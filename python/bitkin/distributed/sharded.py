@@ -17,10 +17,10 @@ import numpy as np
 from bitkin._utils.checks import check_count, check_recall
 from bitkin._utils.matrices import Array, MatrixLike
 from bitkin._utils.user_code import user_objects_in
-from bitkin.distributed import folder, joins, partitioning, searching, tasks
+from bitkin.distributed import folder, joins, partitioning, tasks
 from bitkin.distributed.cluster import Cluster, local_client
+from bitkin.distributed.searching import SearchedShards
 from bitkin.distributed.shards import Shards
-from bitkin.distributed.subset import ShardedSubset
 from bitkin.distributed.worker import Change
 from bitkin.distributed.writes import Write
 from bitkin.file.archive import CorruptIndexError
@@ -34,6 +34,7 @@ from bitkin.index.hashed import HashIndex
 from bitkin.index.ids import IdsLike, NamesLike, as_ids, ids_by_name, is_id
 from bitkin.index.lsh import LSHIndex
 from bitkin.index.protocol import SearchIndex
+from bitkin.index.subset import Subset
 from bitkin.index.vector import VectorIndex
 from bitkin.search.hashing.fitted_hasher import WithGraph
 from bitkin.search.results import Groups, Neighbors, Pairs, RangeResult
@@ -618,9 +619,7 @@ class ShardedIndex:
         """
         options = {"allow": allow, "deny": deny, "n_threads": n_threads, "recall": recall}
         with self._lock:
-            return searching.search(
-                self._shards, self._empty, Q, k, candidates=candidates, **options
-            )
+            return self._searched().search(Q, k, candidates=candidates, **options)
 
     def range_search(
         self,
@@ -662,9 +661,9 @@ class ShardedIndex:
         """
         options = {"allow": allow, "deny": deny, "n_threads": n_threads, "recall": recall}
         with self._lock:
-            return searching.range_search(self._shards, self._empty, Q, radius, **options)
+            return self._searched().range_search(Q, radius, **options)
 
-    def subset(self, ids: IdsLike) -> ShardedSubset:
+    def subset(self, ids: IdsLike) -> Subset:
         """Make a filter to search many times, over the index as it is now.
 
         The ids are sent to the workers once. If a worker dies, its part is rebuilt as a shard is.
@@ -676,8 +675,9 @@ class ShardedIndex:
 
         Returns
         -------
-        subset
-            It has `search`, `range_search` and `len`, as a `Subset` does, until the index closes.
+        Subset
+            It has `search`, `range_search` and `len`. The workers free it when it is dropped, or
+            when the index is closed.
 
         Examples
         --------
@@ -689,7 +689,13 @@ class ShardedIndex:
         [[1], [3]]
         """
         with self._lock:
-            return ShardedSubset(self._shards, self._empty, self._lock, one_id_set(ids).copy())
+            branch = self._shards.branch(Change(tasks.subset, (one_id_set(ids).copy(),)))
+            searched = SearchedShards(branch, self._empty, self._lock)
+        weakref.finalize(searched, branch.close)
+        return Subset(searched, sum(shard.n_rows for shard in branch.primaries))
+
+    def _searched(self) -> SearchedShards:
+        return SearchedShards(self._shards, self._empty, self._lock)
 
     # Joins
 

@@ -411,7 +411,7 @@ class Index(ABC, Generic[ModelT]):
         data, model = index._state
         snapshot = Filter(one_id_set(ids), None).shared(data)
         index._state = State(data.narrowed(snapshot), model)
-        return Subset(index, narrowing.queries_to_repay(data, snapshot))
+        return Subset(index, len(snapshot), narrowing.queries_to_repay(data, snapshot))
 
     def _search(
         self,

@@ -27,17 +27,17 @@ class Subset:
     (2, [1])
     """
 
-    __slots__ = ("_index", "_until_compaction")
+    __slots__ = ("_index", "_n_rows", "_until_compaction")
 
-    def __init__(self, index: Any, until_compaction: float) -> None:
+    def __init__(self, index: Any, n_rows: int, until_compaction: float = math.inf) -> None:
         # This index is the subset's own, has only the eligible rows, and is never written to.
-        self._index, self._until_compaction = index, until_compaction
+        self._index, self._n_rows, self._until_compaction = index, n_rows, until_compaction
 
     def __len__(self) -> int:
-        return len(self._index.state.data.snapshot)
+        return self._n_rows
 
     def __repr__(self) -> str:
-        return f"<Subset of {len(self):,} rows of a {self._index.kind}>"
+        return f"<Subset of {len(self):,} rows>"
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("a subset cannot be pickled or copied; keep its ids, and call subset again")

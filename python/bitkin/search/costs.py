@@ -39,6 +39,7 @@ class Costs(NamedTuple):
     candidate: float  # for each of those that is rescored
     max_probes: int  # past either of these, exact search is quicker than going on
     max_rows: int
+    filter_factor: float = 1  # a query usually takes this many times the probes under its filter
 
     def total(self, probes: Any, rows: Any, shortlist: Any, candidates: Any) -> Any:
         """For numbers or arrays."""
@@ -63,13 +64,14 @@ def ivf(sizes: Sizes, n_weights: int, n_lists: int, n_axes: int, n_bits: int) ->
     row *= sizes.n_eligible / sizes.n_rows  # a filter is priced as if its lists were compacted
     max_probes = int(exact / (probe + row * sizes.n_rows / n_lists)) + 1
     candidate = 70 + 0.13 * sizes.row_values
-    return Costs(exact, 1500 + routing, probe, row, 15, candidate, max_probes, sizes.n_rows)
+    factor = (sizes.n_rows / sizes.n_eligible) ** 0.35
+    return Costs(exact, 1500 + routing, probe, row, 15, candidate, max_probes, sizes.n_rows, factor)
 
 
 def list_compaction_queries(n_rows: int, n_eligible: int, n_bits: int, dim: int) -> float:
-    """Compacting inverted lists to the eligible rows takes the time that so many queries save."""
-    scanned = min(n_rows, 15 * n_rows / n_eligible**0.5)
-    saved = min(0.002 * n_bits * scanned * (1 - n_eligible / n_rows), exact_search(n_eligible, dim))
+    """Compacting inverted lists to the eligible rows takes what so many single queries save."""
+    skipped = (n_rows - n_eligible) * min(1, 15 / n_eligible**0.5)
+    saved = min(SINGLE_SCAN_FACTOR * 0.0015 * n_bits * skipped, exact_search(n_eligible, dim))
     return float((2 * n_rows + 0.1 * n_bits * n_eligible) / saved)
 
 

@@ -123,4 +123,5 @@ class Calibration:
             point = point._replace(max_distance=max_distance)
         if point.nanoseconds(k, costs, n_rows / n_eligible) > costs.exact:
             return None
-        return point.params(k, n_eligible)
+        min_probes, probes = (n * costs.filter_factor for n in (point.min_probes, point.probes))
+        return point._replace(min_probes=min_probes, probes=probes).params(k, n_eligible)

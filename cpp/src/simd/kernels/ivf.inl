@@ -117,6 +117,7 @@ struct ListPrefetch {
       __builtin_prefetch(scan.constants + scan.next_first + slot, 0, 2);
       __builtin_prefetch(scan.factors + scan.next_first + slot, 0, 2);
       if (scan.excesses) __builtin_prefetch(scan.excesses + scan.next_first + slot, 0, 2);
+      if (scan.eligible) __builtin_prefetch(scan.rows + scan.next_first + slot, 0, 2);
     }
   }
 };
