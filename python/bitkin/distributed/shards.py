@@ -158,14 +158,18 @@ class Shards:
             self._drop(owner)
             raise
         branch = copy.copy(self)
-        branch.owner, branch.cluster, branch._last_change = owner, copy.copy(self.cluster), change
-        branch._replicas = [
+        branch.become_branch(owner, change, sizes)
+        self._branches.add(branch)
+        return branch
+
+    def become_branch(self, owner: str, change: Change, sizes: Sequence[int]) -> None:
+        """Make a shallow copy independent of its original, except for the journal that it reads."""
+        self.owner, self.cluster = owner, copy.copy(self.cluster)
+        self._last_change, self._branches = change, weakref.WeakSet()
+        self._replicas = [
             shard._replace(key=shard.key._replace(owner=owner), n_rows=n_rows)
             for shard, n_rows in zip(self._replicas, sizes, strict=True)
         ]
-        branch._branches = weakref.WeakSet()
-        self._branches.add(branch)
-        return branch
 
     def restart_journal(self, changes: Sequence[Change]) -> None:
         """Replace each shard's history with one change, such as loading its file."""
