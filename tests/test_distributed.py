@@ -441,6 +441,43 @@ def test_a_worker_that_is_slow_to_restart_gets_its_shard_back(shard, client, mon
     assert sorted(map(len, held.values())) == [1, 1]
 
 
+def owners_on_workers(client):
+    held = client.run(lambda: [key.owner for key in worker._shards])
+    return {owner for owners in held.values() for owner in owners}
+
+
+@pytest.mark.parametrize("replicas", [1, 2])
+def test_a_subset_is_rebuilt_as_it_was(shard, client, rng, tmp_path, replicas):
+    X, sharded = rng.integers(0, 256, (300, 8), np.uint8), shard(bitkin.BinaryIndex(64), 1, replicas)
+    np.save(tmp_path / "x.npy", X[:200])
+    sharded.add_files(tmp_path / "x.npy")
+    sharded.add(X[200:])
+    expected, subset = sharded.search(X, allow=range(0, 300, 2)), sharded.subset(range(0, 300, 2))
+    sharded.remove(range(100))
+    sharded.save(tmp_path / "saved")
+    if replicas > 1:  # only the other replica can supply it
+        (tmp_path / "x.npy").unlink()
+    kill(client, sharded._shards.primaries[0].worker)
+    assert_same(subset.search(X), expected)
+    assert (len(subset), len(sharded.ids)) == (150, 200)
+
+
+def test_workers_free_a_subset_that_is_dropped_or_whose_index_closes(shard, client):
+    sharded = shard(bitkin.BinaryIndex(64))
+    sharded.add(np.arange(100))
+    subsets = [sharded.subset([5, 6]), sharded.subset([7, 8])]
+    owners = [subset._index.shards.owner for subset in subsets]
+    for free in subsets.pop, sharded.close:
+        assert owners[-1] in owners_on_workers(client)
+        assert subsets[0].search(5, 1).ids.tolist() == [5]
+        free()
+        owner, deadline = owners.pop(), time.monotonic() + 20
+        while owner in owners_on_workers(client):
+            assert time.monotonic() < deadline
+    with pytest.raises(RuntimeError, match="closed"):
+        subsets[0].search(5)
+
+
 def test_a_worker_that_lost_its_handler_is_given_another(shard, client):
     sharded = shard(bitkin.BinaryIndex(64))
     assert 5 not in sharded

@@ -356,3 +356,23 @@ def test_arrays_may_start_at_any_byte(kind, rng):
     expected = truth.nearest(truth.distances(X[:5], X[50:], kind.metric), 10, ids[50:])
     truth.assert_same(moved.search(X[:5], allow=ids), expected)
     assert moved.rows(ids[50:]).shape[0] == 350
+
+
+@all_kinds
+def test_a_subset_is_of_the_index_as_it_was(kind, rng):
+    X, Q = kind.rows(rng, 900), kind.rows(rng, 7)
+    index, exact = kind.filled(X), truth.distances(Q, X, kind.metric)
+    index.remove([0, 3])
+    given, left = np.array([*range(0, 900, 3), 6, -4, 900]), np.arange(6, 900, 3)
+    subset, nothing = index.subset(given), index.subset([])
+    given[:] = 1
+    index.upsert(kind.rows(rng, 300), np.arange(601, 901))
+    index.remove(np.arange(4, 500))
+    radius = np.sort(exact[:, left], axis=None)[60]
+    assert (len(subset), len(nothing), nothing.search(Q).ids.shape) == (len(left), 0, (7, 0))
+    with paths.routed() if kind.routed else nullcontext():
+        truth.assert_same(subset.search(Q, n_threads=1), truth.nearest(exact[:, left], 10, left))
+    truth.assert_same(subset.range_search(Q, radius), truth.within(exact[:, left], radius, left))
+    left = np.arange(12, 900, 6)
+    found = subset.search(Q, 4, allow=range(0, 900, 2), deny=[[6]] * 7)
+    truth.assert_same(found, truth.nearest(exact[:, left], 4, left))
