@@ -448,7 +448,10 @@ def owners_on_workers(client):
 
 @pytest.mark.parametrize("replicas", [1, 2])
 def test_a_subset_is_rebuilt_as_it_was(shard, client, rng, tmp_path, replicas):
-    X, sharded = rng.integers(0, 256, (300, 8), np.uint8), shard(bitkin.BinaryIndex(64), 1, replicas)
+    X, sharded = (
+        rng.integers(0, 256, (300, 8), np.uint8),
+        shard(bitkin.BinaryIndex(64), 1, replicas),
+    )
     np.save(tmp_path / "x.npy", X[:200])
     sharded.add_files(tmp_path / "x.npy")
     sharded.add(X[200:])

@@ -35,7 +35,9 @@ def compactions(monkeypatch):
 def due_after(monkeypatch, n_queries):
     plain = narrowing.queries_to_repay
     monkeypatch.setattr(
-        narrowing, "queries_to_repay", lambda *given: n_queries if plain(*given) < np.inf else np.inf
+        narrowing,
+        "queries_to_repay",
+        lambda *given: n_queries if plain(*given) < np.inf else np.inf,
     )
 
 

@@ -102,9 +102,8 @@ Snapshot Snapshot::skipping_empty_lists(std::span<const uint32_t* const> row_lis
   const size_t n_lists = schema_.n_lists;
   std::vector<float> penalties(n_lists, kInfinity);
   for (size_t p = 0; p < row_lists.size(); ++p)
-    parts_[p].for_eligible([&](size_t row) {
-      penalties[std::min<size_t>(row_lists[p][row], n_lists - 1)] = 0;
-    });
+    parts_[p].for_eligible(
+        [&](size_t row) { penalties[std::min<size_t>(row_lists[p][row], n_lists - 1)] = 0; });
   // A search ranks at least one list, even if the write buffer has all of the eligible rows.
   *std::ranges::min_element(penalties) = 0;
   Snapshot result = *this;

@@ -337,7 +337,9 @@ class ApproximateIndex(Index[Model]):
         if type(Q) is np.ndarray and allow is deny is candidates is None:
             check_threads(n_threads)
             data, model = self._state
-            if results := model.search_single(data, data.snapshot, Q, int(k), recall or model.recall):
+            if results := model.search_single(
+                data, data.snapshot, Q, int(k), recall or model.recall
+            ):
                 return results
         return self._search(Q, goal, allow, deny, n_threads, options)  # type: ignore[return-value]
 
@@ -409,10 +411,11 @@ class ApproximateIndex(Index[Model]):
         recall, candidates = options or (None, None)
         recall, parts = recall or model.recall, []
         data, snapshot, _ = scope
-        is_single = n_queries == 1 and candidates is None and type(queries) is np.ndarray
-        # `search` has already tried this for a query with no filter.
-        if goal.k and is_single and snapshot is not data.snapshot:  # noqa: SIM102
-            if found := model.search_single(data, snapshot, queries, goal.k, recall):  # type: ignore[arg-type]
+        # `search` has already tried the prepared search for a query with no filter.
+        is_untried = n_queries == 1 and snapshot is not data.snapshot and candidates is None
+        if is_untried and goal.k and type(queries) is np.ndarray:
+            found = model.search_single(data, snapshot, queries, goal.k, recall)
+            if found is not None:
                 return found
         blocks = n_queries > 1 and row_blocks(queries, BLOCK_QUERIES, dense=model.sparse is False)
         try:

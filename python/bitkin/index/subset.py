@@ -95,8 +95,8 @@ class Subset:
     def _searched(self, Q: Any) -> Any:
         """The index, compacted if that is due. Threads take no lock, and at worst compact twice."""
         if self._until_compaction < math.inf:
-            shape = getattr(Q, "shape", ())  # the count only decides when, so a list counts as one
-            self._until_compaction -= shape[0] if len(shape) == 2 else 1
+            # The count changes no result, so a list of queries may count as one.
+            self._until_compaction -= Q.shape[0] if getattr(Q, "ndim", 1) == 2 else 1
             if self._until_compaction <= 0:
                 self._until_compaction = math.inf
                 data, model = self._index.state

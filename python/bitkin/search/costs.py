@@ -15,7 +15,7 @@ PSTABLE_PROBE = 120
 KERNEL_FACTOR = 20  # a kernel distance takes as long as this many Euclidean ones
 POSTINGS_SPEEDUP = 6  # of exact sparse search by column over that by row, on text
 SINGLE_SCAN_FACTOR = 4  # a single query waits on memory, and takes this many times its batch time
-SCAN_COMPACTION_QUERIES = 200  # copying a few rows' codes takes as long as this many scans of all
+SCAN_COMPACTION_QUERIES = 200  # copying the eligible codes takes up to about this many scans of all
 BUCKET_SKEW = 3  # real codes fill multi-index buckets about this much more than random ones do
 
 
@@ -64,7 +64,7 @@ def ivf(sizes: Sizes, n_weights: int, n_lists: int, n_axes: int, n_bits: int) ->
     row *= sizes.n_eligible / sizes.n_rows  # a filter is priced as if its lists were compacted
     max_probes = int(exact / (probe + row * sizes.n_rows / n_lists)) + 1
     candidate = 70 + 0.13 * sizes.row_values
-    factor = (sizes.n_rows / sizes.n_eligible) ** 0.35
+    factor = (sizes.n_rows / sizes.n_eligible) ** 0.35  # set on five sets, at 1% to 30% of rows
     return Costs(exact, 1500 + routing, probe, row, 15, candidate, max_probes, sizes.n_rows, factor)
 
 

@@ -104,8 +104,8 @@ class Snapshot {
   // Returns a snapshot whose searches skip the inverted lists that have no eligible row. For each
   // part with lists, `row_lists` gives the list of every row.
   Snapshot skipping_empty_lists(std::span<const uint32_t* const> row_lists) const;
-  // Returns a snapshot with its own inverted lists, which hold only the eligible rows. The rows keep
-  // their order and their numbers, so searches give the same results.
+  // Returns a snapshot with its own inverted lists, which hold only the eligible rows. The rows
+  // keep their order and their numbers, so searches give the same results.
   Snapshot with_compact_lists(Job& job) const;
 
   // If not null, this is infinity for each inverted list that searches skip, and 0 for the others.
