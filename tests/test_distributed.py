@@ -20,7 +20,6 @@ from scipy import sparse
 import bitkin
 import truth
 from bitkin.distributed import ShardedIndex, ShardLostError, shards, tasks, worker
-from bitkin.index.filters import Filter
 from hashers.examples import labelled_rows
 from indexes.kinds import KINDS, every_kind
 
@@ -303,9 +302,7 @@ def test_replicas_divide_a_batch_between_workers(shard, client, rng, monkeypatch
     with pytest.raises(ValueError, match="NaN in row 99"):
         sharded.search(X)
     monkeypatch.setattr(tasks, "search", lambda index, verb, Q, *_: (get_worker().address, len(Q)))
-    [(first, n_first)], [(second, n_second)] = sharded._search(
-        "search", X[:99], 1, Filter(None, None), {}
-    )
+    [(first, n_first)], [(second, n_second)] = sharded._searched()._ask("search", X[:99], 1, {})
     assert first != second
     assert (n_first, n_second) == (49, 50)
     with pytest.raises(ValueError, match="replicas"):

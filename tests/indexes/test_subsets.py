@@ -216,3 +216,18 @@ def test_it_refuses_what_its_index_refuses_and_cannot_be_pickled():
     for call in pickle.dumps, copy.copy:
         with pytest.raises(TypeError, match="call subset again"):
             call(subset)
+
+
+def test_a_single_query_with_denied_ids_takes_the_prepared_search(large):
+    index, _, Q, exact = large
+    denied = np.union1d(np.arange(0, N_ROWS, 40), exact.argmin(axis=1))
+    expected = index.search(Q, deny=denied)
+    left = np.setdiff1d(index.ids, denied)
+    assert truth.recall(exact[:, left], left.searchsorted(expected.ids)) >= 0.935
+    for form in np.array, np.ndarray.tolist, iter, lambda ids: [iter(ids)]:
+        with paths.routed() as taken:
+            found = [index.search(query, deny=form(denied)) for query in Q[:50]]
+        assert taken.n_prepared > 40
+        assert_equal(map(np.array, zip(*found, strict=True)), [column[:50] for column in expected])
+    with pytest.raises(ValueError, match="2 sets of ids, but there are 1 queries"):
+        index.search(Q[0], deny=[[5], [6]])

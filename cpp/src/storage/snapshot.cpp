@@ -71,10 +71,11 @@ Snapshot Snapshot::filtered(std::span<const int64_t> ids, Job& job) const {
   uint64_t* mask = masks.get();
   for (Part& part : result.parts_) {
     const uint64_t* before = std::exchange(part.mask, mask);
-    if (keeps)
-      std::fill_n(mask, part.segment->mask_words(), 0);
-    else
-      std::copy_n(before, part.segment->mask_words(), mask);
+    // Reading a mask that is known to be full would only push a search's data out of the cache.
+    const size_t end = part.segment->mask_words();
+    const size_t n_known = keeps ? end : n_eligible_ == n_rows_ ? part.segment->n_rows / 64 : 0;
+    std::fill_n(mask, n_known, keeps ? 0 : ~uint64_t{0});
+    std::copy(before + n_known, before + end, mask + n_known);
     // Writing by the byte keeps neighbouring ids from waiting for each other's stores.
     const auto* old_bytes = reinterpret_cast<const uint8_t*>(before);
     auto* bytes = reinterpret_cast<uint8_t*>(mask);
@@ -84,7 +85,7 @@ Snapshot Snapshot::filtered(std::span<const int64_t> ids, Job& job) const {
       bytes[row / 8] ^= uint8_t(flips << row % 8);
       n_flipped += flips;
     });
-    mask += part.segment->mask_words();
+    mask += end;
   }
   result.n_eligible_ = keeps ? n_flipped : n_eligible_ - n_flipped;
   return result;

@@ -22,6 +22,7 @@ from bitkin._utils.matrices import (
 )
 from bitkin.index import conversion, forgetting
 from bitkin.index.base import Index, top_k, within
+from bitkin.index.filters import Filter
 from bitkin.index.ids import IdsLike
 from bitkin.search.results import Goal, Neighbors, RangeResult, Results, concatenate_results
 from bitkin.search.router import Router, Scope
@@ -334,12 +335,14 @@ class ApproximateIndex(Index[Model]):
         [0, 2]
         """
         options, goal = self._options(recall, candidates), top_k(k)
-        if type(Q) is np.ndarray and allow is deny is candidates is None:
+        data, model = self._state
+        if type(Q) is np.ndarray and Q.size == data.layout.dim and allow is candidates is None:
             check_threads(n_threads)
-            data, model = self._state
-            if results := model.search_single(
-                data, data.snapshot, Q, int(k), recall or model.recall
-            ):
+            snapshot = data.snapshot
+            if deny is not None:
+                filter = Filter.of(None, deny)
+                snapshot, deny = filter.for_single_query(data), filter.deny
+            if results := model.search_single(data, snapshot, Q, int(k), recall or model.recall):
                 return results
         return self._search(Q, goal, allow, deny, n_threads, options)  # type: ignore[return-value]
 
@@ -410,13 +413,6 @@ class ApproximateIndex(Index[Model]):
             return goal.no_results(n_queries, n_eligible)
         recall, candidates = options or (None, None)
         recall, parts = recall or model.recall, []
-        data, snapshot, _ = scope
-        # `search` has already tried the prepared search for a query with no filter.
-        is_untried = n_queries == 1 and snapshot is not data.snapshot and candidates is None
-        if is_untried and goal.k and type(queries) is np.ndarray:
-            found = model.search_single(data, snapshot, queries, goal.k, recall)
-            if found is not None:
-                return found
         blocks = n_queries > 1 and row_blocks(queries, BLOCK_QUERIES, dense=model.sparse is False)
         try:
             for block in blocks or [None]:

@@ -439,8 +439,7 @@ class Index(ABC, Generic[ModelT]):
                     parts.append(self._find(state.model, scope, rows, goal, options))
                     groups.append(group)
                 return gather_results(groups, parts)
-            has_own = filter.is_per_query and n_queries
-            snapshot = next(filter.groups(data))[1] if has_own else filter.shared(data)
+            snapshot = filter.for_single_query(data) if n_queries == 1 else filter.shared(data)
             scope = _filtered(Scope(data, snapshot, n_threads), n_queries, goal)
         if n_queries > 1:
             _check_result_size(n_queries, goal, scope.snapshot)

@@ -49,6 +49,12 @@ class Filter(NamedTuple):
         """The rows that a filter for all queries leaves."""
         return skipping_empty_lists(data, self._applied(data.snapshot))
 
+    def for_single_query(self, data: Dataset) -> _core.Snapshot:
+        if not self.is_per_query:
+            return self.shared(data)
+        self.check_queries(1)
+        return next(self.groups(data))[1]
+
     def groups(self, data: Dataset) -> Iterator[tuple[Array, _core.Snapshot]]:
         """The queries whose own sets are the same, such as one tenant's, and their rows."""
         snapshot, own = self._applied(data.snapshot), [s for s in self if isinstance(s, list)]
@@ -75,12 +81,16 @@ def _is_collection(item: object) -> bool:
 def _id_sets(given: Any, name: str) -> IdSets:
     if given is None:
         return None
+    is_plain = type(given) is np.ndarray and given.dtype == np.int64 and given.ndim == 1
+    if is_plain and given.flags.carray and not _only_zeros_and_ones(given):
+        return given  # type: ignore[no-any-return]
     if hasattr(given, "__array__"):
         given = np.asarray(given)
         has_sets = given.dtype == object and any(map(_is_collection, given.flat[:1]))
         nested = given.ndim > 1 or has_sets
     else:
-        given = list(given) if _is_collection(given) else [given]
+        if type(given) is not list:
+            given = list(given) if _is_collection(given) else [given]
         nested = any(map(_is_collection, given[:1]))
     if nested and not all(map(_is_collection, given)):
         raise ValueError(f"{name} mixes single ids with sets of them")
@@ -97,4 +107,4 @@ def _id_sets(given: Any, name: str) -> IdSets:
 
 def _only_zeros_and_ones(ids: Array) -> bool:
     # The first few settle it for nearly every real list of ids.
-    return all(some.view(np.uint64).max(initial=0) <= 1 for some in (ids[:3], ids))
+    return set(ids[:3].tolist()) <= {0, 1} and ids.view(np.uint64).max(initial=0) <= 1

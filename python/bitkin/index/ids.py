@@ -21,11 +21,13 @@ NamesLike: TypeAlias = str | Iterable[str | None] | None
 def as_ids(ids: Any, name: str = "ids") -> Array:
     """An int64 array of any shape, which may be the caller's own."""
     if not hasattr(ids, "__array__"):
-        ids = list(ids) if isinstance(ids, Iterable) and not isinstance(ids, str | bytes) else [ids]
+        if type(ids) is not list:
+            is_many = isinstance(ids, Iterable) and not isinstance(ids, str | bytes)
+            ids = list(ids) if is_many else [ids]
         # For a long list, the checks below take longer than a filtered search. This refuses all
         # that they do, except for bools, which come out as 0 or 1.
         with suppress(struct.error, TypeError):
-            packed = np.frombuffer(struct.pack(f"{len(ids)}q", *ids), np.int64)
+            packed = np.frombuffer(struct.Struct(f"{len(ids)}q").pack(*ids), np.int64)
             if packed.view(np.uint64).min(initial=2) > 1 or set(map(type, ids)) == {int}:
                 return packed
         # NumPy would turn a bool among integers into 1, and mixed signs of large ones into floats.

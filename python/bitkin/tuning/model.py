@@ -12,7 +12,7 @@ from bitkin.search.stopping import stop_rules
 from bitkin.storage.dataset import Dataset, State
 from bitkin.tuning.calibration import Calibration, SearchPlan
 
-MAX_RECENT, ELIGIBLE_BITS = 64, 6
+MAX_RECENT, ELIGIBLE_BITS = 64, 9
 
 
 class Model(NamedTuple):
