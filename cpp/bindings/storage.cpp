@@ -152,6 +152,41 @@ Snapshot filtered(const Snapshot& snapshot, py::handle ids) {
   return std::move(*result);
 }
 
+// Returns each part's mask, as a view, and how many rows it leaves.
+py::list masks(const py::object& owner) {
+  const auto& snapshot = owner.cast<const Snapshot&>();
+  py::list result(snapshot.parts().size());
+  for (size_t p = result.size(), n_left = snapshot.n_eligible(); p-- > 0;) {
+    const std::span mask(snapshot.parts()[p].mask, snapshot.parts()[p].segment->mask_words());
+    size_t count = p == 0 ? n_left : 0;  // the first part is the largest, and needs no counting
+    for (size_t i = 0; p > 0 && i < mask.size(); ++i) count += std::popcount(mask[i]);
+    n_left -= count;
+    result[p] = py::make_tuple(Array<uint64_t>(mask.size(), mask.data(), owner), count);
+  }
+  return result;
+}
+
+Snapshot skipping_empty_lists(const Snapshot& snapshot, const py::list& given) {
+  const auto parts = snapshot.parts_with_lists();
+  require(snapshot.schema().n_lists > 0 && given.size() == parts.size(),
+          "each segment with lists needs an entry");
+  std::vector<const uint32_t*> row_lists;
+  for (size_t p = 0; p < parts.size(); ++p)
+    row_lists.push_back(view<uint32_t>(given[p], {parts[p].segment->n_rows}, "row_lists").data());
+  std::optional<Snapshot> result;
+  run_job(1, [&](Job&) { result = snapshot.skipping_empty_lists(row_lists); });
+  return std::move(*result);
+}
+
+Snapshot with_compact_lists(const Snapshot& snapshot) {
+  require(std::ranges::all_of(snapshot.parts_with_lists(),
+                              [](const Part& part) { return part.segment->lists.starts; }),
+          "a segment has no lists");
+  std::optional<Snapshot> result;
+  run_job(1, [&](Job& job) { result = snapshot.with_compact_lists(job); });
+  return std::move(*result);
+}
+
 py::dict planes_from_codes(const Schema& schema, py::handle codes) {
   const auto rows = view<uint8_t>(codes, {kAny, schema.code_bytes()}, "codes");
   const size_t n = rows.shape(0);
@@ -270,6 +305,9 @@ void bind_storage(py::module_& module) {
              run_job(1, [&](Job& job) { snapshot.locate(wanted, out, job); });
              return positions;
            })
+      .def("masks", masks)
+      .def("skipping_empty_lists", skipping_empty_lists, py::keep_alive<0, 1>())
+      .def("with_compact_lists", with_compact_lists, py::keep_alive<0, 1>())
       .def("restrict", filtered<&Snapshot::restrict>, py::keep_alive<0, 1>())
       .def("exclude", filtered<&Snapshot::exclude>, py::keep_alive<0, 1>());
   module.def("planes_from_codes", planes_from_codes);
