@@ -30,7 +30,7 @@ class TooSlow(Exception):
 def smallest_width(
     config: Config, truth: datasets.Truth, depth: float, target: float, limit: float
 ) -> tuple[int, float] | None:
-    """The width that gives the recall, and a batch's CPU time with it, unless that is over `limit`."""
+    """The width that gives the recall, and a batch's CPU time with it, if under `limit`."""
     seconds = {}
 
     def is_enough(width: int) -> bool:
@@ -58,9 +58,10 @@ def contenders(
     peers: dict[str, list[Config]], truth: datasets.Truth, target: float
 ) -> Iterator[tuple[str, Config, Setting]]:
     """Each peer's two quickest settings that give the recall. The tuning is cached."""
-    best, found = math.inf, []
+    best = math.inf
+    found: list[tuple[str, float, int, float, Config]] = []
     for name, configs in peers.items():
-        own = []
+        own: list[tuple[float, int, float, Config]] = []
         for config in configs:
             path = config.cache.with_suffix(f".{truth.data.name}-{truth.k}-{target}.json")
             if not path.exists():
@@ -72,7 +73,7 @@ def contenders(
                         tuned.append([pair[1], pair[0], depth])
                         best = min(best, pair[1])
                 path.write_text(json.dumps(tuned))
-            own += [(*entry, config) for entry in json.loads(path.read_text())]
+            own += [(t, width, depth, config) for t, width, depth in json.loads(path.read_text())]
         own.sort(key=lambda entry: entry[0])
         best = min([best, *(entry[0] for entry in own)])
         found += [(name, *entry) for entry in own[:2]]
@@ -141,7 +142,12 @@ def compare(bench: Bench, data: datasets.Dataset) -> None:
                 f"{name}/{n}": config.searcher(setting._replace(threads=threads))
                 for n, (name, config, setting) in enumerate(settings)
             }
-            row = {"set": data.name, "k": k, "target": target, "our recall": f"{recall:.3f}"}
+            row: dict[str, object] = {
+                "set": data.name,
+                "k": k,
+                "target": target,
+                "our recall": f"{recall:.3f}",
+            }
             for mode in "batch", "single":
                 times = searches and race(
                     {"bitkin": ours} | searches, data.queries, mode == "single"
