@@ -1,5 +1,7 @@
 // Hash tables: building them, and multi-probe search of their buckets.
 
+#include <numeric>
+
 #include "bitkin/costs.h"
 #include "bitkin/hash_tables/buckets.h"
 #include "queries.h"
@@ -82,14 +84,52 @@ std::vector<uint64_t> cheapest_sets(const std::vector<float>& costs,
   return sets;
 }
 
-size_t checked_width(const Snapshot& snapshot, const Keying& keying) {
+ShortCodes make_short_codes(py::handle given, double step, double p) {
+  const auto array = view<uint32_t>(given, {kAny}, "repeats");
+  const std::span repeats(array.data(), size_t(array.size()));
+  require(!repeats.empty() && std::ranges::min(repeats) > 0 &&
+              std::accumulate(repeats.begin(), repeats.end(), size_t{0}) <= kMaxBits / 4 &&
+              step > 1e-100 && step < 1e100 && p > 0 && p <= 2,
+          "the short codes are impossible");
+  return {repeats, step, p};
+}
+
+Array<uint8_t> encode_short(const ShortCodes& short_codes, py::handle given) {
+  const auto rows = view<float>(given, {kAny, short_codes.dim()}, "rows");
+  const size_t n = rows.shape(0), dim = short_codes.dim(), bytes = short_codes.bytes();
+  Array<uint8_t> codes({n, bytes});
+  uint8_t* out = codes.mutable_data();
+  run_job(0, [&](Job& job) {
+    job.for_blocks(n, costs::hash_keys(dim), [&](size_t begin, size_t end) {
+      for (size_t i = begin; i < end; ++i)
+        short_codes.encode(rows.data() + i * dim, out + i * bytes);
+    });
+  });
+  return codes;
+}
+
+// Returns the estimate from one code to each of some others.
+Array<float> estimate_short(const ShortCodes& short_codes, py::handle query, py::handle given) {
+  const auto codes = view<uint8_t>(given, {kAny, short_codes.bytes()}, "codes");
+  std::vector<uint32_t> rows(codes.shape(0));
+  std::iota(rows.begin(), rows.end(), 0);
+  Array<float> estimates(rows.size());
+  short_codes.estimate(view<uint8_t>(query, {short_codes.bytes()}, "query").data(), codes.data(),
+                       rows, estimates.mutable_data());
+  return estimates;
+}
+
+size_t checked_width(const Snapshot& snapshot, const Keying& keying, bool needs_short_codes) {
   const Schema& schema = snapshot.schema();
   const bool stable = keying.power > 0;
   require(keying.n_tables == schema.n_tables &&
               schema.key_bits == (stable ? 32 : keying.n_coordinates) &&
               every_segment(snapshot,
                             [&](const Segment& segment) {
-                              return !segment.tables.empty() && (stable || segment.table_codes);
+                              if (segment.tables.empty())
+                                return stable && &segment == snapshot.parts().back().segment;
+                              return stable ? segment.short_codes || !needs_short_codes
+                                            : segment.table_codes != nullptr;
                             }),
           "the tables do not match the keys");
   return stable ? keying.n_tables * keying.n_coordinates : schema.n_bits;
@@ -99,21 +139,26 @@ size_t checked_width(const Snapshot& snapshot, const Keying& keying) {
 py::tuple search_buckets(const Snapshot& snapshot, py::handle rows, py::handle projector,
                          const Keying& keying, py::handle given_goal, py::handle given_stages,
                          size_t max_rows, size_t n_threads, bool hamming, bool by_code,
-                         float stop_factor, py::handle distances) {
-  const size_t width = checked_width(snapshot, keying);
+                         float stop_factor, py::handle distances, const ShortCodes* short_codes) {
+  const size_t width = checked_width(snapshot, keying, short_codes);
   const ProjectedQueries queries(rows, projector, width);
   const size_t n = queries.rows.n_rows;
   const Stages stages(given_stages, snapshot, n);
   const bool reads_rows = !by_code || stages.rescoring();
   require(!by_code || keying.power == 0, "p-stable tables hold no codes");
   if (reads_rows) require_vectors(snapshot, queries.rows);
+  require(!short_codes || (keying.power > 0 && short_codes->dim() == queries.rows.dim &&
+                           short_codes->bytes() == snapshot.schema().short_code_bytes()),
+          "the short codes do not match the rows");
+  if (!stages.probing()) short_codes = nullptr;  // a fixed number of rows are all rescored
   const Goal goal = goal_from(given_goal);
   Results results(snapshot, n, goal, hamming && !reads_rows);
   run_job(n_threads, [&](Job& job) {
     const std::vector<float> projections = queries.project(job, hamming);
     const auto rescorer = make_rescorer(snapshot, queries.rows, distances);
     const BucketFinder finder(snapshot, keying, projections.data(), width, stages.probing(),
-                              max_rows, by_code ? nullptr : rescorer.get(), stop_factor);
+                              max_rows, by_code ? nullptr : rescorer.get(), stop_factor,
+                              short_codes, queries.rows);
     run_search({snapshot, finder, n, goal, stages.rescoring(), rescorer.get()}, job,
                results.sink(stages.probing()));
   });
@@ -127,11 +172,18 @@ void bind_hash_tables(py::module_& module) {
       .def(py::init(&make_keying), "n_tables"_a, "n_coordinates"_a, "power"_a = 0)
       .def("hash_keys", hash_keys)
       .def("first_probes", first_probes);
+  py::class_<ShortCodes>(module, "ShortCodes")
+      .def(py::init(&make_short_codes), "repeats"_a, "step"_a, "p"_a)
+      .def_property_readonly("n_bytes", &ShortCodes::bytes)
+      .def("encode", encode_short)
+      .def("estimate", estimate_short)
+      .def("limit", &ShortCodes::limit, "distance"_a, "deviations"_a);
   module.def("cheapest_sets", cheapest_sets);
   module.def("tables_from_codes", tables_from_codes);
   module.def("search_buckets", search_buckets, "snapshot"_a, "rows"_a, "projector"_a, "keying"_a,
              "goal"_a, "stages"_a, "max_rows"_a, "n_threads"_a, "hamming"_a = false,
-             "by_code"_a = false, "stop_factor"_a = 0, "distances"_a = py::none());
+             "by_code"_a = false, "stop_factor"_a = 0, "distances"_a = py::none(),
+             "short_codes"_a = py::none());
 }
 
 }  // namespace bitkin::bindings

@@ -28,7 +28,7 @@ def test_the_index_hashes_collide_at_the_formulas_rate(rng, p, ratio):
     width, agreed = ratio * truth.distances(pair, pair, p)[0, 1], []
     for seed in range(4):
         index = LSHIndex(p, n_tables=1024, n_hashes=1, width=width, random_state=seed).fit(pair)
-        keys = index._router.encode(pair).view(np.uint32)
+        keys = index._router.encode(pair).view(np.uint32)[:, :1024]
         agreed.append(keys[0] == keys[1])
     assert np.mean(agreed) == pytest.approx(
         collisions.collision_rate(p, np.array(ratio)), abs=0.025

@@ -45,7 +45,7 @@ KEYS: dict[type, str] = {
     IvfRouter: "metric random_state codebook:learned",
     Codebook: "axes mean centroids:centres int8:coarse spreads outside bits",
     ScanRouter: "hasher:coder metric order rescore n_tables exact_store unit_rows:unit live",
-    PStableRouter: "p given random_state settings distances layers",
+    PStableRouter: "p given random_state settings distances layers short_code",
 }
 _LIST_COLUMNS = ("starts", "rows", "constants", "factors", "excesses", "bounds", "codes")
 # For each arrangement, its name in the file, and the file's key for each column that it must have.
@@ -102,6 +102,8 @@ def _pack_model(model: Model) -> Tree:
     else:  # named tuples become lists, so that a pickle names none of our classes
         saved = _saved(PStableRouter, router)
         saved |= {key: saved[key] and list(saved[key]) for key in ("settings", "distances")}
+        if saved["short_code"] is None:
+            del saved["short_code"]
     points = [_saved(OperatingPoint, point) for point in calibration.points]
     plan = _saved(Calibration, calibration, points=points) | {"predictors": predictors_checksum()}
     return _saved(Model, model) | {"router": saved, "plan": plan, "origin": router.origin}
@@ -153,12 +155,15 @@ def _unpack_dataset(saved: Tree, stored: set[str]) -> Dataset:
         **_fields(Layout, tree, metric=METRICS[tree["metric"]], arrangement=arrangement)
     )
     names = {key: name for name, key in COLUMNS[arrangement][1].items()}
+    if arrangement == "keys" and layout.n_bits > 32 * layout.n_tables:
+        names["short_codes"] = "short_codes"
     data = Dataset(layout, (), check_count("next_id", saved["next_id"], 0, 2**63))
     for number, segment in enumerate(saved["segments"], 1):
         rows, arranged = segment["rows"], segment["arranged"]
         check_shapes(rows)
         named = {"names", "name_starts"} if "names" in rows else set()
-        is_buffer = arrangement == "lists" and not arranged and number == len(saved["segments"])
+        is_last = number == len(saved["segments"])
+        is_buffer = arrangement in ("lists", "keys") and not arranged and is_last
         optional = {"slot_rows", "table_keys"} if arrangement else set()
         has_codes = names.keys() <= arranged.keys() <= names.keys() | optional
         if rows.keys() != {"ids", *stored, *named} or not (has_codes or is_buffer):

@@ -12,8 +12,10 @@ class LSHIndex(ApproximateIndex):
     """Hash tables keyed on h(x) = floor((a.x + b) / width), with rescoring by the l_p distance.
 
     The vectors `a` are p-stable [1]_: Gaussian for p=2, and Cauchy for p=1. A query probes buckets
-    in order of how near it lies to their walls [2]_, until it has its `recall`. Settings left as
-    None are chosen by a model of the data's distances [3]_, and chosen again as the rows double.
+    in order of how near it lies to their walls [2]_, until it has its `recall`. A short code of
+    about four bits a feature rules out most rows of those buckets before they are rescored.
+    Settings left as None are chosen by a model of the data's distances [3]_, and chosen again as
+    the rows double.
 
     Parameters
     ----------

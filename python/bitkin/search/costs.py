@@ -78,10 +78,12 @@ def hash_scan(sizes: Sizes, n_bits: int, by_hamming: bool, rescores: bool) -> Co
     return Costs(exact, 3000 + scan, 0, 0, SHORTLIST_ROW, rescoring(1, sizes.row_values), 1, 1)
 
 
-def _buckets(sizes: Sizes, exact: float, probe: float, row: float, shortlists: bool) -> Costs:
-    """With no shortlist, every eligible row of a bucket is rescored."""
-    candidate, kept = rescoring(1, sizes.row_values), SHORTLIST_ROW if shortlists else 0
-    row += 0 if shortlists else candidate * sizes.n_eligible / sizes.n_rows
+def _buckets(
+    sizes: Sizes, exact: float, probe: float, row: float, scoring: float, kept: float = 0
+) -> Costs:
+    """Every row of a bucket costs `row`, and an eligible one `scoring` as well."""
+    candidate = rescoring(1, sizes.row_values)
+    row += scoring * sizes.n_eligible / sizes.n_rows
     # The core counts only the eligible rows of a bucket, but it passes over the others too.
     row *= sizes.n_rows / sizes.n_eligible
     return Costs(
@@ -93,19 +95,27 @@ def hash_buckets(sizes: Sizes, rescores: bool, shortlists: bool) -> Costs:
     """Hash tables are meant for single queries, so exact search is priced as for one."""
     exact = SINGLE_SCAN_FACTOR * exact_search(sizes.n_read, sizes.row_values)
     exact = exact if rescores else sizes.n_rows * BUCKET_ROW
-    return _buckets(sizes, exact, BUCKET_PROBE, BUCKET_ROW, shortlists)
+    scoring, kept = (0, SHORTLIST_ROW) if shortlists else (rescoring(1, sizes.row_values), 0)
+    return _buckets(sizes, exact, BUCKET_PROBE, BUCKET_ROW, scoring, kept)
 
 
-def pstable(sizes: Sizes) -> Costs:
+def pstable_row(dim: int, has_short_codes: bool) -> float:
+    """The first look at a row of a bucket."""
+    return 4 + 0.016 * dim if has_short_codes else rescoring(1, dim)
+
+
+def pstable(sizes: Sizes, has_short_codes: bool) -> Costs:
     """A single query's exact search reads rows nearly as slowly as rescoring does."""
     exact = 0.8 * sizes.n_eligible * rescoring(1, sizes.row_values)
-    return _buckets(sizes, exact, PSTABLE_PROBE, 3, shortlists=False)
+    return _buckets(sizes, exact, PSTABLE_PROBE, 3, pstable_row(sizes.row_values, has_short_codes))
 
 
-def pstable_query(n_tables: int, n_hashes: int, n_probes: int, n_rows: float, dim: int) -> float:
-    """With `n_probes` in each table, which find `n_rows` in all."""
+def pstable_query(
+    n_tables: int, n_hashes: int, n_probes: int, n_rows: float, dim: int, row: float
+) -> float:
+    """With `n_probes` in each table, which find `n_rows` in all, at a cost of `row` each."""
     hashing = n_tables * (n_probes * PSTABLE_PROBE + n_hashes * (30 + 0.05 * dim))
-    return hashing + rescoring(n_rows, dim)
+    return hashing + n_rows * row
 
 
 def hamming_scan(n_rows: int, n_planes: int, n_queries: int) -> float:

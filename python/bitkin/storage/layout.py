@@ -83,11 +83,20 @@ def _codes_from_buckets(layout: Layout, arranged: Columns, segment: _core.Segmen
     return codes
 
 
+def _keys_from_codes(layout: Layout, codes: Array) -> Columns:
+    """These codes are each table's 32-bit key, and then any short code."""
+    tables: Columns = _core.tables_from_codes(layout.schema, codes)
+    if (short := codes[:, 4 * layout.n_tables :]).shape[1]:
+        tables["short_codes"] = empty(short.shape, np.uint8)
+        tables["short_codes"][:] = short
+    return tables
+
+
 def _codes_from_keys(layout: Layout, arranged: Columns, segment: _core.Segment) -> Array:
-    """These codes are nothing but each table's 32-bit key."""
     keys = np.zeros(arranged["table_rows"].shape[::-1], ">u4")
     np.put_along_axis(keys.T, arranged["table_rows"], arranged["table_keys"], axis=1)
-    return keys.view(np.uint8)
+    short = [arranged["short_codes"]] if "short_codes" in arranged else []
+    return np.hstack([keys.view(np.uint8), *short])
 
 
 ARRANGEMENTS = {
@@ -101,7 +110,5 @@ ARRANGEMENTS = {
         lambda layout, arranged, segment: _core.codes_from_lists(layout.schema, segment),
     ),
     "buckets": Arrangement(_buckets_from_codes, _codes_from_buckets),
-    "keys": Arrangement(
-        lambda layout, codes: _core.tables_from_codes(layout.schema, codes), _codes_from_keys
-    ),
+    "keys": Arrangement(_keys_from_codes, _codes_from_keys),
 }

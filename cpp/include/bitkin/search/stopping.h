@@ -61,6 +61,11 @@ class Stage {
     records_[query * stride_ + field] = float(value);
   }
 
+  // A probing stage that picks its own rows to rescore counts them in the rescoring stage's record.
+  void record_rescored(size_t query, size_t n) const {
+    records_[query * stride_ + stride_ / 2 + kUnits] = float(n);
+  }
+
   const StopRule rule;
 
  private:

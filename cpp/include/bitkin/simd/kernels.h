@@ -73,6 +73,10 @@ struct BlockReport {
   uint32_t first_row, query;
 };
 
+// ---- Short codes: four bits a feature ----
+
+constexpr size_t kNibbleUnit = 64;  // a code's bytes are a multiple of this
+
 // ---- Multi-index sketches: 32 bits for each row of a bucket, which rule most rows out ----
 
 constexpr size_t kSketchPadding = 16;  // sketches may be read this far past a range
@@ -224,6 +228,10 @@ struct Kernels {
   // out[i] = the bits in which row-major code rows[i] differs from the query.
   void (*hamming_rows)(const uint8_t* query, const uint8_t* codes, size_t code_bytes,
                        const uint32_t* rows, size_t n, uint32_t* out);
+  // out[i] = the sum of terms[(a - b) mod 16] over the nibbles of the query and of row-major code
+  // rows[i]. No term is above 127.
+  void (*nibble_distances)(const uint8_t* query, const uint8_t* codes, size_t code_bytes,
+                           const uint8_t* terms, const uint32_t* rows, size_t n, float* out);
   // Writes up to kSketchRoom passing rows, and returns how many ranges it finished. The one that
   // it stopped in is cut to what is left.
   size_t (*filter_sketches)(SketchRange* ranges, size_t n_ranges, uint32_t* out, size_t& n_out);

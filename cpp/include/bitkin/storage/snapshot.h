@@ -25,6 +25,8 @@ struct Schema {
   std::shared_ptr<const std::vector<float>> centre = {};
 
   size_t code_bytes() const { return ceil_div(n_bits, 8); }
+  // With p-stable tables, a row's code is its keys and then any short code.
+  size_t short_code_bytes() const { return code_bytes() - n_tables * key_bits / 8; }
 };
 
 // Rows that never change, in order of id. A segment views memory that the caller keeps alive, and
@@ -37,6 +39,7 @@ struct Segment {
   const uint8_t* blocks = nullptr;      // the codes as byte blocks
   std::vector<HashTable> tables;
   const uint8_t* table_codes = nullptr;  // for each hash table, byte blocks in its slots' order
+  const uint8_t* short_codes = nullptr;  // row-major; see hash_tables/short_codes.h
   InvertedLists lists;
   Vectors vectors;
   bool consecutive_ids = false;  // if so, id() need not read the row's id from memory

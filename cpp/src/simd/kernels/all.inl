@@ -19,6 +19,7 @@ constexpr Kernels kKernels{
     .add_planes_to_count = add_planes_to_count,
     .count_ones = count_ones,
     .hamming_rows = hamming_rows,
+    .nibble_distances = nibble_distances,
     .filter_sketches = filter_sketches,
     .byte_dots = integer_product<ByteDots>,
     .short_dots = integer_product<ShortDots>,

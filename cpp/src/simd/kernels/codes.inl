@@ -66,6 +66,24 @@ void hamming_rows(const uint8_t* query, const uint8_t* codes, size_t code_bytes,
     out[i] = differing_bits<true>(codes + rows[i] * code_bytes, query, code_bytes);
 }
 
+void nibble_distances(const uint8_t* query, const uint8_t* codes, size_t code_bytes,
+                      const uint8_t* terms, const uint32_t* rows, size_t n, float* out) {
+  const Bytes table = load_lookup_table(terms), ones = Bytes{} + 1;
+  const size_t ahead = 2 + 3072 / code_bytes;
+  for (size_t i = 0; i < n; ++i) {
+    const uint8_t* code = codes + rows[i] * code_bytes;
+    const uint8_t* later = codes + rows[i + ahead < n ? i + ahead : i] * code_bytes;
+    Ints low{}, high{};
+    for (size_t at = 0; at < code_bytes; at += kWidth) {
+      __builtin_prefetch(later + at, 0, 2);
+      const Bytes a = load<Bytes>(code + at), b = load<Bytes>(query + at);
+      low = add_quad_dots(low, look_up(table, (a - b) & 15), ones);
+      high = add_quad_dots(high, look_up(table, Bytes(Shorts(a - (b & 0xf0)) >> 4) & 15), ones);
+    }
+    out[i] = sum_lanes(__builtin_convertvector(low + high, Floats));
+  }
+}
+
 BITKIN_INLINE Bits ones_in_lanes(Bits bits) {
   bits -= bits >> 1 & 0x55555555;
   bits = (bits & 0x33333333) + (bits >> 2 & 0x33333333);

@@ -30,10 +30,10 @@ class Sample:
         batch = {"ids": np.arange(len(self.base)), "vectors": self.base}
         self._snapshot = Dataset(layout).appended(batch).snapshot
 
-    def search(self, size: int, k: int) -> Neighbors:
+    def search(self, size: int, k: int, n_queries: int = N_QUERIES) -> Neighbors:
         """Among the first `size` rows."""
         snapshot = self._snapshot.restrict(np.arange(size))
-        return Neighbors(*_core.search_exact(snapshot, self.queries, Goal(k), 0))
+        return Neighbors(*_core.search_exact(snapshot, self.queries[:n_queries], Goal(k), 0))
 
     def neighbour_gaps(self) -> Array:
         gaps = self.base[self.search(len(self.base), 4).ids] - self.queries[:, None]
@@ -119,7 +119,9 @@ class DistanceModel(NamedTuple):
     def share_scanned(self, settings: Settings, n_probes: int) -> float:
         return hit_rate(self.p, self.pairs, settings, n_probes)
 
-    def choose(self, given: Given, recall: float, k: int, n_rows: int, dim: int) -> Settings:
+    def choose(
+        self, given: Given, recall: float, k: int, n_rows: int, dim: int, row_cost: float
+    ) -> Settings:
         """The cheapest settings predicted to give the recall, or else those that come nearest."""
         n_tables, recall = given[0] or DEFAULT_TABLES, min(recall, 0.995)
         scale = float(np.median(self.pairs)) or float(self.pairs.max()) or 1.0
@@ -137,7 +139,7 @@ class DistanceModel(NamedTuple):
             for n_probes in (1, 4, 16, 64):
                 settings = Settings(n_tables, n_hashes, given[2] or min_width(n_hashes, n_probes))
                 rows = n_rows * self.share_scanned(settings, n_probes)
-                cost = costs.pstable_query(n_tables, n_hashes, n_probes, rows, dim)
+                cost = costs.pstable_query(n_tables, n_hashes, n_probes, rows, dim, row_cost)
                 shortfall = max(0, recall - self.recall(settings, n_probes, k))
                 options.append((shortfall, cost, settings))
         return min(options)[2]

@@ -16,6 +16,7 @@ from bitkin.codes.encoder import Encoder, affine
 from bitkin.search import costs
 from bitkin.search.pstable.collisions import Settings, typical_draw
 from bitkin.search.pstable.distance_model import MAX_HASHES, DistanceModel, Given, Sample
+from bitkin.search.pstable.short_codes import ShortCodeSettings, choose_short_code
 from bitkin.search.results import Goal, Results
 from bitkin.search.router import Router, Scope, Traits
 from bitkin.search.stopping import Limits, SearchStats, Stage, Stages
@@ -32,7 +33,7 @@ class Prediction(NamedTuple):
     recall : float
         The share of a typical query's neighbours that its probes hold.
     share_scanned : float
-        The share of all rows that it rescores.
+        The share of all rows that its probes hold.
 
     Examples
     --------
@@ -47,7 +48,7 @@ class Prediction(NamedTuple):
 
 @dataclass(frozen=True)
 class PStableRouter(Router):
-    """Probes each table's buckets in turn, and rescores every row in them."""
+    """Probes each table's buckets in turn, and rescores the rows that short codes leave."""
 
     p: float
     given: Given
@@ -55,6 +56,7 @@ class PStableRouter(Router):
     settings: Settings | None = None
     distances: DistanceModel | None = None
     layers: Any = ()
+    short_code: ShortCodeSettings | None = None
 
     def __post_init__(self) -> None:
         if not 0 < check_number("p", self.p) <= 2:
@@ -74,6 +76,7 @@ class PStableRouter(Router):
             # An l_p distance grows as features ** (1 / p), and must fit float32.
             max_features=min(1 << 16, int(1e22**self.p)),
             retrains_for_recall=True,
+            scans_buffer=True,
         )
 
     @cached_property
@@ -84,6 +87,10 @@ class PStableRouter(Router):
     def _keying(self) -> _core.Keying:
         assert self.settings is not None
         return _core.Keying(self.settings.n_tables, self.settings.n_hashes, self.p)
+
+    @cached_property
+    def _short_codes(self) -> _core.ShortCodes | None:
+        return _core.ShortCodes(**self.short_code, p=self.p) if self.short_code else None
 
     def sample_size(self, n_rows: int) -> int:
         return 300_000 if self.p in (1, 2) else 10_000  # other powers are slow to compute
@@ -96,23 +103,29 @@ class PStableRouter(Router):
             raise ValueError("X has 1 row; choosing the settings takes the distances between rows")
         sample = Sample(replace(self, settings=None).layout(dim, n_rows), rows, rng)
         distances = DistanceModel.fit(sample, n_rows)
-        settings = n_tables, n_hashes, width = distances.choose(self.given, recall, k, n_rows, dim)
+        short_code = choose_short_code(sample, n_rows)
+        row_cost = costs.pstable_row(dim, short_code is not None)
+        settings = distances.choose(self.given, recall, k, n_rows, dim, row_cost)
+        n_tables, n_hashes, width = settings
         weights = typical_draw(self.p, sample.neighbour_gaps() / width, n_tables, n_hashes, rng)
         mean, offsets = rows.mean(axis=0, dtype=np.float64), rng.random(n_tables * n_hashes)
         layer = affine((weights / width).clip(-1e18, 1e18), mean, offsets)
-        return replace(self, settings=settings, distances=distances, layers=[layer])
+        learned = replace(self, settings=settings, distances=distances, layers=[layer])
+        return replace(learned, short_code=short_code)
 
     def layout(self, dim: int, n_rows: int) -> Layout:
         metric = L2 if self.p == 2 else LP
         if self.settings is None:
             return Layout(metric, dim, p=self.p)
         n_tables = self.settings.n_tables
-        return Layout(metric, dim, 32 * n_tables, "keys", n_tables, key_bits=32, p=self.p)
+        n_bits = 32 * n_tables + (8 * self._short_codes.n_bytes if self._short_codes else 0)
+        return Layout(metric, dim, n_bits, "keys", n_tables, key_bits=32, p=self.p)
 
     def encode(self, rows: Matrix) -> Array:
         encoder, blocks = self._encoder, row_blocks(rows, (1 << 22) // self._encoder.n_bits)
         keys = [self._keying.hash_keys(encoder.native.project(take_rows(rows, b))) for b in blocks]
-        return np.concatenate(keys, dtype=">u4").view(np.uint8)
+        codes = np.concatenate(keys, dtype=">u4").view(np.uint8)
+        return np.hstack([codes, self._short_codes.encode(rows)]) if self._short_codes else codes
 
     def stages(self, layout: Layout) -> Stages:
         assert self.settings is not None
@@ -123,13 +136,12 @@ class PStableRouter(Router):
         return Stages(Stage("stable_buckets", (0, max(self.p, 1), math.log2(n_tables)), unit), None)
 
     def costs(self, layout: Layout, sizes: costs.Sizes) -> costs.Costs:
-        return costs.pstable(sizes)
+        return costs.pstable(sizes, self.short_code is not None)
 
     def search(self, scope: Scope, queries: Matrix, goal: Goal, limits: Limits) -> Results:
-        hashing = self._encoder.native, self._keying
-        return goal.results(
-            _core.search_buckets(scope.snapshot, queries, *hashing, goal, *limits, scope.n_threads)
-        )
+        given = queries, self._encoder.native, self._keying, goal, *limits, scope.n_threads
+        arrays = _core.search_buckets(scope.snapshot, *given, short_codes=self._short_codes)
+        return goal.results(arrays)
 
     def predict(self, n_probes: int, k: int) -> Prediction:
         settings, distances = self.settings, self.distances
@@ -147,6 +159,7 @@ class PStableRouter(Router):
     def describe(self, layout: Layout, k: int, stats: SearchStats) -> dict[str, Any]:
         assert self.settings is not None
         work = {"probes": round(stats.probes.mean()), "candidates": round(stats.rows.mean())}
+        work["rescored"] = round(stats.candidates.mean()) or work["candidates"]
         recall, share = self.predict(work["probes"], k)
         predicted = {"predicted_recall": recall, "predicted_share_scanned": share}
         return self.settings._asdict() | work | predicted
