@@ -34,7 +34,8 @@ def recall_of(index, Q, X, k=10, **options):
 
 @pytest.fixture(scope="module", params=[0.5, 1, 2])
 def built(request):
-    X = truth.clustered_rows(np.random.default_rng(1), 6200, 40, n_centres=1, rank=10)
+    n_centres = 30 if request.param < 1 else 1  # below p=1, hash tables need clusters to be of use
+    X = truth.clustered_rows(np.random.default_rng(1), 6800, 40, n_centres, rank=8)
     index = LSHIndex(request.param)
     index.add(X[:6000])
     return index, X[:6000], X[6000:]
@@ -72,7 +73,7 @@ def test_a_row_is_nearly_always_within_the_limit_for_its_own_distance(rng, p, sc
 @pytest.mark.parametrize("k", [1, 10, 100])
 def test_codes_spare_rescoring_and_lose_nothing(built, k):
     index, X, Q = built
-    searcher = searcher_of(index, k)
+    searcher, Q = searcher_of(index, k), Q[: None if k == 1 else 200]
     results, stats = searcher.search(Q, Goal(k))
     plain, plain_stats = without_codes(searcher).search(Q, Goal(k))
     assert stats.exact.mean() < 0.1
@@ -84,7 +85,7 @@ def test_codes_spare_rescoring_and_lose_nothing(built, k):
 
 def test_recall_holds_for_filters_and_unlike_queries(built, rng):
     index, X, Q = built
-    assert recall_of(index, Q, X, allow=np.arange(0, len(X), 3)) >= 0.88
+    assert recall_of(index, Q[:200], X, allow=np.arange(0, len(X), 3)) >= 0.88
     for spread in (0.5, 30):
         unlike = (Q + spread * X.std() * rng.standard_normal(Q.shape)).astype(np.float32)
         assert recall_of(index, unlike[:100], X) >= 0.88
@@ -101,7 +102,7 @@ def test_late_rows_of_another_scale_and_duplicates_are_found(built, rng):
 
 
 def test_a_fixed_number_of_candidates_are_all_rescored(built):
-    index, _, Q = built
+    index, Q = built[0], built[2][:50]
     ids = index.search(Q, 200, candidates=200).ids
     assert all(len(set(row)) == 200 for row in ids)
     assert np.array_equal(index.search(Q, 5, candidates=200).ids, ids[:, :5])

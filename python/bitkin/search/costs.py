@@ -13,6 +13,7 @@ SHORTLIST_ROW = 100  # for each row that a scan of codes keeps as a candidate
 BUCKET_ROW, BUCKET_PROBE = 8, 40  # for each row and each bucket of a table keyed on code bits
 PSTABLE_PROBE = 120
 KERNEL_FACTOR = 20  # a kernel distance takes as long as this many Euclidean ones
+FRACTIONAL_FACTOR = 20  # and so does an l_p distance whose p is neither 1 nor 2
 POSTINGS_SPEEDUP = 6  # of exact sparse search by column over that by row, on text
 SINGLE_SCAN_FACTOR = 4  # a single query waits on memory, and takes this many times its batch time
 BUCKET_SKEW = 3  # real codes fill multi-index buckets about this much more than random ones do
@@ -108,10 +109,13 @@ def pstable_row(dim: int, has_short_codes: bool) -> float:
     return 4 + 0.016 * dim if has_short_codes else rescoring(1, dim)
 
 
-def pstable(sizes: Sizes, has_short_codes: bool) -> Costs:
+def pstable(sizes: Sizes, p: float, has_short_codes: bool) -> Costs:
     """A single query's exact search reads rows nearly as slowly as rescoring does."""
+    row = pstable_row(sizes.row_values, has_short_codes)
+    if has_short_codes and p not in (1, 2):  # codes take the same time for any p, but rows do not
+        sizes = sizes._replace(row_values=FRACTIONAL_FACTOR * sizes.row_values)
     exact = 0.8 * sizes.n_eligible * rescoring(1, sizes.row_values)
-    return _buckets(sizes, exact, PSTABLE_PROBE, 3, pstable_row(sizes.row_values, has_short_codes))
+    return _buckets(sizes, exact, PSTABLE_PROBE, 3, row)
 
 
 def pstable_query(

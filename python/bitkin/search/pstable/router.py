@@ -136,7 +136,7 @@ class PStableRouter(Router):
         return Stages(Stage("stable_buckets", (0, max(self.p, 1), math.log2(n_tables)), unit), None)
 
     def costs(self, layout: Layout, sizes: costs.Sizes) -> costs.Costs:
-        return costs.pstable(sizes, self.short_code is not None)
+        return costs.pstable(sizes, self.p, self.short_code is not None)
 
     def search(self, scope: Scope, queries: Matrix, goal: Goal, limits: Limits) -> Results:
         given = queries, self._encoder.native, self._keying, goal, *limits, scope.n_threads
