@@ -8,7 +8,8 @@ import faiss
 
 import bitkin
 from bench import datasets
-from bench.harness import Bench, best_seconds, one_by_one
+from bench.harness import Bench, Call, best_seconds, one_by_one
+from bitkin._utils.matrices import Array
 
 N_ROWS, N_QUERIES, N_JUDGED = 100_000, 1000, 300
 # Faiss's scan takes the same time for each query, except that under L2 a large batch uses BLAS.
@@ -52,7 +53,7 @@ def time_each_query(index: bitkin.LSHIndex, data: datasets.Dataset, p: int) -> d
     scan, queries = partial(flat.search, k=10), data.queries
     few, single = queries[:N_SCANNED], queries[:N_SINGLE]
     scanned = few if p == 1 else queries
-    calls = {
+    calls: dict[str, tuple[Call, Array]] = {
         "single": (one_by_one(index.search, single), single),
         "batch": (partial(index.search, queries), queries),
         "Faiss single": (one_by_one(scan, few), few),

@@ -124,8 +124,7 @@ Segment segment_view(const Schema& schema, const py::dict& columns) {
   segment.table_codes =
       column<uint8_t>(columns, "table_codes",
                       {schema.n_tables, ceil_div(n, kBlockRows), schema.code_bytes(), kBlockRows});
-  segment.short_codes =
-      column<uint8_t>(columns, "short_codes", {n, schema.short_code_bytes()});
+  segment.short_codes = column<uint8_t>(columns, "short_codes", {n, schema.short_code_bytes()});
   segment.lists = lists_view(schema, columns, n);
   segment.vectors = vectors_view(schema, columns, n);
   return segment;
