@@ -5,6 +5,7 @@ from typing import Any, Protocol, Self, runtime_checkable
 from bitkin._utils.matrices import Array, MatrixLike
 from bitkin.file.atomic import PathLike
 from bitkin.index.ids import IdsLike, NamesLike
+from bitkin.index.subset import Subset
 from bitkin.search.results import Neighbors, RangeResult
 
 
@@ -44,4 +45,5 @@ class SearchIndex(Protocol):
     def range_search(
         self, Q: MatrixLike, radius: float, *, allow: IdsLike = ..., deny: IdsLike = ...
     ) -> RangeResult: ...
+    def subset(self, ids: IdsLike) -> Subset: ...
     def save(self, path: PathLike) -> None: ...
