@@ -175,6 +175,8 @@ def faiss_fast_scan(data: Dataset) -> Iterator[Config]:
 
         return search
 
+    path, seconds = cached(data, "faiss-flat", lambda path: None)
+    yield Config(lambda s: lambda queries: flat.search(queries, s.k)[1], 1, (0,), path, seconds)
     for n_lists in list_counts(data, 1, 2, 4):
         for n_parts in [dim // size for size in ((2,) if dim < 256 else (2, 4)) if dim % size == 0]:
             path, seconds = cached(

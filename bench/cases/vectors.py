@@ -42,7 +42,7 @@ def smallest_width(
         return enough
 
     try:
-        width = min_setting(is_enough, 16, config.max_width)
+        width = min_setting(is_enough, min(16, config.max_width), config.max_width)
     except TooSlow:
         return None
     except RuntimeError as error:  # zvec refuses its largest settings

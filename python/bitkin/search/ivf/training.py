@@ -63,7 +63,8 @@ def allot_bits(variances: Array, n_bits: int) -> Array:
 def choose_depths(variances: Array, n_rows: int, dim: int, by_product: bool) -> Array:
     """The bits for each axis, at the code length whose modelled query time is the lowest."""
     # A few axes of huge variance, as a language model's states have, would hide the others' error.
-    cap = np.sort(variances)[-min(OUTLYING_AXES, len(variances) // 2 + 1)]
+    # At most a twelfth count as such, or narrow rows would spend their bits on noise.
+    cap = np.sort(variances)[-min(OUTLYING_AXES, len(variances) // 12 + 1)]
     weights = np.minimum(variances / cap, 1) ** 1.5
 
     def nanoseconds(n_bits: int) -> float:
