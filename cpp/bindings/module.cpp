@@ -34,6 +34,7 @@ True
   bind_encoder(module);
   bind_storage(module);
   bind_stopping(module);
+  bind_code_lists(module);
   bind_search(module);
   bind_hash_tables(module);
   bind_ivf(module);

@@ -100,6 +100,19 @@ InvertedLists lists_view(const Schema& schema, const py::dict& columns, size_t n
   return lists;
 }
 
+CodeLists code_lists_view(const Schema& schema, const py::dict& columns, size_t n_rows) {
+  CodeLists lists{column<uint32_t>(columns, "code_list_starts", {schema.n_lists + 1})};
+  if (!lists.starts) return lists;
+  require_offsets(lists.starts, schema.n_lists + 1, n_rows);
+  const size_t n_bytes = n_rows * schema.code_bytes() + kBlockRows;
+  lists.codes = view<uint8_t>(columns["code_list_codes"], {n_bytes}, "code_list_codes").data();
+  lists.rows = view<uint32_t>(columns["code_list_rows"], {n_rows}, "code_list_rows").data();
+  require_rows(lists.rows, n_rows, n_rows);
+  for (size_t list = 0; list < schema.n_lists; ++list)
+    lists.max_list_size = std::max(lists.max_list_size, lists.size(list));
+  return lists;
+}
+
 Segment segment_view(const Schema& schema, const py::dict& columns) {
   const auto ids = view<int64_t>(columns["ids"], {kAny}, "ids");
   const size_t n = ids.size();
@@ -120,6 +133,7 @@ Segment segment_view(const Schema& schema, const py::dict& columns) {
   if (segment.slot_rows) require_rows(segment.slot_rows, n, n);
   segment.blocks = column<uint8_t>(columns, "blocks",
                                    {ceil_div(n, kBlockRows), schema.code_bytes(), kBlockRows});
+  segment.code_lists = code_lists_view(schema, columns, n);
   segment.tables = hash_tables_view(schema, columns, n);
   segment.table_codes =
       column<uint8_t>(columns, "table_codes",
@@ -137,6 +151,15 @@ Snapshot snapshot_view(const Schema& schema, const py::tuple& segments, size_t n
     parts.push_back({&segment, view<uint64_t>(pair[1], {segment.mask_words()}, "mask").data(), 0});
   }
   return {schema, std::move(parts), n_live};
+}
+
+// Returns a snapshot of the segments in `snapshot`, under the masks of `other`.
+Snapshot masked_like(const Snapshot& snapshot, const Snapshot& other) {
+  std::vector<Part> parts = snapshot.parts();
+  const auto n_rows = [](const Part& part) { return part.segment->n_rows; };
+  require(std::ranges::equal(parts, other.parts(), {}, n_rows, n_rows), "the segments differ");
+  for (size_t p = 0; p < parts.size(); ++p) parts[p].mask = other.parts()[p].mask;
+  return {snapshot.schema(), std::move(parts), other.n_eligible()};
 }
 
 std::span<const int64_t> id_span(py::handle ids) {
@@ -220,8 +243,8 @@ Schema make_schema(Metric metric, size_t n_bits, size_t dim, size_t n_tables, si
   require(n_bits <= kMaxBits && dim <= INT32_MAX, "too many bits or features");
   require(key_bits <= 32 && n_tables <= n_bits && n_tables * key_bits <= n_bits,
           "the keys exceed the codes");
-  require(n_lists == 0 || (n_lists < 1 << 24 && n_bits > 8 * sizeof(CodeHeader)),
-          "the lists are impossible");
+  const size_t header_bits = metric == Metric::kHamming ? 0 : 8 * sizeof(CodeHeader);
+  require(n_lists == 0 || (n_lists < 1 << 24 && n_bits > header_bits), "the lists are impossible");
   require(p > 0 && p <= 2, "p is out of range");
   Schema schema{metric, n_bits, dim, n_tables, key_bits, n_lists, p};
   if (!centre.is_none()) {
@@ -254,6 +277,7 @@ void bind_storage(py::module_& module) {
       .def("rows_from_planes", rows_from_planes);
   py::class_<Snapshot>(module, "Snapshot")
       .def(py::init(&snapshot_view), py::keep_alive<1, 3>())
+      .def("masked_like", masked_like, py::keep_alive<0, 1>(), py::keep_alive<0, 2>())
       .def("__len__", &Snapshot::n_eligible)
       .def("__contains__",
            [](const Snapshot& snapshot, int64_t id) {

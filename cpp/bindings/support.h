@@ -60,6 +60,7 @@ void run_job(size_t n_threads, const std::function<void(Job&)>& work);
 
 void bind_encoder(py::module_& module);
 void bind_storage(py::module_& module);
+void bind_code_lists(py::module_& module);
 void bind_stopping(py::module_& module);
 void bind_search(py::module_& module);
 void bind_hash_tables(py::module_& module);

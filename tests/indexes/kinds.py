@@ -75,16 +75,24 @@ def vector():
     return bitkin.VectorIndex(recall=1).fit(whole_rows(np.random.default_rng(5), 3000))
 
 
+def code_lists():
+    """So many lists for so few rows that scanning them all is the quicker."""
+    return bitkin.BinaryIndex(166, recall=1 - 1e-9).fit(codes(np.random.default_rng(5), 3000))
+
+
 ROUTED_RECALL = 1 - 1e-12  # conftest.py makes exact search look too dear for such an index
 
 
-def routed(make):
-    return lambda: make(recall=ROUTED_RECALL).fit(whole_rows(np.random.default_rng(5), 3000))
+def routed(make, rows=whole_rows):
+    return lambda: make(recall=ROUTED_RECALL).fit(rows(np.random.default_rng(5), 3000))
 
 
 KINDS = [
     Kind("hamming", lambda: bitkin.BinaryIndex(166), "hamming", codes),
     Kind("tanimoto", lambda: bitkin.BinaryIndex(166, "tanimoto"), "tanimoto", codes),
+    Kind("hamming-untrained", lambda: bitkin.BinaryIndex(166, recall=0.9), "hamming", codes),
+    Kind("hamming-lists", code_lists, "hamming", codes),
+    Kind("routed-hamming", routed(partial(bitkin.BinaryIndex, 166), codes), "hamming", codes),
     Kind("scan", hashed(), "l2", whole_rows),
     Kind("scan-int8", hashed(order="hamming", store="int8", metric="ip"), "ip", whole_rows),
     Kind("scan-csr", hashed(store="float16"), "l2", sparse_rows),
@@ -118,6 +126,7 @@ def sharded(name, **sharding):
 # These need a cluster, so only the contract tests run them.
 SHARDED_KINDS = [
     sharded("hamming", n_shards=2, replicas=2),
+    sharded("hamming-lists", n_shards=2),
     sharded("vector", n_shards=3),
     sharded("scan-csr", n_shards=2),
 ]

@@ -18,7 +18,7 @@ L2 = Metric("l2", _core.Metric.L2, shift_invariant=True)
 COSINE = Metric("cosine", _core.Metric.COSINE, unit_rows=True, is_squared=True)
 IP = Metric("ip", _core.Metric.INNER_PRODUCT, is_product=True, is_squared=True)
 LP = Metric("lp", _core.Metric.LP, shift_invariant=True)
-HAMMING = Metric("hamming", _core.Metric.HAMMING)
+HAMMING = Metric("hamming", _core.Metric.HAMMING, is_squared=True)
 TANIMOTO = Metric("tanimoto", _core.Metric.TANIMOTO)
 
 METRICS = {metric.name: metric for metric in (L2, COSINE, IP, LP, HAMMING, TANIMOTO)}

@@ -24,7 +24,7 @@ def add_arguments(parser: ArgumentParser) -> None:
     parser.add_argument("-o", "--output", required=True, metavar="INDEX")
     parser.add_argument("--force", action="store_true", help="replace INDEX if it exists")
     indexes.add_metric_argument(parser)
-    parser.add_argument("--recall", type=float, help="for vectors (default: 0.95)")
+    parser.add_argument("--recall", type=float, help="default: 0.95 for vectors, and 1 for hashes")
     parser.add_argument("--store", choices=STORES, help="how vectors are kept (default: float32)")
     parser.add_argument(
         "--hasher",
@@ -49,8 +49,8 @@ def run(arguments: Namespace) -> None:
         metric = indexes.metric_of(rows, arguments.metric)
         given = {"recall": arguments.recall, "store": arguments.store}
         settings = {name: value for name, value in given.items() if value is not None}
-        if settings and metric in CODE_METRICS:
-            raise ValueError(f"--{min(settings)} is for vectors; codes are searched exactly")
+        if arguments.store and metric in CODE_METRICS:
+            raise ValueError("--store is for vectors; codes are kept as they are")
         index = indexes.new_index(rows, metric, arguments.bits, arguments.hasher, **settings)
         if isinstance(index, HashIndex) and arguments.hasher:
             if index.hasher.needs_labels and rows.labels is None:

@@ -56,15 +56,17 @@ def new_index(
     metric: str,
     n_bits: int | None = None,
     hasher: str | None = None,
-    recall: float = 0.95,
+    recall: float | None = None,
     store: str = "float32",
 ) -> Index[Any]:
     if hasher and metric in (*CODE_METRICS, "l1"):
         raise ValueError(f"--hasher takes vectors under l2, cosine or ip, not {metric}")
+    if recall is None:
+        recall = 1 if metric in CODE_METRICS else 0.95
     index: Index[Any]
     if metric in CODE_METRICS:
         first = Rows(rows.data[:1000], n_bits=rows.n_bits, conventions=rows.conventions)
-        index = BinaryIndex(codes_of(first, n_bits)[1], metric)
+        index = BinaryIndex(codes_of(first, n_bits)[1], metric, recall=recall)
     elif metric == "l1":
         if store != "float32":
             raise ValueError("--metric l1 keeps its rows as float32")

@@ -160,3 +160,13 @@ def codes_of(rows: Rows, n_bits: int | None) -> tuple[Any, int]:
         data = data.astype(np.int64)
     codes = as_codes(data, encoding, n_bits=n_bits)
     return codes, n_bits or 8 * codes.shape[1]
+
+
+def queries_of(rows: Rows, index: Any) -> Any:
+    """Checked queries. An index of codes takes codes, or the floats that its codes are signs of."""
+    data = rows.data
+    as_floats = data.dtype.kind == "f" and rows.conventions.get("codes") in (None, "signs")
+    if isinstance(index, BinaryIndex) and not (as_floats and not are_bits(data)):
+        return codes_of(rows, index.n_bits)[0]
+    check_values(as_matrix(data, "the queries"), "it")
+    return data

@@ -6,18 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from bitkin._utils.matrices import as_matrix, check_values
 from bitkin._utils.progress import with_progress
 from bitkin.cli.inputs import (
     add_reading_arguments,
     blaming,
     check_nothing_to_read,
-    codes_of,
+    queries_of,
     read_rows,
 )
 from bitkin.cli.output import Batch, add_output_arguments, check_output, write
-from bitkin.codes.convert import are_bits
-from bitkin.index.binary import BinaryIndex
+from bitkin.index.approximate import ApproximateIndex
 from bitkin.index.factory import load
 from bitkin.io.rows import Rows
 
@@ -47,8 +45,8 @@ def run(arguments: Namespace) -> None:
         raise ValueError("give either a file of queries, or --name or --id")
     check_output(arguments, [arguments.index, arguments.queries, arguments.names_file])
     index = load(arguments.index, mmap=True)
-    if arguments.recall is not None and isinstance(index, BinaryIndex):
-        raise ValueError("--recall does not apply to an index of hashes, which is always exact")
+    if arguments.recall is not None and not isinstance(index, ApproximateIndex):
+        raise ValueError("--recall does not apply to this index, which is always exact")
     if arguments.queries is None:
         check_nothing_to_read(arguments)
         ids = [*index.ids_of(arguments.name or []).tolist(), *(arguments.id or [])]
@@ -57,12 +55,7 @@ def run(arguments: Namespace) -> None:
         return
     queries = read_rows(arguments.queries, arguments, index)
     with blaming(arguments.queries):
-        data = queries.data
-        as_floats = data.dtype.kind == "f" and queries.conventions.get("codes") in (None, "signs")
-        if not isinstance(index, BinaryIndex) or (as_floats and not are_bits(data)):
-            check_values(as_matrix(data, "the queries"), "it")  # before any result is printed
-        else:
-            queries.data = codes_of(queries, index.n_bits)[0]
+        queries.data = queries_of(queries, index)  # checked before any result is printed
         write(_results(index, queries, arguments), arguments)
 
 

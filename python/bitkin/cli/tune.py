@@ -3,7 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from bitkin.cli import indexes
-from bitkin.cli.inputs import add_reading_arguments, blaming, check_nothing_to_read, read_rows
+from bitkin.cli.inputs import add_reading_arguments, blaming, check_nothing_to_read, queries_of, read_rows
 from bitkin.file.atomic import locked
 from bitkin.index.approximate import ApproximateIndex
 from bitkin.index.factory import load
@@ -45,7 +45,7 @@ def run(arguments: Namespace) -> None:
 
 def _open(path: str) -> ApproximateIndex:
     if not isinstance(index := load(path, mmap=True), ApproximateIndex):
-        raise ValueError(f"{path} is a {index.kind}, which is always exact")
+        raise ValueError(f"{path} is a {index.kind} with no --recall, which is always exact")
     return index
 
 
@@ -54,8 +54,9 @@ def _report(index: ApproximateIndex, arguments: Namespace) -> TuneReport:
     if arguments.queries is None:
         check_nothing_to_read(arguments)
         return index.tune(recall, arguments.k)
-    queries = read_rows(arguments.queries, arguments, index).data
+    rows = read_rows(arguments.queries, arguments, index)
     with blaming(arguments.queries):
+        queries = queries_of(rows, index)
         if arguments.measure:
             return index.measure(queries, arguments.k)
         return index.tune(recall, arguments.k, queries)

@@ -13,6 +13,7 @@ from bitkin import _core
 from bitkin._utils.checks import MAX_ROWS, check_choice, check_count, check_positive, check_recall
 from bitkin._utils.matrices import Csr, check_features, to_float32
 from bitkin._utils.metrics import CODE_METRICS, METRICS
+from bitkin.search.code_lists.router import Centroids, CodeListRouter
 from bitkin.search.hashing.buckets import LOOKUPS
 from bitkin.search.hashing.fitted_hasher import FittedHasher
 from bitkin.search.hashing.scan import ScanRouter
@@ -30,7 +31,7 @@ from bitkin.storage.segment import Segment
 from bitkin.storage.vectors import STORES, stored_columns
 from bitkin.tuning.calibration import Calibration, OperatingPoint
 from bitkin.tuning.maintenance import calibrated, reencoded
-from bitkin.tuning.model import Model
+from bitkin.tuning.model import CODES, Model
 
 Tree = dict[str, Any]
 
@@ -44,16 +45,20 @@ KEYS: dict[type, str] = {
     "candidates min_distance:nearest max_distance:furthest",
     IvfRouter: "metric random_state codebook:learned",
     Codebook: "axes mean centroids:centres int8:coarse spreads outside bits",
+    CodeListRouter: "n_bits centroids",
+    Centroids: "planes scales spread",
     ScanRouter: "hasher:coder metric order rescore n_tables exact_store unit_rows:unit live",
     PStableRouter: "p given random_state settings distances layers",
 }
 _LIST_COLUMNS = ("starts", "rows", "constants", "factors", "excesses", "bounds", "codes")
+_CODE_LIST_COLUMNS = ("code_list_starts", "code_list_rows", "code_list_codes")
 # For each arrangement, its name in the file, and the file's key for each column that it must have.
 COLUMNS: dict[str | None, tuple[str | None, dict[str, str]]] = {
     None: (None, {}),
     "planes": ("planes", {"planes": "planes"}),
     "blocks": ("blocks", {"blocks": "blocks"}),
     "lists": ("cells", {f"list_{name}": f"cell_{name}" for name in _LIST_COLUMNS}),
+    "code_lists": ("code_lists", {key: key for key in _CODE_LIST_COLUMNS}),
     "buckets": ("buckets", {key: key for key in ("table_directory", "table_rows", "table_codes")}),
     "keys": ("keys", {key: key for key in ("table_directory", "table_rows", "table_keys")}),
 }
@@ -95,6 +100,9 @@ def _pack_model(model: Model) -> Tree:
         saved = _saved(
             IvfRouter, router, codebook=router.codebook and _saved(Codebook, router.codebook)
         )
+    elif isinstance(router, CodeListRouter):
+        centroids = router.centroids and _saved(Centroids, router.centroids)
+        saved = _saved(CodeListRouter, router, centroids=centroids)
     elif isinstance(router, ScanRouter):
         live = router.live.state() if hasattr(router.live, "state") else router.live
         saved = _saved(ScanRouter, router, hasher=router.hasher.state, live=live)
@@ -110,7 +118,7 @@ def _pack_model(model: Model) -> Tree:
 def unpack(saved: Tree) -> tuple[State[Any], dict[str, Any]]:
     """The state and the metadata. Anything impossible raises, since a file is not trusted."""
     metadata, table = dict(json.loads(saved.get("metadata", "{}"))), saved["table"]
-    if saved["kind"] == "BinaryIndex":
+    if (of_codes := saved["kind"] == "BinaryIndex") and not saved.get("model"):
         check_choice("metric", table["layout"]["metric"], CODE_METRICS)
         check_choice("arrangement", table["layout"]["arrangement"], ["planes"])
         check_count("n_bits", table["layout"]["n_bits"])
@@ -121,9 +129,10 @@ def unpack(saved: Tree) -> tuple[State[Any], dict[str, Any]]:
     model = Model(router, **_fields(Model, tree))
     if isinstance(model.tuned_queries, list):
         model = model._replace(tuned_queries=Csr._make(model.tuned_queries))
-    check_choice("store", model.store, [*STORES, None])
+    check_choice("store", model.store, [CODES] if of_codes else [*STORES, None])
     is_unit = METRICS[table["layout"]["metric"]].unit_rows
-    columns = stored_columns(model.store, bool(model.sparse), is_unit) if model.store else set()
+    store = None if of_codes else model.store
+    columns = stored_columns(store, bool(model.sparse), is_unit) if store else set()
     # The inverted lists of format 1 lack a column, so its rows load without them and are encoded.
     if has_old_lists := "predictors" not in tree["plan"] and bool(tree["router"].get("learned")):
         layout = table["layout"] | {"arrangement": None, "n_bits": 0, "n_cells": 0}
@@ -176,6 +185,9 @@ def _unpack_router(kind: str, saved: Tree) -> Router:
     if kind == "VectorIndex":
         codebook = saved["learned"] and Codebook(**_fields(Codebook, saved["learned"]))
         return IvfRouter(**_fields(IvfRouter, saved, codebook=codebook or None))
+    if kind == "BinaryIndex":
+        centroids = saved["centroids"] and Centroids(**_fields(Centroids, saved["centroids"]))
+        return CodeListRouter(**_fields(CodeListRouter, saved, centroids=centroids or None))
     if kind == "HashIndex":
         fields = _fields(ScanRouter, saved, hasher=FittedHasher.from_state(saved["coder"]))
         return LOOKUPS[saved["lookup"]](**fields)
@@ -213,9 +225,13 @@ def _check_model(model: Model, data: Dataset) -> None:
     check_count("row_values", model.row_values, int(data.n_rows > 0), 1 << 48)
     for count in model.until_training, model.until_calibration, model.until_drift_check:
         check_count("a count of rows", count, -(1 << 62), 1 << 62)
-    if model.tuned_queries is not None:
-        check_features(model.tuned_queries, layout.dim, "the index", "a saved query")
-        _core.check_values(model.tuned_queries)
+    if model.store == CODES and (layout.dim != layout.n_bits or router.origin is not None):
+        raise ValueError("the model does not suit codes")
+    if (queries := model.tuned_queries) is not None:
+        are_codes = model.store == CODES and getattr(queries, "dtype", None) == np.uint8
+        width = -(-layout.n_bits // 8) if are_codes else layout.dim
+        check_features(queries, width, "the index", "a saved query")
+        _core.check_values(to_float32(queries) if are_codes else queries)
     for offset in router.origin, layout.centre:
         if offset is not None and (model.sparse or offset.shape != (layout.dim,)):
             raise ValueError("an offset does not match the rows")

@@ -1,9 +1,9 @@
-"""Exact search of codes that the user already has."""
+"""Search of codes that the user already has."""
 
 import math
 from collections.abc import Iterator
 from fractions import Fraction
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -13,12 +13,15 @@ from bitkin._utils.checks import (
     check_count,
     check_number,
     check_radius,
+    check_recall,
     check_threads,
 )
 from bitkin._utils.matrices import Array, Matrix, MatrixLike
-from bitkin._utils.metrics import CODE_METRICS, METRICS, TANIMOTO
+from bitkin._utils.metrics import CODE_METRICS, HAMMING, METRICS, TANIMOTO
 from bitkin.codes.convert import convert_codes
+from bitkin.index.approximate import ApproximateIndex
 from bitkin.index.base import Index
+from bitkin.search.code_lists.router import CodeListRouter
 from bitkin.search.exact import float_queries, multi_index
 from bitkin.search.exact.self_join import SelfJoin
 from bitkin.search.results import Goal, Groups, Pairs, Results
@@ -26,10 +29,11 @@ from bitkin.search.router import Scope
 from bitkin.storage.columns import Columns
 from bitkin.storage.dataset import Dataset, State
 from bitkin.storage.layout import Layout
+from bitkin.tuning.model import CODES, Model
 
 
-class BinaryIndex(Index[None]):
-    """Exact search of binary codes of any length, by Hamming or Tanimoto distance.
+class BinaryIndex(Index[Any]):
+    """Search of binary codes of any length, by Hamming or Tanimoto distance. It is exact by default.
 
     It scans the codes as bit planes, and builds multi-index hash tables [1]_ by itself where they
     are faster. Codes and queries are anything that `as_codes` accepts.
@@ -44,6 +48,11 @@ class BinaryIndex(Index[None]):
     metric : {"hamming", "tanimoto"}, default="hamming"
         Hamming distance counts differing bits. Tanimoto distance is 1 - similarity, and a code of
         zeros is at 1 from everything.
+    recall : float, default=1
+        Below 1, `search` reads only the nearest of the codes' inverted lists, and finds this share
+        of the true neighbours on average. Distances stay exact, as do `range_search`, `pairs` and
+        `groups`. The index then also has `recall`, `tune`, `measure` and `search(recall=)`, as
+        a `VectorIndex` does. This needs "hamming" and at most 8,192 bits, and starts at 20,000 rows.
 
     Attributes
     ----------
@@ -72,7 +81,13 @@ class BinaryIndex(Index[None]):
     __slots__ = ()
     kind = "BinaryIndex"
 
-    def __init__(self, n_bits: int, metric: str = "hamming") -> None:
+    def __new__(cls, *arguments: Any, **settings: Any) -> Self:
+        is_approximate = cls is BinaryIndex and check_recall(settings.get("recall", 1)) < 1
+        return object.__new__(cast(type[Self], ApproximateBinaryIndex) if is_approximate else cls)
+
+    def __init__(self, n_bits: int, metric: str = "hamming", *, recall: float = 1) -> None:
+        if recall != 1:
+            raise TypeError("a subclass of BinaryIndex is exact, so its recall must be 1")
         n_bits = check_count("n_bits", n_bits, max_value=_core.MAX_BITS)
         check_choice("metric", metric, CODE_METRICS)
         self._start(State(Dataset(Layout(METRICS[metric], 0, n_bits, "planes")), None))
@@ -91,7 +106,9 @@ class BinaryIndex(Index[None]):
         return f"<BinaryIndex({self.n_bits}, metric={self.metric!r}) of {len(self):,} rows>"
 
     def fit(self, X: MatrixLike, y: Any = None) -> Self:
-        """Check the codes. An exact index has nothing to learn.
+        """Check the codes, and below a recall of 1, train on them without adding them.
+
+        It is optional: left alone, the index trains on its own rows.
 
         Parameters
         ----------
@@ -222,29 +239,64 @@ class BinaryIndex(Index[None]):
         radius = exact_radius(data.layout, check_number("radius", radius))
         return SelfJoin(data, radius, check_threads(n_threads))
 
-    def _accept(self, state: State[None], X: MatrixLike) -> tuple[State[None], Matrix]:
+    def _accept(self, state: State[Any], X: MatrixLike) -> tuple[State[Any], Matrix]:
         return state, np.atleast_2d(convert_codes(X, None, state.data.layout.n_bits))
 
-    def _append(self, data: Dataset, model: None, rows: Any, labels: Columns) -> Dataset:
+    def _append(self, data: Dataset, model: Any, rows: Any, labels: Columns) -> Dataset:
         return data.appended(labels | {"codes": rows})
 
-    def _rows(self, state: State[None], ids: Array) -> Array:
+    def _rows(self, state: State[Any], ids: Array) -> Array:
         return state.data.take_codes(ids)
 
-    def _queries(self, state: State[None], Q: MatrixLike) -> tuple[Dataset, Matrix, bool]:
+    def _queries(self, state: State[Any], Q: MatrixLike) -> tuple[Dataset, Matrix, bool]:
         if float_queries.are_floats(Q):
             queries, is_single = float_queries.checked(state.data.layout, Q)
-            return float_queries.in_blocks(state.data), queries, is_single
+            return state.data if state.model else state.data.rearranged("blocks"), queries, is_single
         codes = convert_codes(Q, None, state.data.layout.n_bits)
         return (state.data, codes[None], True) if codes.ndim == 1 else (state.data, codes, False)
 
-    def _find(self, model: None, scope: Scope, queries: Any, goal: Goal, options: None) -> Results:
+    def _find(self, model: Any, scope: Scope, queries: Any, goal: Goal, options: Any) -> Results:
         if queries.itemsize > 1:
             check_radius(goal.radius)
             return float_queries.search(scope, queries, goal)
         if goal.k is None:
             goal = Goal(radius=exact_radius(scope.data.layout, goal.radius))
         return multi_index.search(scope, queries, goal)
+
+
+class ApproximateBinaryIndex(ApproximateIndex, BinaryIndex):
+    """What `BinaryIndex` makes for a recall below 1. Pickles name this class."""
+
+    __slots__ = ()
+
+    def __init__(self, n_bits: int, metric: str = "hamming", *, recall: float) -> None:
+        if check_choice("metric", metric, CODE_METRICS) != HAMMING.name:
+            raise ValueError(f"a recall below 1 needs the metric 'hamming'; {metric!r} is exact only")
+        router = CodeListRouter(n_bits := check_count("n_bits", n_bits))
+        model = Model(router, CODES, check_recall(recall), sparse=False, row_values=n_bits)
+        self._start(State(Dataset(router.layout(n_bits, 0)), model))
+
+    def __repr__(self) -> str:
+        settings = f"{self.n_bits}, metric={self.metric!r}, recall={self.recall}"
+        return f"<BinaryIndex({settings}) of {len(self):,} rows>"
+
+    _accept, _rows, _queries = BinaryIndex._accept, BinaryIndex._rows, BinaryIndex._queries
+
+    def _append(self, data: Dataset, model: Model, rows: Matrix, labels: Columns) -> Dataset:
+        return data.appended(labels | {"codes": model.router.encode(rows)})
+
+    def _training_rows(self, X: MatrixLike) -> Matrix:
+        if (codes := self._accept(self._state, X)[1]).shape[0] == 0:
+            raise ValueError("X has 0 rows; learning needs at least one")
+        return codes
+
+    def _find(self, model: Model, scope: Scope, queries: Any, goal: Goal, options: Any) -> Results:
+        if goal.k and len(queries) and len(scope.snapshot):
+            return super()._find(model, scope, queries, goal, options)
+        check_radius(goal.radius)
+        if goal.k is None and queries.itemsize == 1:
+            goal = Goal(radius=exact_radius(scope.data.layout, goal.radius))
+        return model.router.search_exact(scope, queries, goal)
 
 
 def exact_radius(layout: Layout, radius: float) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from bitkin._utils.matrices import Csr, Matrix, to_float32
 from bitkin.storage.dataset import Dataset, State
 from bitkin.storage.offsets import SAMPLE_ROWS, choose_centre, choose_origin, relative_to
-from bitkin.tuning.model import Model, ModelState
+from bitkin.tuning.model import CODES, Model, ModelState
 
 
 def like_store(model: Model, rows: Matrix) -> Matrix:
@@ -28,6 +28,8 @@ def from_origin(model: Model, rows: Matrix) -> Matrix:
 
 
 def for_core(model: Model, queries: Matrix) -> Matrix:
+    if model.store == CODES:
+        return queries
     return to_float32(from_origin(model, like_store(model, queries)))
 
 

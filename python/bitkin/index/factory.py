@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 from bitkin._utils.matrices import is_sparse
 from bitkin.file import archive
 from bitkin.file.atomic import PathLike
-from bitkin.index.binary import BinaryIndex
+from bitkin.index.binary import ApproximateBinaryIndex, BinaryIndex
 from bitkin.index.hashed import HashIndex
 from bitkin.index.lsh import LSHIndex
 from bitkin.index.vector import VectorIndex
@@ -56,7 +56,9 @@ def load(path: PathLike, mmap: bool = False, **own_code: Any) -> AnyIndex:
 def restored(saved: dict[str, Any]) -> AnyIndex:
     if saved["kind"] == "ShardedIndex":
         raise archive.CannotLoad("open its folder with bitkin.distributed.ShardedIndex.load")
-    index: AnyIndex = object.__new__(KINDS[saved["kind"]])
+    cls = KINDS[saved["kind"]]
+    has_lists = cls is BinaryIndex and saved.get("model")
+    index: AnyIndex = object.__new__(ApproximateBinaryIndex if has_lists else cls)
     index.__setstate__(saved)
     return index
 

@@ -24,16 +24,15 @@ from bitkin._utils.matrices import (
 from bitkin.search.hashing.fitted_hasher import blaming_saved_hasher
 from bitkin.search.hashing.scan import ScanRouter
 from bitkin.storage.dataset import Dataset, State
-from bitkin.storage.vectors import read_rows
-from bitkin.tuning.maintenance import calibrated, reencoded, sample
-from bitkin.tuning.model import Model, ModelState
+from bitkin.tuning.maintenance import calibrated, reencoded, sample, stored_rows
+from bitkin.tuning.model import CODES, Model, ModelState
 
 EXAMPLE_ROWS = 4096  # a kernel hasher picks new anchors among this many live rows
 SKETCH_WIDTH = 16
 FOLDED_FEATURES = 8191  # wider rows wrap around, so that a sparse row's width costs nothing
 BLOCK_ROWS = 1024
 # How far a store may move a row's sketch, as a share of its length.
-ROUNDING = {"float32": 1e-5, "float16": 2e-3, "int8": 5e-2}
+ROUNDING = {"float32": 1e-5, "float16": 2e-3, "int8": 5e-2, CODES: 1e-6}
 
 
 @dataclass(frozen=True)
@@ -59,7 +58,7 @@ class Removed:
             np.split(ids, range(BLOCK_ROWS, len(ids), BLOCK_ROWS)),
             data.layout.metric.unit_rows,
         )
-        sketches = [_sketches(read_rows(data.take(block), data.layout), unit) for block in blocks]
+        sketches = [_sketches(stored_rows(data, block), unit) for block in blocks]
         shift = _origin_sketch(model.router.origin)
         return cls(np.concatenate(sketches) + shift, unit, ROUNDING[model.store])
 

@@ -112,6 +112,14 @@ def hamming_scan(n_rows: int, n_planes: int, n_queries: int) -> float:
     return _core.scan_nanoseconds(n_rows, n_planes) * (SINGLE_SCAN_FACTOR if n_queries < 8 else 1)
 
 
+def code_lists(n_rows: int, n_lists: int, n_bits: int) -> Costs:
+    """Exact search scans every list. A list's last block, and each centroid, is read in full."""
+    row = 0.1 + 0.0007 * n_bits
+    probe = 20 + _core.BLOCK_ROWS / 2 * row
+    exact = n_lists * probe + n_rows * row
+    return Costs(exact, 1500 + 2 * n_lists * row, probe, row, 0, 0, n_lists, n_rows)
+
+
 def multi_index_query(n_rows: int, n_bits: int, key_bits: int, n_probes: int) -> float:
     n_met = n_probes * BUCKET_SKEW * n_rows / 2**key_bits
     return 200 + n_bits + _core.MultiIndex.probe_nanoseconds(n_probes, n_met)

@@ -25,6 +25,10 @@ class Scope(NamedTuple):
     def whole(cls, data: Dataset) -> "Scope":
         return cls(data, data.snapshot)
 
+    def rearranged(self, arrangement: str) -> "Scope":
+        data = self.data.rearranged(arrangement)
+        return self._replace(data=data, snapshot=data.snapshot.masked_like(self.snapshot))
+
     def excluding(self, ids: Array) -> "Scope":
         return self._replace(snapshot=self.snapshot.exclude(ids))
 
@@ -91,6 +95,10 @@ class Router(ABC):
         if isinstance(queries, Csr):
             return postings.search(scope.data, scope.snapshot, queries, goal, scope.n_threads)
         return goal.results(_core.search_exact(scope.snapshot, queries, goal, scope.n_threads))
+
+    def stopping_distances(self, queries: Matrix, distances: Array) -> Array:
+        """One distance for each query, in the terms that a stop rule's usual distances take."""
+        return distances
 
     def describe(self, layout: Layout, k: int, stats: SearchStats) -> dict[str, Any]:
         """The settings that `tune` reports, with the mean work of these queries."""

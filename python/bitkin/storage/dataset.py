@@ -5,6 +5,7 @@ assignment, so a search waits for no writer, and an error or Ctrl-C leaves the o
 """
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
@@ -66,7 +67,7 @@ class Dataset:
         ]
         empty: Columns = {"ids": NO_IDS, "codes": self.take_codes(NO_IDS)}
         columns = in_id_order(concatenate(batches or [empty]))
-        return columns["ids"], columns["codes"]
+        return columns["ids"], self.layout.bare(columns["codes"])
 
     def _find(self, ids: Array) -> Iterator[tuple[int, Segment, Array, Array]]:
         """For each segment that holds some: its number, itself, their places in `ids`, its rows."""
@@ -100,6 +101,16 @@ class Dataset:
         for _, segment, places, rows in self._find(ids):
             names[places] = read_names(segment.rows, rows)
         return names
+
+    def rearranged(self, arrangement: str) -> "Dataset":
+        """For searching the same codes in another arrangement, which each segment then caches."""
+        layout, segments = replace(self.layout, arrangement=arrangement), []
+        for old in self.segments:
+            if (new := old.cache.get(arrangement)) is None:
+                new = old.with_codes(layout, self.layout.bare(old.codes(self.layout)))
+                new = old.cache[arrangement] = new._replace(nbytes=new.arranged[arrangement].nbytes)
+            segments.append(new._replace(live=old.live, n_live=old.n_live, cache=old.cache))
+        return Dataset(layout, tuple(segments), self.next_id)
 
     # Changing
 

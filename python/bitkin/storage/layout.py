@@ -10,6 +10,7 @@ import numpy as np
 from bitkin import _core
 from bitkin._utils.matrices import Array
 from bitkin._utils.metrics import Metric
+from bitkin.storage import code_lists
 from bitkin.storage.columns import Columns, empty
 
 
@@ -31,6 +32,10 @@ class Layout:
     def schema(self) -> _core.Schema:
         sizes = self.n_bits, self.dim, self.n_tables, self.key_bits, self.n_lists
         return _core.Schema(self.metric.native, *sizes, self.p, self.centre)
+
+    def bare(self, codes: Array) -> Array:
+        """Row-major codes, without the list numbers that end those of "code_lists"."""
+        return np.ascontiguousarray(codes[:, : -(-self.n_bits // 8)])
 
     def arrange(self, codes: Array | None) -> Columns:
         """New arrays that hold these row-major codes."""
@@ -96,6 +101,10 @@ ARRANGEMENTS = {
         lambda layout, arranged, segment: segment.codes_from_planes(),
     ),
     "blocks": Arrangement(_blocks_from_codes, _codes_from_blocks),
+    "code_lists": Arrangement(
+        lambda layout, codes: code_lists.arrange(layout.n_lists, codes),
+        lambda layout, arranged, segment: code_lists.read(layout.schema, arranged, segment),
+    ),
     "lists": Arrangement(
         lambda layout, codes: _core.lists_from_codes(layout.schema, codes),
         lambda layout, arranged, segment: _core.codes_from_lists(layout.schema, segment),

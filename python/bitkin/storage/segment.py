@@ -7,6 +7,7 @@ import numpy as np
 
 from bitkin import _core
 from bitkin._utils.matrices import Array
+from bitkin.storage.code_lists import RowSlots
 from bitkin.storage.columns import Columns, take
 from bitkin.storage.layout import Layout
 
@@ -82,6 +83,9 @@ class Segment(NamedTuple):
     def take_codes(self, layout: Layout, rows: Array) -> Array:
         if layout.arrangement == "planes" and len(rows) * ROW_READ_COST < self.n_rows:
             return self.native.rows_from_planes(rows)
+        if layout.arrangement == "code_lists":
+            known = self.cache.get("slots") or self.cache.setdefault("slots", RowSlots.of(self.arranged))
+            return _core.read_code_lists(layout.schema, self.native, known.slots[rows])
         return self.codes(layout).take(rows, axis=0)
 
     def batch(self, layout: Layout) -> Columns:

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from bitkin._utils.matrices import Array, Matrix, row_blocks
+from bitkin._utils.metrics import HAMMING
 from bitkin._utils.progress import with_progress
 from bitkin.search.exact import postings
 from bitkin.search.results import Goal
@@ -17,7 +18,7 @@ from bitkin.storage.segment import Segment
 from bitkin.storage.vectors import raw_rows, read_rows
 from bitkin.tuning.calibration import Calibration
 from bitkin.tuning.calibrator import calibrate
-from bitkin.tuning.model import Model, ModelState
+from bitkin.tuning.model import CODES, Model, ModelState
 from bitkin.tuning.query_sample import query_sample
 
 MAX_SAMPLE_VALUES = 1 << 26  # read out of the store to train on
@@ -60,16 +61,23 @@ def _has_drifted(data: Dataset, model: Model, ids: Array) -> bool:
     if params is None or not len(scope.snapshot):
         return False
     searcher = Searcher(model.router, scope, model.costs(data, len(scope.snapshot)), params)
-    _, stats = searcher.search(read_rows(data.take(ids), data.layout), Goal(k))
+    _, stats = searcher.search(stored_rows(data, ids), Goal(k))
     usual = model.calibration.point(k, model.recall).nanoseconds(k, searcher.costs)
     return float(np.median(searcher.nanoseconds(stats))) / usual >= DRIFT_COST
+
+
+def stored_rows(data: Dataset, ids: Array) -> Matrix:
+    """As the router takes them: codes, or float32."""
+    if data.layout.metric == HAMMING:
+        return data.take_codes(ids)
+    return read_rows(data.take(ids), data.layout)
 
 
 def sample(data: Dataset, max_rows: int, seed: int = 0) -> tuple[Array, Matrix]:
     """Random ids, and their rows."""
     if len(ids := data.ids()) > max_rows:
         ids = np.sort(np.random.default_rng([seed, len(ids)]).choice(ids, max_rows, replace=False))
-    return ids, read_rows(data.take(ids), data.layout)
+    return ids, stored_rows(data, ids)
 
 
 def training_size(model: Model, dim: int, n_rows: int) -> int:
@@ -105,6 +113,8 @@ def encode_blocks(router: Router, rows: Matrix, read: Callable[[slice], Matrix])
 
 
 def encode_segment(segment: Segment, layout: Layout, store: str | None, router: Router) -> Array:
+    if store == CODES:
+        return router.encode(layout.bare(segment.codes(layout)))
     # Under cosine a row is encoded as it came if it can be, so that it rounds as its query will.
     as_given = store == "float32" and router.traits.normalizes
     rows = {"vectors": segment.rows["vectors"]} if as_given else segment.rows
@@ -117,8 +127,8 @@ def _layout(data: Dataset, router: Router) -> Layout:
 
 
 def reencoded(data: Dataset, model: Model, router: Router) -> ModelState:
-    layout, n_rows = _layout(data, router), data.n_rows
-    data = data.reencoded(layout, lambda s: encode_segment(s, layout, model.store, router))
+    old, layout, n_rows = data.layout, _layout(data, router), data.n_rows
+    data = data.reencoded(layout, lambda s: encode_segment(s, old, model.store, router))
     model = model._replace(router=router, until_training=n_rows)
     return State(data, model._replace(until_drift_check=_drift_rows(n_rows)))
 

@@ -10,6 +10,7 @@ from bitkin.storage.dataset import Dataset, State
 from bitkin.tuning.calibration import Calibration
 
 MAX_RECENT = 64
+CODES = "codes"  # the store of a model whose rows are codes, which only their arrangement holds
 
 
 class Model(NamedTuple):

@@ -21,13 +21,13 @@ class QuantizationDistance {
   // Returns, for each code byte, the 16 costs of its low nibble and the 16 of its high one.
   const std::vector<float>& costs() const { return costs_; }
 
-  // Returns the distance to a code inside a byte block.
-  float operator()(const uint8_t* code) const {
+  // Returns the distance to a code inside a byte block of `width` rows.
+  float operator()(const uint8_t* code, size_t width = kBlockRows) const {
     float low = 0, high = 0;
     for (const float* table = costs_.data(); table != costs_.data() + costs_.size(); table += 32) {
       low += table[*code & 15];
       high += table[16 + (*code >> 4)];
-      code += kBlockRows;
+      code += width;
     }
     return low + high;
   }
@@ -44,7 +44,7 @@ class QuantizedQuery {
   QuantizedQuery(const float* projection, size_t n_bits);
 
   BlockQuery within(float bound);
-  float exact(const uint8_t* code) const { return exact_(code); }
+  float exact(const uint8_t* code, size_t width = kBlockRows) const { return exact_(code, width); }
 
  private:
   QuantizationDistance exact_;

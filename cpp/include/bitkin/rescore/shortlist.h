@@ -10,6 +10,7 @@ namespace bitkin {
 
 // Puts a true distance on the scale of the scores that estimate it: squared, or -2 times a product.
 inline float on_score_scale(Metric metric, float distance) {
+  if (metric == Metric::kHamming) return distance;
   return metric == Metric::kL2   ? distance * distance
          : metric == Metric::kLp ? distance
                                  : 2 * distance;

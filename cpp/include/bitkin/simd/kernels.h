@@ -73,6 +73,36 @@ struct BlockReport {
   uint32_t first_row, query;
 };
 
+// ---- Inverted lists of codes: byte blocks whose last may be narrower ----
+
+// With `by_code`, each BlockQuery holds a code in place of its lookup tables, and sums are Hamming
+// distances.
+struct CodeListScan {
+  const uint8_t* codes;
+  size_t n_rows, code_bytes;
+  bool by_code;
+  const uint8_t* next_codes;  // of the rows to be scanned next, for prefetching
+  size_t n_next_rows;
+};
+
+struct CodeListReport {
+  uint16_t sums[2][kBlockRows / 2];  // of the block's even rows, and of its odd rows
+  BlockReport rows;
+};
+
+// out[q][c] = biases[c] + scales[c] * (starts[q] + step * (2 * high plane's sum + low plane's sum))
+// Blocks of high and low planes alternate. Centroid c of a block is its row c % 16 * 4 + c / 16.
+struct CentroidPlaneScan {
+  const uint8_t* planes;
+  size_t n_centroids, code_bytes;  // whole blocks of centroids
+  bool by_code;
+  const BlockQuery* queries;
+  size_t n_queries;
+  float step;
+  const float *starts, *scales, *biases;
+  float* out;
+};
+
 // ---- Multi-index sketches: 32 bits for each row of a bucket, which rule most rows out ----
 
 constexpr size_t kSketchPadding = 16;  // sketches may be read this far past a range
@@ -215,6 +245,10 @@ struct Kernels {
   // Returns the end of its reports. `out` needs room for every row to pass, and one more.
   BlockReport* (*scan_blocks)(BlockScan scan, const BlockQuery* queries, size_t n_queries,
                               BlockReport* out);
+  // Returns the end of its reports. `out` needs room for every block to pass, and one more.
+  CodeListReport* (*scan_code_list)(CodeListScan scan, const BlockQuery* queries, size_t n_queries,
+                                    CodeListReport* out);
+  void (*score_centroid_planes)(const CentroidPlaneScan& scan);
   // Transposes kTileWords matrices of 64 x 64 bits, whose rows are interleaved.
   void (*transpose_squares)(uint64_t* words);
   // Adds each row's ones in 64 planes of a tile to a count that is held as kMaxLevels planes.

@@ -6,6 +6,7 @@
 
 #include "bitkin/search/collector.h"
 #include "bitkin/storage/bit_planes.h"
+#include "bitkin/storage/code_lists.h"
 #include "bitkin/storage/hash_table.h"
 #include "bitkin/storage/inverted_lists.h"
 #include "bitkin/storage/vectors.h"
@@ -35,6 +36,7 @@ struct Segment {
   BitPlanes planes;
   const uint32_t* slot_rows = nullptr;  // set when the planes are in another order than the rows
   const uint8_t* blocks = nullptr;      // the codes as byte blocks
+  CodeLists code_lists;
   std::vector<HashTable> tables;
   const uint8_t* table_codes = nullptr;  // for each hash table, byte blocks in its slots' order
   InvertedLists lists;

@@ -4,6 +4,7 @@
 
 // The files below use the helpers in selection.inl, so it comes first.
 #include "blocks.inl"
+#include "code_lists.inl"
 #include "codes.inl"
 #include "floats.inl"
 #include "functions.inl"
@@ -15,6 +16,8 @@ constexpr Kernels kKernels{
     .scan_tile = scan_tile,
     .stream_planes = stream_planes,
     .scan_blocks = scan_blocks,
+    .scan_code_list = scan_code_list,
+    .score_centroid_planes = score_centroid_planes,
     .transpose_squares = transpose_squares,
     .add_planes_to_count = add_planes_to_count,
     .count_ones = count_ones,

@@ -3,7 +3,6 @@
 The scan by quantization distance reads byte blocks, which a segment gets on its first such query.
 """
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,6 @@ from bitkin._utils.matrices import Array, as_array, as_matrix, check_values, row
 from bitkin._utils.metrics import HAMMING
 from bitkin.search.results import Goal, Results, concatenate_results
 from bitkin.search.router import Scope
-from bitkin.storage.dataset import Dataset
 from bitkin.storage.layout import Layout
 
 
@@ -41,16 +39,6 @@ def checked(layout: Layout, Q: Any) -> tuple[Array, bool]:
     if Q.size and Q.min() == 0 and Q.max() == 1 and ((Q == 0) | (Q == 1)).all():
         raise TypeError("Q holds only zeros and ones, as floats; if they are bits, pass Q > 0")
     return np.asarray(to_float32(queries)), Q.ndim == 1
-
-
-def in_blocks(data: Dataset) -> Dataset:
-    layout, segments = replace(data.layout, arrangement="blocks"), []
-    for old in data.segments:
-        if (new := old.cache.get("blocks")) is None:
-            new = old.with_codes(layout, old.codes(data.layout))
-            new = old.cache["blocks"] = new._replace(nbytes=new.arranged["blocks"].nbytes)
-        segments.append(new._replace(live=old.live, n_live=old.n_live))
-    return Dataset(layout, tuple(segments), data.next_id)
 
 
 def search(scope: Scope, queries: Array, goal: Goal) -> Results:

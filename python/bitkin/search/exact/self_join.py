@@ -4,6 +4,7 @@ Identical codes collapse into one class first, so a million blank images cost no
 """
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -29,7 +30,8 @@ class SelfJoin:
     """Classes are numbered in order of their lowest id, and are searched as a segment's rows."""
 
     def __init__(self, data: Dataset, radius: float, n_threads: int) -> None:
-        self.layout, self.radius, self.n_threads = data.layout, radius, n_threads
+        self.layout = replace(data.layout, arrangement="planes")
+        self.radius, self.n_threads = radius, n_threads
         self.ids, codes = data.codes()
         self.classes = _core.number_distinct(codes)
         self.distance_type = np.int32 if self.layout.metric == HAMMING else np.float32
