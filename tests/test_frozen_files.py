@@ -55,6 +55,19 @@ def test_an_index_opens_whole_and_can_grow(folder, name):
     assert np.isin(added[has_direction], index.range_search(queries, 1e-4).ids).all()
 
 
+def test_inverted_lists_of_codes_open_whole_and_can_grow():
+    index = bitkin.load(TESTS / "format_3" / "code_lists.bitkin", mmap=True)
+    codes, ids = np.load(TESTS / "format_3" / "code_lists.npy"), np.delete(np.arange(3001), 5)
+    np.testing.assert_array_equal(index.rows(ids), codes)
+    assert (len(index), index.names([0, 1]), index.is_trained) == (3000, ["first", None], True)
+    assert (index.recall, len(index.state.model.tuned_queries)) == (0.9, 8)
+    exact = truth.distances(codes[-40:], codes, "hamming")
+    truth.assert_same(index.search(codes[-40:], 5, recall=1), truth.nearest(exact, 5, ids))
+    assert truth.recall(exact, ids.searchsorted(index.search(codes[-40:], 5).ids)) > 0.85
+    added = index.add(~codes[:3])
+    assert index.search(~codes[:3], 1).ids.ravel().tolist() == added.tolist()
+
+
 def keys_of(node, path=""):
     if isinstance(node, dict):
         return {path}.union(*(keys_of(value, f"{path}/{key}") for key, value in node.items()))
@@ -63,7 +76,7 @@ def keys_of(node, path=""):
     )
 
 
-@pytest.mark.parametrize("name", METRICS)
+@pytest.mark.parametrize("name", [*METRICS, "code_lists"])
 def test_renaming_a_field_does_not_change_the_files_keys(name, tmp_path):
     def keys(path):
         with zipfile.ZipFile(path) as members:

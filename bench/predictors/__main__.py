@@ -30,7 +30,7 @@ def main() -> None:
     jobs += [("lists", number) for number in range(len(problems.REAL_SETS))]  # they count twice
     with ProcessPoolExecutor(initializer=threadpool_limits, initargs=(1,)) as pool:
         examples = [e for some in pool.map(traced, *zip(*jobs, strict=True)) for e in some]
-        by_kind = [[e for e in examples if e.kind == kind] for kind in stopping.STAGE_KINDS]
+        by_kind = [[e for e in examples if e.kind == kind] for kind in stopping.FLOAT_KINDS]
         np.save(TARGET, np.array(list(pool.map(network.fit, by_kind)), np.float32))
     print(f"wrote {TARGET}; install the package again to use it")
 

@@ -18,7 +18,7 @@ LEVEL_FEATURE = 30
 
 
 def unused_inputs(kind: str) -> list[int]:
-    if kind in ("lists", "list_shortlist"):
+    if kind in ("lists", "list_shortlist", "code_lists"):
         return [LEVEL_FEATURE] if kind == "list_shortlist" else []
     return list(MIXED_FEATURES)
 

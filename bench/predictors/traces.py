@@ -96,14 +96,14 @@ class Tracer:
             group.scope, group.queries, Goal(group.distances.shape[1])
         ).ids
 
-    def _never_stopping(self, stage: Stage, k: int, n_units: int, max_units: int) -> _core.StopRule:
+    def never_stopping(self, stage: Stage, k: int, n_units: int, max_units: int) -> _core.StopRule:
         """A rule that gathers evidence once, after `n_units`, and never stops the search."""
         hidden = np.zeros(_core.MissPredictor.HIDDEN, np.float32)
         weights = np.zeros((_core.EVIDENCE_FEATURES, len(hidden)), np.float32)
         predictor = _core.MissPredictor(weights, hidden, hidden, 0, stage.distance_unit)
         return _core.StopRule(predictor, k, stage.n_hits(k), n_units, max_units, 1, 1)
 
-    def _search(self, k: int, probing: Any, rescoring: Any) -> tuple[Array, SearchStats]:
+    def search(self, k: int, probing: Any, rescoring: Any) -> tuple[Array, SearchStats]:
         scope, queries, _ = self.group
         work = SearchStats.blank(queries.shape[0], with_evidence=True)
         found = self.router.search(
@@ -146,13 +146,13 @@ class Tracer:
                 means = shares[k].mean(axis=1)
                 steps = counts[: int(np.searchsorted(means, ENOUGH)) + 1]
                 evidence = self._probing_evidence(probing, k, steps)
-                yield _examples(
+                yield as_examples(
                     probing, f"{label} k={k}", unlike, evidence, 1 - shares[k][: len(evidence)]
                 )
                 at = min(len(evidence) - 1, int(np.searchsorted(means, SHORTLIST_RECALL)))
                 rule, attainable = fixed_rule(k, counts[at]), shares[k][at]
             if rescoring:
-                yield _examples(
+                yield as_examples(
                     rescoring,
                     f"{label} k={k}",
                     unlike,
@@ -162,8 +162,8 @@ class Tracer:
     def _probing_evidence(self, stage: Stage, k: int, counts: list[int]) -> Array:
         evidence = []
         for n in counts:
-            rule = self._never_stopping(stage, k, n, n)
-            work = self._search(k, rule, self.stages.rescoring and fixed_rule(k, k))[1]
+            rule = self.never_stopping(stage, k, n, n)
+            work = self.search(k, rule, self.stages.rescoring and fixed_rule(k, k))[1]
             evidence.append(work.evidence[:, 0])
             if stage.kind != "lists" and work.rows.mean() > 0.4 * self.n_eligible:
                 break
@@ -177,8 +177,8 @@ class Tracer:
         n: float = (k + 2) * (LADDER ** self.rng.random() if self.rng.random() < 0.7 else 1)
         while not misses or (misses[-1].mean() > 1 - ENOUGH and n < min(self.n_eligible / 8, 6000)):
             shortlist = max(2 * k + 20, int(n * self.rng.choice([1, 1.2, 2, 3])), int(n))
-            distances, work = self._search(
-                k, probing, self._never_stopping(stage, k, int(n), shortlist)
+            distances, work = self.search(
+                k, probing, self.never_stopping(stage, k, int(n), shortlist)
             )
             evidence.append(work.evidence[:, 1])
             misses.append(
@@ -188,7 +188,7 @@ class Tracer:
         return np.array(evidence), np.array(misses)
 
 
-def _examples(stage: Stage, label: str, unlike: bool, evidence: Array, misses: Array) -> Examples:
+def as_examples(stage: Stage, label: str, unlike: bool, evidence: Array, misses: Array) -> Examples:
     traits = np.broadcast_to(stage.inputs, (*misses.shape, len(stage.inputs)))
     inputs = np.concatenate([evidence, traits * evidence.any(axis=2, keepdims=True)], axis=2)
     return Examples(stage.kind, label, unlike, inputs.astype(np.float16), misses.astype(np.float16))

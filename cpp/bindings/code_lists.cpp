@@ -105,7 +105,6 @@ void bind_code_lists(py::module_& module) {
   py::class_<CodeCentroids>(module, "CodeCentroids")
       .def(py::init(&make_centroids), "n_bits"_a, "planes"_a, "scales"_a)
       .def_readonly_static("MAX_BITS", &CodeCentroids::kMaxBits)
-      .def_readonly_static("MEAN_MAGNITUDE", &CodeCentroids::kMeanMagnitude)
       .def("nearest", nearest);
   module.def("fill_code_lists", fill_code_lists);
   module.def("read_code_lists", read_code_lists);

@@ -220,7 +220,6 @@ def check_result_size(n_results: float, bytes_each: float, remedy: str, /) -> No
 
 class CodeCentroids:
     MAX_BITS: int
-    MEAN_MAGNITUDE: float
     def __init__(self, n_bits: int, planes: Array, scales: Array) -> None: ...
     def nearest(self, codes: Array, /) -> Array: ...
 

@@ -273,7 +273,7 @@ def test_eval_writes_a_table_and_a_plot(run, rng, tmp_path):
         ("build nan.npy -o y.bitkin --metric hamming", "--codes"),
         ("build nan.npy -o y.bitkin --hasher Nothing", "ITQ"),
         ("build ids.csv -o y.bitkin", "--names 0"),
-        ("build h.csv -o y.bitkin --recall 0.5", "--recall is for vectors"),
+        ("build h.csv -o y.bitkin --store int8", "--store is for vectors"),
         ("build h.csv -o y.bitkin --codes signs", "--codes does not apply"),
         ("build bytes.npy -o y.bitkin --codes bytes --metric l2", "--metric l2 does not apply"),
         ("build bytes.npy -o y.bitkin --columns 1:", "does not apply to the format npy"),
@@ -400,6 +400,23 @@ def test_tune_saves_a_recall_and_measure_saves_nothing(run, rng, tmp_path, capfd
     run("build hashes.csv -o hashes")
     assert "always exact" in run("tune hashes", fails=True)
     assert "always exact" in run("search hashes --id 0 --recall 0.9", fails=True)
+
+
+def test_codes_are_indexed_and_tuned_to_a_recall(run, rng, capfd):
+    X = truth.clustered_rows(rng, 25_200, 128)
+    codes, Q = np.split(np.packbits(X > X.mean(axis=0), axis=1), [25_000])
+    np.save("codes.npy", codes)
+    Path("queries.txt").write_text("".join(f"{q.tobytes().hex()}\n" for q in Q))
+    run("build codes.npy -o index --metric hamming --recall 0.9")
+    assert bitkin.load("index").recall == 0.9
+    assert main("tune index queries.txt --recall 0.99".split()) == 0
+    assert "rows scanned" in capfd.readouterr().out
+    exact = truth.distances(Q, codes, "hamming")
+    found = np.reshape(column(run("search index queries.txt"), "id"), (200, 10))
+    assert truth.recall(exact, found) >= 0.99
+    found = column(run("search index queries.txt --recall 1"), "id")
+    assert found == truth.nearest(exact, 10)[1].ravel().tolist()
+    assert "'hamming'" in run("build codes.npy -o other --metric tanimoto --recall 0.9", fails=True)
 
 
 # A file's name and bytes, a command that it makes fail, and the option that the error must name.

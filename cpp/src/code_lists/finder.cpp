@@ -284,21 +284,11 @@ class Probing {
   // Fills `evidence_` with the hits' distances, on the scale of the centroids' scores.
   void describe_hits(size_t q) {
     const ListQuery& hits = states_[q].hits;
-    if (!queries_.codes) {
-      const float scale = centroids_.float_scale(floats(q));
-      const float offset = float(centroids_.n_bits()) * (1 - CodeCentroids::kMeanMagnitude) / 2;
-      for (size_t i = 0; i < hits.size; ++i) evidence_[i] = scale * hits.estimates[i] + offset;
-      return;
-    }
-    // The predictor takes equal distances for a sign of duplicates, so ties are spread evenly over
-    // the bit that they were rounded to.
-    for (size_t begin = 0, end = 0; begin < hits.size; begin = end) {
-      const float distance = distance_at(hits, begin);
-      while (end < hits.size && hits.estimates[end] < distance + 1) ++end;
-      const float step = distance > 0 ? 1 / float(end - begin) : 0;
-      for (size_t i = begin; i < end; ++i)
-        evidence_[i] = distance + step * (float(i - begin) - float(end - 1 - begin) / 2);
-    }
+    const float scale = queries_.codes ? 1 : centroids_.float_scale(floats(q));
+    // A float query is about this far from its own signs.
+    const float offset =
+        queries_.codes ? 0 : float(centroids_.n_bits()) * (1 - CodeCentroids::kMeanMagnitude) / 2;
+    for (size_t i = 0; i < hits.size; ++i) evidence_[i] = scale * distance_at(hits, i) + offset;
   }
 
   // Asks the stop rule about one query, and sets its next check if it must go on.
@@ -315,6 +305,7 @@ class Probing {
       return true;
     }
     describe_hits(q);
+    // A float query's distances do not compare with those of the codes that calibrated the rule.
     state.next_check = stage_.next_check(number,
                                          {.distances = {evidence_.data(), hits.size},
                                           .tags = hits.tags,
@@ -322,7 +313,7 @@ class Probing {
                                           .scores = {nearby_.values() + state.begin, state.n_sorted},
                                           .n_examined = state.n_probed,
                                           .n_units = centroids_.size(),
-                                          .offset = 0,
+                                          .offset = queries_.codes ? 0 : NAN,
                                           .scale = Evidence::kTrue},
                                          stage_.rule.max_units);
     return state.next_check <= state.n_probed;

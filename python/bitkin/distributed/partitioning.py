@@ -124,7 +124,8 @@ def digest(rows: Any, names: list[str] | None) -> str:
 
 def sample(step: int, source: Any) -> Any:
     """One row in `step`, chosen at random and kept in order."""
-    rows = as_matrix(read_source(source)[0])
+    rows = read_source(source)[0]
+    rows = rows if isinstance(rows, np.ndarray) else as_matrix(rows)  # 1-D integers may be codes
     chosen = np.random.default_rng(0).choice(
         rows.shape[0], -(-rows.shape[0] // step), replace=False
     )

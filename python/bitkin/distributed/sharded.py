@@ -604,7 +604,7 @@ class ShardedIndex:
         n_threads : int, optional
             For each shard. By default, as many as its Dask worker has.
         recall : float, optional
-            This call's target for each shard. `BinaryIndex` shards raise TypeError.
+            This call's target for each shard. Exact `BinaryIndex` shards raise TypeError.
         candidates : int, optional
             How many rows each `HashIndex` or `LSHIndex` shard rescores. Others raise TypeError.
 

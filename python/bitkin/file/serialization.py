@@ -111,7 +111,8 @@ def _pack_model(model: Model) -> Tree:
         saved = _saved(PStableRouter, router)
         saved |= {key: saved[key] and list(saved[key]) for key in ("settings", "distances")}
     points = [_saved(OperatingPoint, point) for point in calibration.points]
-    plan = _saved(Calibration, calibration, points=points) | {"predictors": predictors_checksum()}
+    checksum = predictors_checksum(model.store == CODES)
+    plan = _saved(Calibration, calibration, points=points) | {"predictors": checksum}
     return _saved(Model, model) | {"router": saved, "plan": plan, "origin": router.origin}
 
 
@@ -147,7 +148,7 @@ def unpack(saved: Tree) -> tuple[State[Any], dict[str, Any]]:
         data, new_model = reencoded(data, model, router)
         model = new_model._replace(until_training=model.until_training)
     # A calibration holds only for the predictors that it was made with. Format 1 had none.
-    if tree["plan"].get("predictors") != predictors_checksum():
+    if tree["plan"].get("predictors") != predictors_checksum(of_codes):
         return calibrated(data, model), metadata
     calibration = _unpack_calibration(tree["plan"])
     if calibration.ks and not router.traits.is_trained:

@@ -96,10 +96,6 @@ class Router(ABC):
             return postings.search(scope.data, scope.snapshot, queries, goal, scope.n_threads)
         return goal.results(_core.search_exact(scope.snapshot, queries, goal, scope.n_threads))
 
-    def stopping_distances(self, queries: Matrix, distances: Array) -> Array:
-        """One distance for each query, in the terms that a stop rule's usual distances take."""
-        return distances
-
     def describe(self, layout: Layout, k: int, stats: SearchStats) -> dict[str, Any]:
         """The settings that `tune` reports, with the mean work of these queries."""
         return {"candidates": round(stats.candidates.mean())}

@@ -19,6 +19,7 @@ from bitkin._utils.matrices import Array
 # `python -m bench.predictors` fits the weights, and docs/recall.md has the method. The constants in
 # this file were set by hand, for the least work that kept the recall on `bench`'s unstarred cases.
 WEIGHTS_FILE = Path(__file__).with_name("predictors.npy")
+CODE_WEIGHTS_FILE = WEIGHTS_FILE.with_name("code_predictor.npy")  # by `bench.predictors.codes`
 
 
 class StageKind(NamedTuple):
@@ -37,6 +38,8 @@ STAGE_KINDS = {
     "buckets_by_code": StageKind(100, 0.4, share=0.45),
     "stable_buckets": StageKind(100, 0.4),
 }
+FLOAT_KINDS = list(STAGE_KINDS)  # those in WEIGHTS_FILE, in its order
+STAGE_KINDS["code_lists"] = StageKind(20, 0.9)
 # A query that ends at a stage's limit this far above its tolerance must be searched again. A
 # shortlist with only a small share of the tolerance may overrun it up to this share.
 GIVE_UP, GIVE_UP_SHARE = 1.4, 0.65
@@ -121,21 +124,22 @@ class SearchStats(NamedTuple):
 
 
 @cache
-def _weights() -> Array:
+def _weights(of_codes: bool = False) -> Array:
     """For each kind of stage, rows of: feature weights, input weights, biases, output weights and
     the output's bias."""
-    return np.asarray(np.load(WEIGHTS_FILE))
+    return np.asarray(np.load(CODE_WEIGHTS_FILE if of_codes else WEIGHTS_FILE))
 
 
 @cache
-def predictors_checksum() -> int:
+def predictors_checksum(of_codes: bool = False) -> int:
     """A calibration holds only for the predictors that it was made with."""
-    return zlib.crc32(_weights().tobytes())
+    return zlib.crc32(_weights(of_codes).tobytes())
 
 
 @lru_cache(64)
 def predictor(stage: Stage) -> _core.MissPredictor:
-    rows = _weights()[list(STAGE_KINDS).index(stage.kind)]
+    of_codes = stage.kind not in FLOAT_KINDS
+    rows = _weights(of_codes)[0 if of_codes else FLOAT_KINDS.index(stage.kind)]
     features, inputs = rows[: _core.EVIDENCE_FEATURES], rows[_core.EVIDENCE_FEATURES : -3]
     biases = rows[-3] + (np.array(stage.inputs, np.float32)[:, None] * inputs).sum(axis=0)
     return _core.MissPredictor(features, biases, rows[-2], rows[-1, 0], stage.distance_unit)

@@ -95,8 +95,7 @@ class Calibrator(NamedTuple):
         pilot = self.trial(sample.typical, start, MIN_QUERIES[self.k > 30])
         if self._is_mostly_exact(pilot):
             return None
-        seen = self.searcher.router.stopping_distances
-        kths = np.concatenate([seen(g.queries, g.distances[:, self.k - 1]) for g in sample.typical])
+        kths = np.concatenate([group.distances[:, self.k - 1] for group in sample.typical])
         usual = np.nanquantile(kths, USUAL_DISTANCES).clip(1 / MAX_DISTANCE, MAX_DISTANCE)
         low, high = usual.tolist()
         point = self._suited_to(pilot)._replace(min_distance=low, max_distance=high)

@@ -1,9 +1,9 @@
 """An inverted file over codes: k-means centroids of their bits, each with a list of whole codes.
 
-With each bit read as +1 or -1, Hamming distance is a quarter of a squared Euclidean distance. So
-the predictor of VectorIndex's lists serves these too.
+With each bit read as +1 or -1, Hamming distance is a quarter of a squared Euclidean distance.
 """
 
+import math
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple, Self
@@ -115,7 +115,10 @@ class CodeListRouter(Router):
     @cached_property
     def _stages(self) -> Stages:
         assert self.centroids is not None
-        return Stages(Stage("lists", (0, 0, 0), self.centroids.spread), None)
+        # The predictor was fitted on codes of 32 to 1,024 bits.
+        spread = self.centroids.spread
+        inputs = 0, math.log2(min(spread, 256)), math.log2(min(max(self.n_bits, 32), 1024))
+        return Stages(Stage("code_lists", inputs, spread), None)
 
     def costs(self, layout: Layout, sizes: costs.Sizes) -> costs.Costs:
         return costs.code_lists(sizes.n_rows, layout.n_lists, self.n_bits)
@@ -136,14 +139,6 @@ class CodeListRouter(Router):
         if self.centroids is None:
             return float_queries.search(scope.rearranged("blocks"), queries, goal)
         return self.search(scope, queries, goal, Limits(None, 0))
-
-    def stopping_distances(self, queries: Any, distances: Array) -> Array:
-        """The core compares a float query with codes at the length of a code."""
-        if queries.itemsize == 1:
-            return distances
-        magnitude = _core.CodeCentroids.MEAN_MAGNITUDE
-        scales = magnitude / np.maximum(np.abs(queries).mean(axis=1, dtype=float), 1e-30)
-        return np.asarray(scales * distances + self.n_bits * (1 - magnitude) / 2)
 
     def describe(self, layout: Layout, k: int, stats: SearchStats) -> dict[str, Any]:
         return {"lists": layout.n_lists, "rows_scanned": round(stats.rows.mean())}
