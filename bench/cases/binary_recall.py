@@ -63,7 +63,7 @@ def search_peer(index: Any, use_heap: bool, width: int, queries: Array) -> Any:
 
 def peers(data: datasets.Dataset, truth: Truth) -> Iterator[tuple[str, Search]]:
     """Each at the smallest efSearch or nprobe that attains the recall, which is cached."""
-    builds = {f"IVF{n}": partial(build_ivf, data.base, n) for n in list_counts(data, 1, 4)}
+    builds = {f"IVF{n}": partial(build_ivf, data.base, n) for n in list_counts(data, 1, 2, 4)}
     for name, build in (builds | {"HNSW": partial(build_hnsw, data.base)}).items():
         path = cached(data, f"binary-{name}", build)[0]
         index = faiss.read_index_binary(str(path))
@@ -75,8 +75,9 @@ def peers(data: datasets.Dataset, truth: Truth) -> Iterator[tuple[str, Search]]:
             setting.write_text(json.dumps(min_setting(is_enough, 16, 2048)))
         if width := json.loads(setting.read_text()):
             for use_heap in (True,) if name == "HNSW" else (True, False):
-                label = f"Faiss {name}" + ("" if use_heap else ", counting")
-                yield label, partial(search_peer, index, use_heap, width)
+                search = partial(search_peer, index, use_heap, width)
+                if truth.recall(search(data.queries)) >= RECALL:
+                    yield f"Faiss {name}" + ("" if use_heap else ", counting"), search
 
 
 def compare(bench: Bench, data: datasets.Dataset) -> None:

@@ -42,6 +42,30 @@ void byte_blocks(State& state, const Kernels* set) {
   });
 }
 
+void code_list(State& state, const Kernels* set) {
+  const size_t code_bytes = state.range(0) / 8, n_rows = 300, n_queries = 12;
+  const auto codes = noise<uint8_t>(n_rows * code_bytes + kBlockRows);
+  const auto query = noise<uint8_t>(code_bytes);
+  const std::vector<BlockQuery> queries(n_queries, {query.data(), 0});
+  std::vector<CodeListReport> reports(n_queries * ceil_div(n_rows, kBlockRows) + 1);
+  measure(state, n_rows * n_queries, [&] {
+    set->scan_code_list({codes.data(), n_rows, code_bytes, true, codes.data(), 0}, queries.data(),
+                        n_queries, reports.data());
+  });
+}
+
+void centroid_planes(State& state, const Kernels* set) {
+  const size_t code_bytes = state.range(0) / 8, n = 1024, n_queries = 8;
+  const auto codes = noise<uint8_t>(2 * n * code_bytes), query = noise<uint8_t>(code_bytes);
+  const std::vector<BlockQuery> queries(n_queries, {query.data(), 0});
+  const auto terms = noise<float>(n, 8);
+  std::vector<float> out(n * n_queries);
+  measure(state, n * n_queries, [&] {
+    set->score_centroid_planes({codes.data(), n, code_bytes, true, queries.data(), n_queries, 1,
+                                terms.data(), terms.data(), terms.data(), out.data()});
+  });
+}
+
 constexpr size_t kRows = 48;
 
 void transpose_squares(State& state, const Kernels* set) {
@@ -154,6 +178,8 @@ const bool registered = [] {
   add("scan_tile", planes<false>);
   add("stream_planes", planes<true>);
   add("scan_blocks", byte_blocks);
+  add("scan_code_list", code_list);
+  add("score_centroid_planes", centroid_planes);
   add("transpose_squares", transpose_squares);
   add("add_planes_to_count", add_planes_to_count);
   add("count_ones", count_ones);

@@ -21,8 +21,11 @@ from bitkin.tuning.maintenance import reencoded, sample
 from bitkin.tuning.query_sample import QueryGroup, query_sample, recalls
 
 TARGET = Path(__file__).parents[2] / "python" / "bitkin" / "search" / stopping.CODE_WEIGHTS_FILE.name
-WHOLE_SETS, HELD_OUT = ("sift", "states", "fashion"), ("wordnet", "headwords")
-N_PROBLEMS, N_QUERIES, MAX_K = 110, 60, 500
+WHOLE_SETS, HELD_OUT = ("sift", "states", "wordnet", "fashion"), "headwords"
+N_PROBLEMS, N_QUERIES, MAX_K = 120, 60, 500
+# Calibration searches for stored codes, and may loosen the tolerance twofold on their account. So
+# the misses of float queries count this many times.
+FLOAT_WEIGHT = 1.6
 
 
 def draw_problem(rng: Rng, number: int) -> Problem:
@@ -34,7 +37,7 @@ def draw_problem(rng: Rng, number: int) -> Problem:
     else:
         problem = problems.real(WHOLE_SETS[number])
     rows, queries, dim = problem.rows, problem.queries, problem.rows.shape[1]
-    if problem.label.startswith("states") and rng.random() < 0.7 and dim >= 128:
+    if problem.label.startswith(("states", "wordnet")) and rng.random() < 0.7 and dim >= 128:
         return problem
     n_bits = 256 if number == 0 else int(rng.choice([32, 64, 128, 256, 256, 384, 512, 1024]))
     hyperplanes = problems.normal(rng, dim, n_bits)
@@ -72,7 +75,7 @@ def query_groups(
 
 def ladder(tracer: traces.Tracer, k: int) -> tuple[Array, Array]:
     """The evidence and the misses after ever more probes."""
-    stage, (scope, _, distances) = tracer.stages.probing, tracer.group
+    stage, (scope, queries, distances) = tracer.stages.probing, tracer.group
     assert stage is not None
     evidence: list[Array] = []
     misses: list[Array] = []
@@ -82,7 +85,7 @@ def ladder(tracer: traces.Tracer, k: int) -> tuple[Array, Array]:
         evidence.append(work.evidence[:, 0])
         misses.append(np.where(work.exact, 1, 1 - recalls(found, distances[:, :k])))
         n *= traces.LADDER
-    return np.array(evidence), np.array(misses)
+    return np.array(evidence), np.array(misses) * (1 if queries.itemsize == 1 else FLOAT_WEIGHT)
 
 
 def trace(number: int) -> Iterator[traces.Examples]:

@@ -19,6 +19,16 @@ struct Probe {
   uint32_t list, query, first_tag;
 };
 
+// Page faults on fresh memory cost a batch a tenth of its time, so each thread keeps these between
+// searches.
+struct Workspace {
+  static constexpr size_t kMaxKeptValues = size_t{1} << 21;  // values in one array
+
+  TaggedValues hits, scores;
+  TaggedValues nearby;  // the scores and numbers of lists, query by query
+  std::vector<Probe> probes, grouped;
+};
+
 // Scans inverted lists for a task's queries.
 class ListScanner {
  public:
@@ -32,15 +42,18 @@ class ListScanner {
       floats_.emplace_back(queries.floats + (task.first_query + q) * n_bits, n_bits);
   }
 
-  // Calls take(probe, place in the list, distance) for the eligible rows within bound(probe), and
-  // perhaps for others. The probes share one list. `next` is the list to prefetch.
+  // Calls take(probe, first, lanes, distance) for blocks of the list that the probes share. Bit i of
+  // `lanes` is set if the list's row first + i is eligible and may be within bound(probe), and
+  // distance(i) gives its distance. `next` is the list to prefetch.
   template <class Bound, class Take>
   void scan(const Part& part, std::span<const Probe> probes, size_t next, Bound bound, Take take) {
     const CodeLists& lists = part.segment->code_lists;
     const size_t list = probes[0].list, start = lists.starts[list], size = lists.size(list);
-    // A float query's distances are slow to compute, so its bound is renewed after every block.
-    const size_t run = codes_ ? kRunRows : kBlockRows, next_size = lists.size(next);
-    for (size_t first = 0; first < size; first += run) {
+    const size_t next_size = lists.size(next);
+    for (size_t first = 0, run; first < size; first += run) {
+      // Bounds are renewed between runs. That is urgent while every row passes, and for a float
+      // query, whose distances are slow to compute.
+      run = !codes_ ? kBlockRows : bound(probes[0]) > 65535 ? 2 * kBlockRows : kRunRows;
       const size_t n_rows = std::min(run, size - first), n_ahead = std::min(first, next_size);
       for (size_t done = 0; done < probes.size(); done += kRunProbes) {
         const size_t n = std::min(kRunProbes, probes.size() - done);
@@ -60,12 +73,12 @@ class ListScanner {
             passed ^= uint64_t(!part.eligible(lists.rows[start + block + lane])) << lane;
           }
           const uint8_t* codes = lists.codes + (start + block) * code_bytes_;
-          for (; passed; passed &= passed - 1) {
-            const size_t lane = std::countr_zero(passed), width = std::min(kBlockRows, size - block);
-            take(probe, block + lane,
-                 codes_ ? float(report->sums[lane % 2][lane / 2])
-                        : floats_[probe.query].exact(codes + lane, width));
-          }
+          if (codes_)
+            take(probe, block, passed, [&](size_t i) { return float(report->sums[i % 2][i / 2]); });
+          else
+            take(probe, block, passed, [&](size_t i) {
+              return floats_[probe.query].exact(codes + i, std::min(kBlockRows, size - block));
+            });
         }
         if ((n_scanned_ += n * n_rows * code_bytes_) > size_t{1} << 26) {
           n_scanned_ = 0;
@@ -83,8 +96,11 @@ class ListScanner {
       scan(
           part, probes, next,
           [&](const Probe& probe) { return task_.collectors[probe.query].bound().distance; },
-          [&](const Probe& probe, size_t place, float distance) {
-            part.offer(task_.collectors[probe.query], distance, rows[place]);
+          [&](const Probe& probe, size_t first, uint64_t lanes, auto distance) {
+            for (; lanes; lanes &= lanes - 1) {
+              const size_t i = std::countr_zero(lanes);
+              part.offer(task_.collectors[probe.query], distance(i), rows[first + i]);
+            }
           });
     }
   }
@@ -110,7 +126,7 @@ class ListScanner {
 class Probing {
  public:
   Probing(Task& task, const CodeCentroids& centroids, CodeListFinder::Queries queries,
-          const Stage& stage)
+          const Stage& stage, Workspace& space)
       : task_(task),
         centroids_(centroids),
         queries_(queries),
@@ -118,23 +134,26 @@ class Probing {
         n_hits_(stage.rule.n_hits),
         scanner_(task, queries),
         states_(task.collectors.size()),
-        scores_(std::min(states_.size(), CodeCentroids::kMaxQueries) * centroids.stride()),
-        positions_(centroids.stride() + kReadPast),
-        evidence_(n_hits_) {
+        evidence_(n_hits_),
+        scores_(space.scores),
+        nearby_(space.nearby),
+        probes_(space.probes),
+        grouped_(space.grouped) {
+    scores_.resize(CodeCentroids::kMaxQueries * centroids.stride());
+    nearby_.resize(0);
     size_t max_list_size = 0;
     for (const Part& part : parts()) max_list_size += part.segment->code_lists.max_list_size;
     tag_shift_ = std::clamp<unsigned>(std::bit_width(max_list_size), 1, 31);
     max_probes_ = max_list_size >> 31 ? 0 : size_t{1} << (32 - tag_shift_);
     tie_scale_ = std::ldexp(4.0f, int(tag_shift_));
-    const size_t room = 2 * n_hits_ + 16, capacity = round_up(room + 1 + kReadPast, 16);
-    distances_.resize(states_.size() * capacity);
-    tags_.resize(distances_.size());
+    const size_t room = 2 * n_hits_ + 16, capacity = round_up(room + kBlockRows + kReadPast, 16);
+    space.hits.resize(states_.size() * capacity);
     for (size_t q = 0; q < states_.size(); ++q) {
       states_[q].next_check = stage.rule.min_units;
       states_[q].hits = {.limit = FLT_MAX,
                          .room = uint32_t(room),
-                         .estimates = &distances_[q * capacity],
-                         .tags = &tags_[q * capacity]};
+                         .estimates = space.hits.values() + q * capacity,
+                         .tags = space.hits.tags() + q * capacity};
     }
   }
 
@@ -142,8 +161,9 @@ class Probing {
     std::vector<uint32_t> active(states_.size());
     std::iota(active.begin(), active.end(), 0);
     rank_lists(active);
-    // The hits in each query's nearest list set a limit that rejects most rows of the other lists.
-    scan_round(active, 1);
+    // The hits in a query's nearest list set a limit that rejects most rows of its other lists. So
+    // it goes first, which for a single query needs no round of its own.
+    if (active.size() > 1) scan_round(active, 1);
     for (State& state : states_) keep_best(state.hits, n_hits_, n_hits_ + n_hits_ / 4);
     while (!active.empty()) {
       scan_round(active, centroids_.size());
@@ -183,12 +203,12 @@ class Probing {
       const auto score = [&]<class T>(const T* all, size_t width) {
         const T* some[CodeCentroids::kMaxQueries];
         for (size_t i = 0; i < n; ++i) some[i] = all + (task_.first_query + waiting[first + i]) * width;
-        centroids_.score(std::span<const T* const>(some, n), scores_.data());
+        centroids_.score(std::span<const T* const>(some, n), scores_.values());
       };
       queries_.codes ? score(queries_.codes, centroids_.code_bytes())
                      : score(queries_.floats, centroids_.n_bits());
       for (size_t i = 0; i < n; ++i)
-        keep_nearby(&scores_[i * centroids_.stride()], states_[waiting[first + i]]);
+        keep_nearby(scores_.values() + i * centroids_.stride(), states_[waiting[first + i]]);
     }
     for (uint32_t q : queries) {
       State& state = states_[q];
@@ -212,11 +232,12 @@ class Probing {
     } else if (5 * wanted < n_lists) {
       limit = limit_keeping(scores, n_lists, 3 * wanted, 5 * wanted);
     }
-    state.n_nearby = kernels().find_at_or_below(scores, n_lists, limit, positions_.data());
+    uint32_t* found = scores_.tags();
+    state.n_nearby = kernels().find_at_or_below(scores, n_lists, limit, found);
     state.n_sorted = 0;
     nearby_.resize((state.begin = nearby_.size()) + state.n_nearby);
     for (size_t i = 0; i < state.n_nearby; ++i)
-      nearby_.values()[state.begin + i] = scores[nearby_.tags()[state.begin + i] = positions_[i]];
+      nearby_.values()[state.begin + i] = scores[nearby_.tags()[state.begin + i] = found[i]];
   }
 
   // ---- Scanning ----
@@ -266,11 +287,17 @@ class Probing {
         [&](const Probe& probe) {
           return states_[probe.query].hits.limit - tie_breaker(probe.first_tag) + margin;
         },
-        [&](const Probe& probe, size_t place, float distance) {
+        [&](const Probe& probe, size_t first, uint64_t lanes, auto distance) {
           ListQuery& hits = states_[probe.query].hits;
-          const uint32_t tag = hits.tags[hits.size] = probe.first_tag + uint32_t(place);
-          const float value = hits.estimates[hits.size] = distance + tie_breaker(tag);
-          if ((hits.size += value <= hits.limit) > hits.room)
+          const float limit = hits.limit;
+          size_t size = hits.size;
+          for (; lanes; lanes &= lanes - 1) {
+            const size_t i = std::countr_zero(lanes);
+            const uint32_t tag = hits.tags[size] = probe.first_tag + uint32_t(first + i);
+            const float value = hits.estimates[size] = distance(i) + tie_breaker(tag);
+            size += value <= limit;
+          }
+          if ((hits.size = uint32_t(size)) > hits.room)
             keep_best(hits, n_hits_, n_hits_ + n_hits_ / 4);
         });
   }
@@ -351,11 +378,9 @@ class Probing {
   const size_t n_hits_;
   ListScanner scanner_;
   std::vector<State> states_;
-  Eigen::VectorXf scores_, distances_;
-  Eigen::VectorX<uint32_t> positions_, tags_;
   std::vector<float> evidence_;
-  TaggedValues nearby_;  // the scores and numbers of lists, query by query
-  std::vector<Probe> probes_, grouped_;
+  TaggedValues &scores_, &nearby_;
+  std::vector<Probe>&probes_, &grouped_;
   unsigned tag_shift_;
   size_t max_probes_;
   float tie_scale_;
@@ -378,7 +403,15 @@ size_t CodeListFinder::block() const {
 }
 
 void CodeListFinder::find(Task& task) const {
-  if (probing_) return Probing(task, centroids_, queries_, *probing_).run();
+  if (probing_) {
+    thread_local Workspace kept;
+    Workspace space = std::move(kept);  // a signal handler may start a search during this one
+    Probing(task, centroids_, queries_, *probing_, space).run();
+    if (std::max({space.hits.size(), space.nearby.size(), space.probes.capacity()}) <=
+        Workspace::kMaxKeptValues)
+      kept = std::move(space);
+    return;
+  }
   ListScanner scanner(task, queries_);
   std::vector<Probe> probes(task.collectors.size());
   for (uint32_t list = 0; list < centroids_.size(); ++list) {

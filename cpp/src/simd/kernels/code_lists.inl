@@ -2,7 +2,8 @@
 // a byte shuffle, but the sums are returned, since for a code query they are Hamming distances.
 
 constexpr size_t kBlockVectors = kBlockRows / kWidth;
-constexpr size_t kListQueries = kWidth == 64 ? 4 : 2;  // as many as the registers hold
+// The registers hold the sums of this many queries and blocks.
+constexpr size_t kListQueries = kWidth == 16 ? 2 : 4, kListBlocks = kWidth == 64 ? 2 : 1;
 
 // For each value of a query's byte, the Hamming distances of its low and its high nibble.
 struct alignas(64) HammingTables {
@@ -16,32 +17,47 @@ struct alignas(64) HammingTables {
 };
 constexpr HammingTables kHammingTables;
 
-template <size_t Q>
-struct BlockSums {
-  Shorts even[Q][kBlockVectors] = {}, odd[Q][kBlockVectors] = {};
+// One byte block, and as much memory to prefetch while it is read.
+struct CodeBlock {
+  const uint8_t *codes, *ahead;
+  size_t width;
 };
 
-// Sums one block's costs for Q queries, and prefetches as much as it reads, from `ahead` on.
-template <bool ByCode, size_t Q>
-BITKIN_INLINE BlockSums<Q> sum_block(const uint8_t* codes, size_t stride, size_t code_bytes,
-                                     const BlockQuery* queries, const uint8_t* ahead) {
-  constexpr size_t V = kBlockVectors, kGroup = ByCode ? 255 / 8 : kBytesPerSum;
-  BlockSums<Q> out;
+// For each query, the sums of each block's vectors.
+template <size_t Q, size_t B>
+struct BlockSums {
+  Shorts even[Q][B * kBlockVectors] = {}, odd[Q][B * kBlockVectors] = {};
+};
+
+// Sums the costs of B blocks for Q queries.
+template <bool ByCode, size_t Q, size_t B>
+BITKIN_INLINE BlockSums<Q, B> sum_blocks(const CodeBlock* blocks, size_t code_bytes,
+                                         const BlockQuery* queries) {
+  constexpr size_t V = B * kBlockVectors, kGroup = ByCode ? 255 / 8 : kBytesPerSum;
+  BlockSums<Q, B> out;
   for (size_t byte = 0; byte < code_bytes;) {
     Bytes sums[Q][V] = {};
     for (const size_t end = byte + kGroup < code_bytes ? byte + kGroup : code_bytes; byte < end;
          ++byte) {
-      __builtin_prefetch(ahead + byte * stride, 0, 2);
+      Bytes low[V], high[V];
       BITKIN_UNROLL
       for (size_t v = 0; v < V; ++v) {
-        const Bytes bytes = load<Bytes>(codes + byte * stride + v * kWidth);
-        const Bytes low = bytes & 15, high = Bytes(Shorts(bytes) >> 4) & 15;
+        const CodeBlock& block = blocks[v / kBlockVectors];
+        if (v % kBlockVectors == 0) __builtin_prefetch(block.ahead + byte * block.width, 0, 2);
+        const Bytes bytes = load<Bytes>(block.codes + byte * block.width + v * kWidth % kBlockRows);
+        low[v] = bytes & 15;
+        high[v] = Bytes(Shorts(bytes) >> 4) & 15;
+      }
+      BITKIN_UNROLL
+      for (size_t q = 0; q < Q; ++q) {
+        const uint8_t* own = queries[q].lookup_tables;
+        const uint8_t* tables = ByCode ? kHammingTables.of[own[byte]] : own + 32 * byte;
+        const Bytes low_table = load_lookup_table(tables),
+                    high_table = load_lookup_table(tables + 16);
         BITKIN_UNROLL
-        for (size_t q = 0; q < Q; ++q) {
-          const uint8_t* own = queries[q].lookup_tables;
-          const uint8_t* tables = ByCode ? kHammingTables.of[own[byte]] : own + 32 * byte;
-          sums[q][v] = add_saturated(sums[q][v], look_up(load_lookup_table(tables), low) +
-                                                     look_up(load_lookup_table(tables + 16), high));
+        for (size_t v = 0; v < V; ++v) {
+          const Bytes both = look_up(low_table, low[v]) + look_up(high_table, high[v]);
+          sums[q][v] = ByCode ? sums[q][v] + both : add_saturated(sums[q][v], both);
         }
       }
     }
@@ -54,34 +70,48 @@ BITKIN_INLINE BlockSums<Q> sum_block(const uint8_t* codes, size_t stride, size_t
   return out;
 }
 
+// Scans B blocks from `row` on, and returns the end of the reports that it wrote.
+template <bool ByCode, size_t Q, size_t B>
+BITKIN_INLINE CodeListReport* scan_code_blocks(const CodeListScan& scan, const BlockQuery* queries,
+                                               size_t first, size_t row, CodeListReport* out) {
+  CodeBlock blocks[B];
+  BITKIN_UNROLL
+  for (size_t b = 0, at = row; b < B; ++b, at += kBlockRows)
+    blocks[b] = {scan.codes + at * scan.code_bytes,
+                 (at < scan.n_next_rows ? scan.next_codes : scan.codes) + at * scan.code_bytes,
+                 scan.n_rows - at < kBlockRows ? scan.n_rows - at : kBlockRows};
+  const auto sums = sum_blocks<ByCode, Q, B>(blocks, scan.code_bytes, queries + first);
+  BITKIN_UNROLL
+  for (size_t i = 0; i < Q * B; ++i) {
+    const size_t q = i / B, b = i % B;
+    const uint16_t limit = queries[first + q].limit;
+    uint64_t passed = 0;
+    BITKIN_UNROLL
+    for (size_t v = 0; v < kBlockVectors; ++v) {
+      const Shorts even = sums.even[q][b * kBlockVectors + v];
+      const Shorts odd = sums.odd[q][b * kBlockVectors + v];
+      store(out->sums[0] + v * kWidth / 2, even);
+      store(out->sums[1] + v * kWidth / 2, odd);
+      const Shorts flags = (Shorts(even <= limit) & 0x00ff) | (Shorts(odd <= limit) & 0xff00);
+      passed |= byte_signs(Bytes(flags)) << v * kWidth;
+    }
+    passed &= ~uint64_t{0} >> (kBlockRows - blocks[b].width);
+    out->rows = {passed, uint32_t(row + b * kBlockRows), uint32_t(first + q)};
+    out += passed != 0;
+  }
+  return out;
+}
+
 // Scans for Q queries at a time from `first` on, and then for the rest.
 template <bool ByCode, size_t Q>
 CodeListReport* scan_code_queries(CodeListScan scan, const BlockQuery* queries, size_t first,
                                   size_t n_queries, CodeListReport* out) {
   for (; first + Q <= n_queries; first += Q) {
-    for (size_t row = 0; row < scan.n_rows; row += kBlockRows) {
-      const size_t width = scan.n_rows - row < kBlockRows ? scan.n_rows - row : kBlockRows;
-      const size_t at = row * scan.code_bytes;
-      const uint8_t* ahead = (row < scan.n_next_rows ? scan.next_codes : scan.codes) + at;
-      const auto sums =
-          sum_block<ByCode, Q>(scan.codes + at, width, scan.code_bytes, queries + first, ahead);
-      BITKIN_UNROLL
-      for (size_t q = 0; q < Q; ++q) {
-        const uint16_t limit = queries[first + q].limit;
-        uint64_t passed = 0;
-        BITKIN_UNROLL
-        for (size_t v = 0; v < kBlockVectors; ++v) {
-          const Shorts even = sums.even[q][v], odd = sums.odd[q][v];
-          store(out->sums[0] + v * kWidth / 2, even);
-          store(out->sums[1] + v * kWidth / 2, odd);
-          const Shorts flags = (Shorts(even <= limit) & 0x00ff) | (Shorts(odd <= limit) & 0xff00);
-          passed |= byte_signs(Bytes(flags)) << v * kWidth;
-        }
-        passed &= ~uint64_t{0} >> (kBlockRows - width);
-        out->rows = {passed, uint32_t(row), uint32_t(first + q)};
-        out += passed != 0;
-      }
-    }
+    size_t row = 0;
+    for (; kListBlocks > 1 && row + kBlockRows < scan.n_rows; row += 2 * kBlockRows)
+      out = scan_code_blocks<ByCode, Q, 2>(scan, queries, first, row, out);
+    for (; row < scan.n_rows; row += kBlockRows)
+      out = scan_code_blocks<ByCode, Q, 1>(scan, queries, first, row, out);
   }
   if constexpr (Q > 1)
     if (first < n_queries)
@@ -101,14 +131,14 @@ void score_plane_queries(const CentroidPlaneScan scan, size_t first) {
     for (size_t block = 0; block < scan.n_centroids; block += kBlockRows) {
       const size_t n_bytes = scan.code_bytes, size = kBlockRows * n_bytes;
       const uint8_t* codes = scan.planes + 2 * block * n_bytes;
-      const BlockQuery* own = scan.queries + first;
-      const auto high = sum_block<ByCode, Q>(codes, kBlockRows, n_bytes, own, codes + size);
-      const auto low = sum_block<ByCode, Q>(codes + size, kBlockRows, n_bytes, own, codes + 2 * size);
+      const CodeBlock planes[2] = {{codes, codes + 2 * size, kBlockRows},
+                                   {codes + size, codes + 3 * size, kBlockRows}};
+      const auto sums = sum_blocks<ByCode, Q, 2>(planes, n_bytes, scan.queries + first);
       BITKIN_UNROLL
       for (size_t i = 0; i < Q * kBlockVectors; ++i) {
         const size_t q = i / kBlockVectors, v = i % kBlockVectors;
-        const Bits evens = Bits(2 * high.even[q][v] + low.even[q][v]),
-                   odds = Bits(2 * high.odd[q][v] + low.odd[q][v]);
+        const Bits evens = Bits(2 * sums.even[q][v] + sums.even[q][kBlockVectors + v]),
+                   odds = Bits(2 * sums.odd[q][v] + sums.odd[q][kBlockVectors + v]);
         const Bits totals[4] = {evens & 0xffff, odds & 0xffff, evens >> 16, odds >> 16};
         BITKIN_UNROLL
         for (size_t r = 0; r < 4; ++r) {
@@ -125,6 +155,6 @@ void score_plane_queries(const CentroidPlaneScan scan, size_t first) {
 }
 
 void score_centroid_planes(const CentroidPlaneScan& scan) {
-  scan.by_code ? score_plane_queries<true, kListQueries>(scan, 0)
-               : score_plane_queries<false, kListQueries>(scan, 0);
+  constexpr size_t Q = kListQueries * kListBlocks / 2;
+  scan.by_code ? score_plane_queries<true, Q>(scan, 0) : score_plane_queries<false, Q>(scan, 0);
 }
