@@ -282,16 +282,19 @@ def test_one_fit_serves_every_shard_and_recall_holds(shard, rng, tmp_path, sourc
 @pytest.mark.parametrize("source", ["memory", "dask"])
 def test_shards_of_codes_share_centroids_and_keep_the_recall(shard, rng, tmp_path, source):
     X = truth.clustered_rows(rng, 50_300, 64)
-    codes, Q = np.split(np.packbits(X > X.mean(axis=0), axis=1), [50_000])
+    codes, Q = np.split(np.packbits(X.mean(axis=0) < X, axis=1), [50_000])
     sharded, exact = shard(bitkin.BinaryIndex(64, recall=0.95), 2), bitkin.BinaryIndex(64)
     hashes = codes.view(">u8").ravel().astype(np.uint64)
     sharded.add(da.from_array(hashes, 9000) if source == "dask" else codes)
     exact.add(codes)
-    np.testing.assert_array_equal(*sharded._ask(lambda one: one.state.model.router.centroids.planes))
+    np.testing.assert_array_equal(
+        *sharded._ask(lambda one: one.state.model.router.centroids.planes)
+    )
     report = sharded.measure(Q)
     assert all(settings["exact_share"] < 0.2 for settings in report.settings["shards"])
     recall = (sharded.search(Q).distances <= exact.search(Q).distances[:, -1:]).mean()
-    assert report.recall == pytest.approx(recall) and recall > 0.94
+    assert report.recall == pytest.approx(recall)
+    assert recall > 0.94
     assert sharded.tune(0.99, queries=Q).recall >= 0.99
     for index in sharded, exact:
         index.remove(range(10))

@@ -13,10 +13,10 @@ import bitkin
 from bench import datasets
 from bench.cases.vectors import tuned_to
 from bench.harness import Bench, best_seconds, min_setting, one_by_one
-from bench.vector_peers import K, Search, cached, list_counts
+from bench.vector_peers import Search, cached, list_counts
 from bitkin._utils.matrices import Array
 
-RECALL, N_SINGLE = 0.95, 500
+K, RECALL, N_SINGLE = 10, 0.95, 500
 HNSW_DEGREE, HNSW_BUILD_WIDTH = 32, 100
 
 
@@ -24,7 +24,8 @@ class Truth:
     """Scores results by distance, so that ties cost nothing. Faiss does the brute force."""
 
     def __init__(self, data: datasets.Dataset) -> None:
-        self.data, self.kth = data, faiss.knn_hamming(data.queries, data.base, K)[0][:, -1:]
+        self.data, self.k = data, K
+        self.kth = faiss.knn_hamming(data.queries, data.base, K)[0][:, -1:]
 
     def recall(self, ids: Array) -> float:
         distances = np.bitwise_count(self.data.base[ids] ^ self.data.queries[:, None]).sum(axis=2)
@@ -87,7 +88,7 @@ def compare(bench: Bench, data: datasets.Dataset) -> None:
     start = time.perf_counter()
     index.add(data.base)
     seconds = time.perf_counter() - start
-    tuned, recall = tuned_to(index, queries, truth, RECALL)
+    tuned, recall = tuned_to(index, truth, RECALL)
     bench.row(
         {
             "set": data.name,
@@ -97,11 +98,13 @@ def compare(bench: Bench, data: datasets.Dataset) -> None:
             "recall when tuned": f"{recall:.3f}",
         }
     )
-    searches |= {"default": index.search, "tuned": tuned.search}
+    searches |= {"default": index.search, "tuned": tuned}
     for threads in bench.each_thread_count():
         modes = {"batch": ({name: partial(s, queries) for name, s in searches.items()}, queries)}
         singles: Any = {name: one_by_one(search, few) for name, search in searches.items()}
-        for mode, (calls, asked) in (modes | ({"single": (singles, few)} if threads == 1 else {})).items():
+        for mode, (calls, asked) in (
+            modes | ({"single": (singles, few)} if threads == 1 else {})
+        ).items():
             times = best_seconds(calls, keep_all=True)
             for name, own in [(name, times.pop(name)) for name in ("default", "tuned")]:
                 bench.report(f"{data.name}, {mode}, {name}", own, times, len(asked))

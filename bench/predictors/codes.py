@@ -20,12 +20,11 @@ from bitkin.search.router import Router, Scope
 from bitkin.tuning.maintenance import reencoded, sample
 from bitkin.tuning.query_sample import QueryGroup, query_sample, recalls
 
-TARGET = Path(__file__).parents[2] / "python" / "bitkin" / "search" / stopping.CODE_WEIGHTS_FILE.name
+TARGET = (
+    Path(__file__).parents[2] / "python" / "bitkin" / "search" / stopping.CODE_WEIGHTS_FILE.name
+)
 WHOLE_SETS, HELD_OUT = ("sift", "states", "wordnet", "fashion"), "headwords"
 N_PROBLEMS, N_QUERIES, MAX_K = 120, 60, 500
-# Calibration searches for stored codes, and may loosen the tolerance twofold on their account. So
-# the misses of float queries count this many times.
-FLOAT_WEIGHT = 1.6
 
 
 def draw_problem(rng: Rng, number: int) -> Problem:
@@ -75,7 +74,7 @@ def query_groups(
 
 def ladder(tracer: traces.Tracer, k: int) -> tuple[Array, Array]:
     """The evidence and the misses after ever more probes."""
-    stage, (scope, queries, distances) = tracer.stages.probing, tracer.group
+    stage, (scope, _, distances) = tracer.stages.probing, tracer.group
     assert stage is not None
     evidence: list[Array] = []
     misses: list[Array] = []
@@ -83,9 +82,10 @@ def ladder(tracer: traces.Tracer, k: int) -> tuple[Array, Array]:
     while not misses or (n < scope.data.layout.n_lists and misses[-1].mean() > 1 - traces.ENOUGH):
         found, work = tracer.search(k, tracer.never_stopping(stage, k, int(n), int(n)), None)
         evidence.append(work.evidence[:, 0])
-        misses.append(np.where(work.exact, 1, 1 - recalls(found, distances[:, :k])))
+        has_k = evidence[-1].any(axis=1)
+        misses.append(1 - has_k * recalls(found, distances[:, :k]))
         n *= traces.LADDER
-    return np.array(evidence), np.array(misses) * (1 if queries.itemsize == 1 else FLOAT_WEIGHT)
+    return np.array(evidence), np.array(misses)
 
 
 def trace(number: int) -> Iterator[traces.Examples]:

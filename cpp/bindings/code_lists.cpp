@@ -72,13 +72,18 @@ Array<uint8_t> read_code_lists(const Schema& schema, const Segment& segment, py:
   return codes;
 }
 
-py::tuple search_code_lists(const Snapshot& snapshot, const CodeCentroids& centroids,
-                            const py::array& rows, py::handle given_goal, py::handle given_stages,
-                            size_t n_threads) {
+void require_lists(const Snapshot& snapshot, const CodeCentroids& centroids) {
   const Schema& schema = snapshot.schema();
   require(schema.n_lists == centroids.size() && schema.n_bits == centroids.n_bits() &&
               every_segment(snapshot, [](const Segment& each) { return each.code_lists.starts; }),
           "the inverted lists do not match the centroids");
+}
+
+py::tuple search_code_lists(const Snapshot& snapshot, const CodeCentroids& centroids,
+                            const py::array& rows, py::handle given_goal, py::handle given_stages,
+                            size_t n_threads) {
+  const Schema& schema = snapshot.schema();
+  require_lists(snapshot, centroids);
   CodeListFinder::Queries queries = {};
   if (rows.itemsize() == 1)
     queries.codes = view<uint8_t>(rows, {kAny, schema.code_bytes()}, "codes").data();
@@ -99,6 +104,32 @@ py::tuple search_code_lists(const Snapshot& snapshot, const CodeCentroids& centr
   return results.arrays();
 }
 
+// The counterpart of PreparedSearch in ivf.cpp, for one packed code.
+struct PreparedCodeSearch {
+  const CodeCentroids& centroids;
+  const StopRule& rule;
+
+  py::object run(const Snapshot& snapshot, const py::array& query) const {
+    const size_t width = centroids.code_bytes(), padding = (1 << -centroids.n_bits() % 8) - 1;
+    const auto* code = static_cast<const uint8_t*>(query.data());
+    const bool is_clean =
+        Array<uint8_t>::check_(query) && (query.ndim() == 1 || query.ndim() == 2) &&
+        size_t(query.size()) == width && size_t(query.shape(query.ndim() - 1)) == width &&
+        !(code[width - 1] & padding);
+    if (!is_clean) return py::none();
+    require_lists(snapshot, centroids);
+    float record[Stage::kFields] = {};
+    const Stage probing(rule, record, Stage::kFields, false);
+    Results results(snapshot, 1, {rule.k}, true, query.ndim() == 1);
+    run_job(1, [&](Job& job) {
+      const CodeListFinder finder(snapshot, centroids, {code, nullptr}, &probing);
+      run_search({snapshot, finder, 1, {rule.k}}, job, results.sink(true));
+    });
+    if (record[Stage::kUnfinished]) return py::none();
+    return results.arrays();
+  }
+};
+
 }  // namespace
 
 void bind_code_lists(py::module_& module) {
@@ -106,6 +137,10 @@ void bind_code_lists(py::module_& module) {
       .def(py::init(&make_centroids), "n_bits"_a, "planes"_a, "scales"_a)
       .def_readonly_static("MAX_BITS", &CodeCentroids::kMaxBits)
       .def("nearest", nearest);
+  py::class_<PreparedCodeSearch>(module, "PreparedCodeSearch")
+      .def(py::init<const CodeCentroids&, const StopRule&>(), py::keep_alive<1, 2>(),
+           py::keep_alive<1, 3>())
+      .def("run", &PreparedCodeSearch::run);
   module.def("fill_code_lists", fill_code_lists);
   module.def("read_code_lists", read_code_lists);
   module.def("search_code_lists", search_code_lists);

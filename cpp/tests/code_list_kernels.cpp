@@ -77,7 +77,8 @@ KERNEL_TEST(centroid_planes_are_scored) {
     for (size_t at = 0; at < out.size(); ++at) {
       const size_t q = at / n, c = at % n, lane = c % 64;
       const uint8_t* high = &planes[2 * (c - lane) * code_bytes + lane % 16 * 4 + lane / 16];
-      const unsigned total = 2 * queries.sum(q, high, 64) + queries.sum(q, high + 64 * code_bytes, 64);
+      const unsigned total =
+          2 * queries.sum(q, high, 64) + queries.sum(q, high + 64 * code_bytes, 64);
       CHECK(out[at] == biases[c] + scales[c] * (starts[q] + 0.5f * float(total)));
     }
   }

@@ -404,12 +404,12 @@ def test_tune_saves_a_recall_and_measure_saves_nothing(run, rng, tmp_path, capfd
 
 def test_codes_are_indexed_and_tuned_to_a_recall(run, rng, capfd):
     X = truth.clustered_rows(rng, 25_200, 128)
-    codes, Q = np.split(np.packbits(X > X.mean(axis=0), axis=1), [25_000])
+    codes, Q = np.split(np.packbits(X.mean(axis=0) < X, axis=1), [25_000])
     np.save("codes.npy", codes)
     Path("queries.txt").write_text("".join(f"{q.tobytes().hex()}\n" for q in Q))
     run("build codes.npy -o index --metric hamming --recall 0.9")
     assert bitkin.load("index").recall == 0.9
-    assert main("tune index queries.txt --recall 0.99".split()) == 0
+    assert main(["tune", "index", "queries.txt", "--recall", "0.99"]) == 0
     assert "rows scanned" in capfd.readouterr().out
     exact = truth.distances(Q, codes, "hamming")
     found = np.reshape(column(run("search index queries.txt"), "id"), (200, 10))

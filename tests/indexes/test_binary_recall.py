@@ -135,7 +135,10 @@ def test_an_answer_is_the_same_in_any_batch():
     for Q in signs(floats), floats:
         together = index.search(Q, n_threads=1)
         truth.assert_same(index.search(Q, n_threads=2), together)
-        assert [index.search(q).ids.tolist() for q in Q[:100]] == together.ids[:100].tolist()
+        with paths.routed() as taken:
+            assert [index.search(q).ids.tolist() for q in Q[:100]] == together.ids[:100].tolist()
+            truth.assert_same(index.search(Q[:1]), [column[:1] for column in together])
+        assert taken.n_prepared == (0 if Q is floats else 101)
 
 
 def test_stored_rows_find_themselves_and_copies_come_in_id_order():
@@ -234,6 +237,12 @@ def test_bad_settings_are_refused():
         type("Mine", (bitkin.BinaryIndex,), {})(64, recall=0.9)
     with pytest.raises(ValueError, match="0 rows"):
         filled().fit(plain()[1][:0])
+    short = bitkin.BinaryIndex(N_BITS - 3, recall=ROUTED_RECALL).fit(
+        codes := plain()[1][:500] & 248
+    )
+    short.add(codes)
+    with pytest.raises(ValueError, match="padding"):
+        short.search(codes[0] | 4)
     with pytest.raises(ValueError, match="NaN"):
         plain()[0].search(np.full(N_BITS, np.nan))
     assert type(bitkin.BinaryIndex(64, "tanimoto", recall=1.0)) is bitkin.BinaryIndex

@@ -11,6 +11,7 @@ namespace {
 // A scaled float query is rounded to this step. A value then takes 4 steps on average, so that the
 // 64 of a kernel's 8-bit sum seldom saturate it. The cap keeps a lookup table's entries below 128.
 constexpr float kFloatStep = CodeCentroids::kMeanMagnitude / 4, kMaxSteps = 31;
+constexpr float kMaxOverMean = 4;  // one Gaussian value in 700 is beyond this many mean magnitudes
 
 }  // namespace
 
@@ -40,13 +41,14 @@ void CodeCentroids::score(std::span<const uint8_t* const> codes, float* scores) 
     starts[i] = -1.5f * float(n_bits_);
   }
   kernels().score_centroid_planes({planes_.data(), stride(), code_bytes(), true, queries,
-                                   codes.size(), 1, starts, scales_.data(), biases_.data(), scores});
+                                   codes.size(), 1, starts, scales_.data(), biases_.data(),
+                                   scores});
 }
 
 float CodeCentroids::float_scale(const float* query) const {
-  double total = 0;
-  for (size_t bit = 0; bit < n_bits_; ++bit) total += std::abs(query[bit]);
-  return float(kMeanMagnitude / std::max(total / double(n_bits_), 1e-30));
+  // A model's states often have a few huge values, which would leave no steps for the others.
+  const auto sizes = Eigen::Map<const Eigen::ArrayXf>(query, n_bits_).abs();
+  return kMeanMagnitude / std::max(sizes.min(kMaxOverMean * sizes.mean()).mean(), 1e-30f);
 }
 
 void CodeCentroids::score(std::span<const float* const> given, float* scores) const {

@@ -13,6 +13,10 @@ namespace {
 
 constexpr size_t kRunProbes = 12, kRunRows = 8 * kBlockRows;  // the most in one call of the kernel
 constexpr size_t kMinProbesToGroup = 256;
+// Calibration searches for stored codes, and loosens the tolerance by what the easy ones do not
+// miss. So the odds of a miss count for more in a query that has probed a large share of the lists,
+// and in a float query. These were set by hand on the signs of `headwords` and of `states`.
+constexpr float kDepthCaution = 15, kFloatCaution = 1.8f;
 
 // One query's probe of one inverted list.
 struct Probe {
@@ -42,8 +46,8 @@ class ListScanner {
       floats_.emplace_back(queries.floats + (task.first_query + q) * n_bits, n_bits);
   }
 
-  // Calls take(probe, first, lanes, distance) for blocks of the list that the probes share. Bit i of
-  // `lanes` is set if the list's row first + i is eligible and may be within bound(probe), and
+  // Calls take(probe, first, lanes, distance) for blocks of the list that the probes share. Bit i
+  // of `lanes` is set if the list's row first + i is eligible and may be within bound(probe), and
   // distance(i) gives its distance. `next` is the list to prefetch.
   template <class Bound, class Take>
   void scan(const Part& part, std::span<const Probe> probes, size_t next, Bound bound, Take take) {
@@ -107,8 +111,9 @@ class ListScanner {
 
  private:
   BlockQuery within(size_t q, float bound) {
-    return codes_ ? BlockQuery{codes_ + q * code_bytes_, uint16_t(std::clamp(bound, 0.0f, 65535.0f))}
-                  : floats_[q].within(bound < FLT_MAX ? bound : kInfinity);
+    return codes_
+               ? BlockQuery{codes_ + q * code_bytes_, uint16_t(std::clamp(bound, 0.0f, 65535.0f))}
+               : floats_[q].within(bound < FLT_MAX ? bound : kInfinity);
   }
 
   Task& task_;
@@ -202,7 +207,8 @@ class Probing {
       const size_t n = std::min(CodeCentroids::kMaxQueries, waiting.size() - first);
       const auto score = [&]<class T>(const T* all, size_t width) {
         const T* some[CodeCentroids::kMaxQueries];
-        for (size_t i = 0; i < n; ++i) some[i] = all + (task_.first_query + waiting[first + i]) * width;
+        for (size_t i = 0; i < n; ++i)
+          some[i] = all + (task_.first_query + waiting[first + i]) * width;
         centroids_.score(std::span<const T* const>(some, n), scores_.values());
       };
       queries_.codes ? score(queries_.codes, centroids_.code_bytes())
@@ -332,17 +338,22 @@ class Probing {
       return true;
     }
     describe_hits(q);
+    const float share = float(state.n_probed) / float(centroids_.size());
+    const float caution =
+        std::log((1 + kDepthCaution * share) * (queries_.codes ? 1 : kFloatCaution));
     // A float query's distances do not compare with those of the codes that calibrated the rule.
-    state.next_check = stage_.next_check(number,
-                                         {.distances = {evidence_.data(), hits.size},
-                                          .tags = hits.tags,
-                                          .tag_shift = tag_shift_,
-                                          .scores = {nearby_.values() + state.begin, state.n_sorted},
-                                          .n_examined = state.n_probed,
-                                          .n_units = centroids_.size(),
-                                          .offset = queries_.codes ? 0 : NAN,
-                                          .scale = Evidence::kTrue},
-                                         stage_.rule.max_units);
+    state.next_check =
+        stage_.next_check(number,
+                          {.distances = {evidence_.data(), hits.size},
+                           .tags = hits.tags,
+                           .tag_shift = tag_shift_,
+                           .scores = {nearby_.values() + state.begin, state.n_sorted},
+                           .n_examined = state.n_probed,
+                           .n_units = centroids_.size(),
+                           .offset = queries_.codes ? 0 : NAN,
+                           .scale = Evidence::kTrue,
+                           .caution = caution},
+                          stage_.rule.max_units);
     return state.next_check <= state.n_probed;
   }
 
@@ -367,7 +378,8 @@ class Probing {
       for (; place >= part->segment->code_lists.size(list); ++part)
         place -= part->segment->code_lists.size(list);
       const CodeLists& lists = part->segment->code_lists;
-      part->offer(task_.collectors[q], distance_at(hits, i), lists.rows[lists.starts[list] + place]);
+      part->offer(task_.collectors[q], distance_at(hits, i),
+                  lists.rows[lists.starts[list] + place]);
     }
   }
 

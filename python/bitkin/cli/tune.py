@@ -3,7 +3,13 @@
 from argparse import ArgumentParser, Namespace
 
 from bitkin.cli import indexes
-from bitkin.cli.inputs import add_reading_arguments, blaming, check_nothing_to_read, queries_of, read_rows
+from bitkin.cli.inputs import (
+    add_reading_arguments,
+    blaming,
+    check_nothing_to_read,
+    queries_of,
+    read_rows,
+)
 from bitkin.file.atomic import locked
 from bitkin.index.approximate import ApproximateIndex
 from bitkin.index.factory import load

@@ -105,7 +105,9 @@ def retrain_if_unbalanced(index: ApproximateIndex) -> tuple[Index[Any], None]:
 def _balanced(state: ModelState) -> ModelState:
     data, model = state
     starts = {"list_starts", "code_list_starts"}
-    sizes = [np.diff(s.arranged[name]) for s in data.segments for name in starts & s.arranged.keys()]
+    sizes = [
+        np.diff(s.arranged[name]) for s in data.segments for name in starts & s.arranged.keys()
+    ]
     is_unbalanced = sizes and (np.sum(sizes, axis=0) == 0).mean() > MAX_EMPTY_LISTS
     return retrained(data, model) if is_unbalanced and model.can_train(data.n_rows) else state
 

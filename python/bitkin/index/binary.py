@@ -33,7 +33,7 @@ from bitkin.tuning.model import CODES, Model
 
 
 class BinaryIndex(Index[Any]):
-    """Search of binary codes of any length, by Hamming or Tanimoto distance. It is exact by default.
+    """Search of binary codes of any length by Hamming or Tanimoto distance, exact by default.
 
     It scans the codes as bit planes, and builds multi-index hash tables [1]_ by itself where they
     are faster. Codes and queries are anything that `as_codes` accepts.
@@ -52,7 +52,8 @@ class BinaryIndex(Index[Any]):
         Below 1, `search` reads only the nearest of the codes' inverted lists, and finds this share
         of the true neighbours on average. Distances stay exact, as do `range_search`, `pairs` and
         `groups`. The index then also has `recall`, `tune`, `measure` and `search(recall=)`, as
-        a `VectorIndex` does. This needs "hamming" and at most 8,192 bits, and starts at 20,000 rows.
+        a `VectorIndex` does. It needs "hamming" and at most 8,192 bits. Under 20,000 rows, search
+        is still exact.
 
     Attributes
     ----------
@@ -251,7 +252,11 @@ class BinaryIndex(Index[Any]):
     def _queries(self, state: State[Any], Q: MatrixLike) -> tuple[Dataset, Matrix, bool]:
         if float_queries.are_floats(Q):
             queries, is_single = float_queries.checked(state.data.layout, Q)
-            return state.data if state.model else state.data.rearranged("blocks"), queries, is_single
+            return (
+                state.data if state.model else state.data.rearranged("blocks"),
+                queries,
+                is_single,
+            )
         codes = convert_codes(Q, None, state.data.layout.n_bits)
         return (state.data, codes[None], True) if codes.ndim == 1 else (state.data, codes, False)
 
@@ -271,7 +276,9 @@ class ApproximateBinaryIndex(ApproximateIndex, BinaryIndex):
 
     def __init__(self, n_bits: int, metric: str = "hamming", *, recall: float) -> None:
         if check_choice("metric", metric, CODE_METRICS) != HAMMING.name:
-            raise ValueError(f"a recall below 1 needs the metric 'hamming'; {metric!r} is exact only")
+            raise ValueError(
+                f"a recall below 1 needs the metric 'hamming'; {metric!r} is exact only"
+            )
         router = CodeListRouter(n_bits := check_count("n_bits", n_bits))
         model = Model(router, CODES, check_recall(recall), sparse=False, row_values=n_bits)
         self._start(State(Dataset(router.layout(n_bits, 0)), model))

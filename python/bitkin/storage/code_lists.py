@@ -38,11 +38,15 @@ def arrange(n_lists: int, codes: Array) -> Columns:
     return {
         "code_list_starts": starts,
         "code_list_rows": rows.astype(np.uint32),
-        "code_list_codes": _core.fill_code_lists(starts, codes[:, : -NUMBER.itemsize].take(rows, 0)),
+        "code_list_codes": _core.fill_code_lists(
+            starts, codes[:, : -NUMBER.itemsize].take(rows, 0)
+        ),
     }
 
 
 def read(schema: _core.Schema, arranged: Columns, segment: _core.Segment) -> Array:
     sizes, slots = np.diff(arranged["code_list_starts"]), RowSlots.of(arranged).slots
     codes = _core.read_code_lists(schema, segment, np.arange(len(slots), dtype=np.uint32))
-    return with_list_numbers(codes, np.arange(len(sizes), dtype=NUMBER).repeat(sizes)).take(slots, 0)
+    return with_list_numbers(codes, np.arange(len(sizes), dtype=NUMBER).repeat(sizes)).take(
+        slots, 0
+    )

@@ -84,7 +84,9 @@ class Segment(NamedTuple):
         if layout.arrangement == "planes" and len(rows) * ROW_READ_COST < self.n_rows:
             return self.native.rows_from_planes(rows)
         if layout.arrangement == "code_lists":
-            known = self.cache.get("slots") or self.cache.setdefault("slots", RowSlots.of(self.arranged))
+            known = self.cache.get("slots") or self.cache.setdefault(
+                "slots", RowSlots.of(self.arranged)
+            )
             return _core.read_code_lists(layout.schema, self.native, known.slots[rows])
         return self.codes(layout).take(rows, axis=0)
 

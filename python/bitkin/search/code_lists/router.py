@@ -20,7 +20,7 @@ from bitkin.search.exact import float_queries, multi_index
 from bitkin.search.ivf.training import FULL, list_count
 from bitkin.search.results import Goal, Results
 from bitkin.search.router import Router, Scope, Traits
-from bitkin.search.stopping import Limits, SearchStats, Stage, Stages
+from bitkin.search.stopping import Limits, Rules, SearchStats, Stage, Stages
 from bitkin.storage.code_lists import with_list_numbers
 from bitkin.storage.layout import Layout
 
@@ -38,7 +38,9 @@ class Centroids(NamedTuple):
     spread: float  # a typical row's distance from its centroid, in bits
 
 
-def train_centroids(codes: Array, n_bits: int, n_rows: int, rng: "np.random.Generator") -> Centroids:
+def train_centroids(
+    codes: Array, n_bits: int, n_rows: int, rng: "np.random.Generator"
+) -> Centroids:
     """From sample codes, for an index of `n_rows`."""
     signs = np.unpackbits(codes, axis=1, count=n_bits).astype(np.float32)
     signs *= 2
@@ -129,6 +131,9 @@ class CodeListRouter(Router):
                 scope.snapshot, self._native, queries, goal, limits.stages, scope.n_threads
             )
         )
+
+    def prepare(self, rules: Rules) -> _core.PreparedSearch:
+        return _core.PreparedCodeSearch(self._native, rules[0])
 
     def search_exact(self, scope: Scope, queries: Any, goal: Goal) -> Results:
         are_codes = queries.itemsize == 1
