@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple, TypeAlias
 
+from bitkin import _core
 from bitkin._utils.matrices import Array, Matrix, to_library
 from bitkin.search.costs import EXACT_ONLY, POSTINGS_SPEEDUP, Costs, Sizes
 from bitkin.search.results import Neighbors
@@ -11,8 +12,8 @@ from bitkin.search.stopping import stop_rules
 from bitkin.storage.dataset import Dataset, State
 from bitkin.tuning.calibration import Calibration, SearchPlan
 
-MAX_RECENT = 64
 CODES = "codes"  # the store of a model whose rows are codes, which only their arrangement holds
+MAX_RECENT, ELIGIBLE_BITS = 64, 9
 
 
 class Model(NamedTuple):
@@ -42,6 +43,8 @@ class Model(NamedTuple):
 
     def plan(self, data: Dataset, n_eligible: int, k: int, recall: float) -> SearchPlan:
         """The cheapest search among so many rows, at least one, that gives the recall."""
+        if n_eligible < data.n_rows:  # rounding down lets filters of about one size share a plan
+            n_eligible -= n_eligible % (1 << max(0, n_eligible.bit_length() - ELIGIBLE_BITS))
         key, recent = (k, recall, data.n_rows, n_eligible), self.calibration.recent
         if (plan := recent.get(key)) is None:
             if len(recent) >= MAX_RECENT:
@@ -57,10 +60,13 @@ class Model(NamedTuple):
         costs, params, _ = self.plan(scope.data, len(scope.snapshot), k, recall)
         return Searcher(self.router, scope, costs, params)
 
-    def search_single(self, data: Dataset, query: Array, k: int, recall: float) -> Neighbors | None:
-        """What `searcher` gives for one unfiltered query, sooner. None leaves the query to that."""
-        prepared = self.plan(data, data.n_rows, k, recall).prepared if data.n_rows else None
-        arrays = prepared and prepared.run(data.snapshot, query)
+    def search_single(
+        self, data: Dataset, snapshot: _core.Snapshot, query: Array, k: int, recall: float
+    ) -> Neighbors | None:
+        """What `searcher` gives for one query, sooner. None leaves the query to that."""
+        n_eligible = len(snapshot)
+        prepared = self.plan(data, n_eligible, k, recall).prepared if n_eligible else None
+        arrays = prepared and prepared.run(snapshot, query)
         return Neighbors(*arrays) if arrays else None
 
     def as_given(self, rows: Matrix) -> Any:
