@@ -105,6 +105,15 @@ def test_recall_holds_under_filters(rng, kind):
         assert truth.recall(distances(Q, codes[allowed]), allowed.searchsorted(found)) > MIN_RECALL
 
 
+def test_compacting_a_subset_changes_no_result():
+    index, _, floats = plain()
+    subset, Q = index.subset(allowed := np.arange(0, N_ROWS, 10)), signs(floats)
+    expected = index.search(Q, allow=allowed)
+    with paths.routed():
+        truth.assert_same(subset.search(Q), expected)
+    assert subset._index.state.data.segments[0].n_rows == len(allowed)
+
+
 def test_few_rows_are_scanned_in_little_memory():
     index, codes, Q = plain()
     report = index.measure(signs(Q))

@@ -14,9 +14,9 @@ namespace {
 constexpr size_t kRunProbes = 12, kRunRows = 8 * kBlockRows;  // the most in one call of the kernel
 constexpr size_t kMinProbesToGroup = 256;
 // Calibration searches for stored codes, and loosens the tolerance by what the easy ones do not
-// miss. So the odds of a miss count for more in a query that has probed a large share of the lists,
-// and in a float query. These were set by hand on the signs of `headwords` and of `states`.
-constexpr float kDepthCaution = 15, kFloatCaution = 1.8f;
+// miss. So the odds of a miss count 1 + kSmallKCaution / k times, since easy queries are commonest
+// at a small k, and for more in a float query. Both were set by hand on the signs of `headwords`.
+constexpr float kSmallKCaution = 2, kFloatCaution = 1.3f;
 
 // One query's probe of one inverted list.
 struct Probe {
@@ -338,9 +338,8 @@ class Probing {
       return true;
     }
     describe_hits(q);
-    const float share = float(state.n_probed) / float(centroids_.size());
-    const float caution =
-        std::log((1 + kDepthCaution * share) * (queries_.codes ? 1 : kFloatCaution));
+    const float caution = std::log((1 + kSmallKCaution / float(stage_.rule.k)) *
+                                   (queries_.codes ? 1 : kFloatCaution));
     // A float query's distances do not compare with those of the codes that calibrated the rule.
     state.next_check =
         stage_.next_check(number,

@@ -230,7 +230,7 @@ def _check_model(model: Model, data: Dataset) -> None:
         raise ValueError("the model does not suit codes")
     if (queries := model.tuned_queries) is not None:
         are_codes = model.store == CODES and getattr(queries, "dtype", None) == np.uint8
-        width = -(-layout.n_bits // 8) if are_codes else layout.dim
+        width = layout.width if are_codes else layout.dim
         check_features(queries, width, "the index", "a saved query")
         _core.check_values(to_float32(queries) if are_codes else queries)
     for offset in router.origin, layout.centre:

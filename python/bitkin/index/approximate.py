@@ -336,7 +336,7 @@ class ApproximateIndex(Index[Model]):
         """
         options, goal = self._options(recall, candidates), top_k(k)
         data, model = self._state
-        if type(Q) is np.ndarray and Q.size == data.layout.dim and allow is candidates is None:
+        if type(Q) is np.ndarray and Q.size == data.layout.width and allow is candidates is None:
             check_threads(n_threads)
             snapshot = data.snapshot
             if deny is not None:

@@ -49,7 +49,8 @@ def queries_to_repay(data: Dataset, snapshot: _core.Snapshot) -> float:
     layout, n_eligible, n_before = data.layout, len(snapshot), len(data.snapshot)
     if layout.arrangement == "lists" and 0 < n_eligible <= MAX_LISTED_SHARE * n_before:
         return costs.list_compaction_queries(n_before, n_eligible, layout.n_bits, layout.dim)
-    if layout.arrangement in ("planes", "blocks") and 0 < n_eligible <= MAX_COPIED_SHARE * n_before:
+    is_copied = layout.arrangement in ("planes", "blocks", "code_lists")
+    if is_copied and 0 < n_eligible <= MAX_COPIED_SHARE * n_before:
         return costs.SCAN_COMPACTION_QUERIES
     return math.inf
 

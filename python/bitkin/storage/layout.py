@@ -9,7 +9,7 @@ import numpy as np
 
 from bitkin import _core
 from bitkin._utils.matrices import Array
-from bitkin._utils.metrics import Metric
+from bitkin._utils.metrics import CODE_METRICS, Metric
 from bitkin.storage import code_lists
 from bitkin.storage.columns import Columns, empty
 
@@ -32,6 +32,11 @@ class Layout:
     def schema(self) -> _core.Schema:
         sizes = self.n_bits, self.dim, self.n_tables, self.key_bits, self.n_lists
         return _core.Schema(self.metric.native, *sizes, self.p, self.centre)
+
+    @cached_property
+    def width(self) -> int:
+        """Of a row as users give it: its values, or a code's bytes."""
+        return -(-self.n_bits // 8) if self.metric.name in CODE_METRICS else self.dim
 
     def bare(self, codes: Array) -> Array:
         """Row-major codes, without the list numbers that end those of "code_lists"."""
