@@ -23,20 +23,23 @@ from bitkin.tuning.query_sample import QueryGroup, query_sample, recalls
 TARGET = (
     Path(__file__).parents[2] / "python" / "bitkin" / "search" / stopping.CODE_WEIGHTS_FILE.name
 )
-WHOLE_SETS, HELD_OUT = ("sift", "states", "wordnet", "fashion"), "headwords"
-N_PROBLEMS, N_QUERIES, MAX_K = 120, 60, 500
+N_PROBLEMS, N_QUERIES, MAX_K = 123, 60, 500
+EMBEDDINGS = "states", "wordnet", "headwords"  # whose own signs are codes that users have
+# The problems with these numbers are whole real sets, and have more queries.
+WHOLE_SETS = {0: "sift", 1: "states", 2: "wordnet", 3: "fashion"}
+WHOLE_SETS |= dict.fromkeys(range(120, N_PROBLEMS), "headwords")
 
 
 def draw_problem(rng: Rng, number: int) -> Problem:
     """Its rows' signs are the codes."""
-    while number >= len(WHOLE_SETS):
+    while number not in WHOLE_SETS:
         problem = problems.draw(rng, 100_000, 800, distant=number % 16 == 0)
-        if not problem.label.startswith(HELD_OUT):
+        if not problem.label.startswith("headwords"):
             break
     else:
         problem = problems.real(WHOLE_SETS[number])
     rows, queries, dim = problem.rows, problem.queries, problem.rows.shape[1]
-    if problem.label.startswith(("states", "wordnet")) and rng.random() < 0.7 and dim >= 128:
+    if problem.label.startswith(EMBEDDINGS) and rng.random() < 0.7 and dim >= 128:
         return problem
     n_bits = 256 if number == 0 else int(rng.choice([32, 64, 128, 256, 256, 384, 512, 1024]))
     hyperplanes = problems.normal(rng, dim, n_bits)
@@ -93,7 +96,7 @@ def trace(number: int) -> Iterator[traces.Examples]:
     problem = draw_problem(rng, number)
     router, scope = build(problem)
     large_k = min(len(problem.rows) // 12, int(problems.log_uniform(rng, 30, MAX_K)))
-    n = N_QUERIES * (8 if number < len(WHOLE_SETS) else 1)
+    n = N_QUERIES * (8 if number in WHOLE_SETS else 1)
     for kind, group in query_groups(rng, problem, router, scope, n, large_k):
         if len(group.distances) >= 16:
             unlike = kind != "stored" and (problem.unlike or kind not in ("given", "random filter"))

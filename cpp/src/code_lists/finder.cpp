@@ -13,10 +13,6 @@ namespace {
 
 constexpr size_t kRunProbes = 12, kRunRows = 8 * kBlockRows;  // the most in one call of the kernel
 constexpr size_t kMinProbesToGroup = 256;
-// Calibration searches for stored codes, and loosens the tolerance by what the easy ones do not
-// miss. So the odds of a miss count 1 + kSmallKCaution / k times, since easy queries are commonest
-// at a small k, and for more in a float query. Both were set by hand on the signs of `headwords`.
-constexpr float kSmallKCaution = 2, kFloatCaution = 1.3f;
 
 // One query's probe of one inverted list.
 struct Probe {
@@ -338,8 +334,6 @@ class Probing {
       return true;
     }
     describe_hits(q);
-    const float caution = std::log((1 + kSmallKCaution / float(stage_.rule.k)) *
-                                   (queries_.codes ? 1 : kFloatCaution));
     // A float query's distances do not compare with those of the codes that calibrated the rule.
     state.next_check =
         stage_.next_check(number,
@@ -350,8 +344,7 @@ class Probing {
                            .n_examined = state.n_probed,
                            .n_units = centroids_.size(),
                            .offset = queries_.codes ? 0 : NAN,
-                           .scale = Evidence::kTrue,
-                           .caution = caution},
+                           .scale = Evidence::kTrue},
                           stage_.rule.max_units);
     return state.next_check <= state.n_probed;
   }

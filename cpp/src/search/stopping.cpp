@@ -64,7 +64,7 @@ size_t Stage::next_check(size_t query, const Evidence& evidence, size_t max_unit
     std::copy_n(features, kEvidenceFeatures, records_ + query * stride_ + kFields);
   if (has_k && evidence.last_estimate < evidence.distances[rule.k - 1])
     log_odds = std::max(log_odds, 0.0f);
-  if (has_k) log_odds = with_caution(evidence, log_odds + evidence.caution);
+  if (has_k) log_odds = with_caution(evidence, log_odds);
   const float to_gain = log_odds - rule.tolerance;
   if (to_gain <= 0) return n;
   if (n >= max_units) {

@@ -28,7 +28,6 @@ struct Evidence {
   // further still.
   float last_estimate = std::numeric_limits<float>::quiet_NaN();
   float optimism = 0;  // roughly what the excess bonus subtracted from the estimates
-  float caution = 0;   // added to the predicted log-odds of a miss
 };
 
 constexpr size_t kEvidenceFeatures = 32;
