@@ -234,6 +234,14 @@ def test_a_file_with_impossible_lists_is_refused(key, tmp_path):
         bitkin.load(tmp_path / "index")
 
 
+def test_it_can_be_compared_with_exact_search():
+    from bitkin.evaluation import compare
+
+    _, codes, floats = plain()
+    exact, trial = compare({"lists": filled()}, codes, signs(floats), recalls=[0.95])
+    assert exact.recall == 1 > trial.recall > MIN_RECALL
+
+
 def test_bad_settings_are_refused():
     with pytest.raises(ValueError, match="needs the metric 'hamming'"):
         bitkin.BinaryIndex(64, "tanimoto", recall=0.9)

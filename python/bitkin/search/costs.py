@@ -13,6 +13,7 @@ SHORTLIST_ROW = 100  # for each row that a scan of codes keeps as a candidate
 BUCKET_ROW, BUCKET_PROBE = 8, 40  # for each row and each bucket of a table keyed on code bits
 PSTABLE_PROBE = 120
 KERNEL_FACTOR = 20  # a kernel distance takes as long as this many Euclidean ones
+FRACTIONAL_FACTOR = 20  # for p other than 1 and 2, a feature takes at least this many times as long
 POSTINGS_SPEEDUP = 6  # of exact sparse search by column over that by row, on text
 SINGLE_SCAN_FACTOR = 4  # a single query waits on memory, and takes this many times its batch time
 SCAN_COMPACTION_QUERIES = 200  # copying the eligible codes takes up to about this many scans of all
@@ -93,10 +94,12 @@ def hash_scan(sizes: Sizes, n_bits: int, by_hamming: bool, rescores: bool) -> Co
     return Costs(exact, 3000 + scan, 0, 0, SHORTLIST_ROW, rescoring(1, sizes.row_values), 1, 1)
 
 
-def _buckets(sizes: Sizes, exact: float, probe: float, row: float, shortlists: bool) -> Costs:
-    """With no shortlist, every eligible row of a bucket is rescored."""
-    candidate, kept = rescoring(1, sizes.row_values), SHORTLIST_ROW if shortlists else 0
-    row += 0 if shortlists else candidate * sizes.n_eligible / sizes.n_rows
+def _buckets(
+    sizes: Sizes, exact: float, probe: float, row: float, scoring: float, kept: float = 0
+) -> Costs:
+    """Every row of a bucket costs `row`, and an eligible one `scoring` as well."""
+    candidate = rescoring(1, sizes.row_values)
+    row += scoring * sizes.n_eligible / sizes.n_rows
     # The core counts only the eligible rows of a bucket, but it passes over the others too.
     row *= sizes.n_rows / sizes.n_eligible
     return Costs(
@@ -108,19 +111,30 @@ def hash_buckets(sizes: Sizes, rescores: bool, shortlists: bool) -> Costs:
     """Hash tables are meant for single queries, so exact search is priced as for one."""
     exact = SINGLE_SCAN_FACTOR * exact_search(sizes.n_read, sizes.row_values)
     exact = exact if rescores else sizes.n_rows * BUCKET_ROW
-    return _buckets(sizes, exact, BUCKET_PROBE, BUCKET_ROW, shortlists)
+    scoring, kept = (0, SHORTLIST_ROW) if shortlists else (rescoring(1, sizes.row_values), 0)
+    return _buckets(sizes, exact, BUCKET_PROBE, BUCKET_ROW, scoring, kept)
 
 
-def pstable(sizes: Sizes) -> Costs:
+def pstable_row(dim: int, has_short_codes: bool) -> float:
+    """The first look at a row of a bucket."""
+    return 4 + 0.016 * dim if has_short_codes else rescoring(1, dim)
+
+
+def pstable(sizes: Sizes, p: float, has_short_codes: bool) -> Costs:
     """A single query's exact search reads rows nearly as slowly as rescoring does."""
+    row = pstable_row(sizes.row_values, has_short_codes)
+    if has_short_codes and p not in (1, 2):  # codes take the same time for any p, but rows do not
+        sizes = sizes._replace(row_values=FRACTIONAL_FACTOR * sizes.row_values)
     exact = 0.8 * sizes.n_eligible * rescoring(1, sizes.row_values)
-    return _buckets(sizes, exact, PSTABLE_PROBE, 3, shortlists=False)
+    return _buckets(sizes, exact, PSTABLE_PROBE, 3, row)
 
 
-def pstable_query(n_tables: int, n_hashes: int, n_probes: int, n_rows: float, dim: int) -> float:
-    """With `n_probes` in each table, which find `n_rows` in all."""
+def pstable_query(
+    n_tables: int, n_hashes: int, n_probes: int, n_rows: float, dim: int, row: float
+) -> float:
+    """With `n_probes` in each table, which find `n_rows` in all, at a cost of `row` each."""
     hashing = n_tables * (n_probes * PSTABLE_PROBE + n_hashes * (30 + 0.05 * dim))
-    return hashing + rescoring(n_rows, dim)
+    return hashing + n_rows * row
 
 
 def hamming_scan(n_rows: int, n_planes: int, n_queries: int) -> float:
