@@ -64,8 +64,8 @@ def test_inverted_lists_of_codes_open_whole_and_can_grow():
     exact = truth.distances(codes[-40:], codes, "hamming")
     truth.assert_same(index.search(codes[-40:], 5, recall=1), truth.nearest(exact, 5, ids))
     assert truth.recall(exact, ids.searchsorted(index.search(codes[-40:], 5).ids)) > 0.85
-    added = index.add(~codes[:3])
-    assert index.search(~codes[:3], 1).ids.ravel().tolist() == added.tolist()
+    added = index.add(new := codes[:3] ^ 252)
+    assert index.search(new, 1).ids.ravel().tolist() == added.tolist()
 
 
 def keys_of(node, path=""):

@@ -9,13 +9,14 @@
 namespace bitkin::bindings {
 namespace {
 
-CodeCentroids make_centroids(size_t n_bits, py::handle given_planes, py::handle given_scales) {
+CodeCentroids make_centroids(size_t n_bits, py::handle given_planes, py::handle given_scales,
+                             float spread) {
   require(n_bits > 0 && n_bits <= CodeCentroids::kMaxBits, "n_bits is out of range");
   const auto planes = view<uint8_t>(given_planes, {kAny, 2, ceil_div(n_bits, 8)}, "planes");
   require(planes.shape(0) > 0 && planes.shape(0) <= UINT16_MAX, "the lists are impossible");
   const auto scales = eigen_vector(given_scales, planes.shape(0), "scales");
   require((scales.array().abs() <= 2).all(), "a centroid's scale is out of range");
-  return {n_bits, planes.data(), scales};
+  return {n_bits, planes.data(), scales, spread};
 }
 
 Array<uint16_t> nearest(const CodeCentroids& centroids, py::handle given) {
@@ -79,9 +80,18 @@ void require_lists(const Snapshot& snapshot, const CodeCentroids& centroids) {
           "the inverted lists do not match the centroids");
 }
 
+// Calibration searches for stored codes, and loosens the tolerance by what the easy ones do not
+// miss. So a float query's is tightened, and most at a small k. The factor was set by hand.
+py::object for_floats(const py::object& stages) {
+  if (stages.is_none() || stages[py::int_(0)].is_none()) return stages;
+  auto rule = stages[py::int_(0)].cast<StopRule>();
+  rule.tolerance -= std::log(1.3f + 1 / float(rule.k));
+  return py::make_tuple(rule, py::none(), stages[py::int_(2)]);
+}
+
 py::tuple search_code_lists(const Snapshot& snapshot, const CodeCentroids& centroids,
-                            const py::array& rows, py::handle given_goal, py::handle given_stages,
-                            size_t n_threads) {
+                            const py::array& rows, py::handle given_goal,
+                            const py::object& given_stages, size_t n_threads) {
   const Schema& schema = snapshot.schema();
   require_lists(snapshot, centroids);
   CodeListFinder::Queries queries = {};
@@ -91,7 +101,7 @@ py::tuple search_code_lists(const Snapshot& snapshot, const CodeCentroids& centr
     queries.floats = view<float>(rows, {kAny, schema.n_bits}, "queries").data();
   const size_t n = rows.shape(0);
   const Goal goal = goal_from(given_goal);
-  const Stages stages(given_stages, snapshot, n);
+  const Stages stages(queries.floats ? for_floats(given_stages) : given_stages, snapshot, n);
   const Stage* probing = stages.probing();
   require(!probing || goal.k < probing->rule.n_hits || snapshot.n_eligible() < probing->rule.n_hits,
           "the stop rule is for a smaller k");
@@ -134,7 +144,7 @@ struct PreparedCodeSearch {
 
 void bind_code_lists(py::module_& module) {
   py::class_<CodeCentroids>(module, "CodeCentroids")
-      .def(py::init(&make_centroids), "n_bits"_a, "planes"_a, "scales"_a)
+      .def(py::init(&make_centroids), "n_bits"_a, "planes"_a, "scales"_a, "spread"_a)
       .def_readonly_static("MAX_BITS", &CodeCentroids::kMaxBits)
       .def("nearest", nearest);
   py::class_<PreparedCodeSearch>(module, "PreparedCodeSearch")

@@ -15,8 +15,9 @@ constexpr float kMaxOverMean = 4;  // one Gaussian value in 700 is beyond this m
 
 }  // namespace
 
-CodeCentroids::CodeCentroids(size_t n_bits, const uint8_t* planes, const Eigen::RowVectorXf& scales)
-    : n_bits_(n_bits), size_(scales.size()) {
+CodeCentroids::CodeCentroids(size_t n_bits, const uint8_t* planes, const Eigen::RowVectorXf& scales,
+                             float spread)
+    : n_bits_(n_bits), size_(scales.size()), spread_(spread) {
   scales_.setZero(round_up(size_, kBlockRows));
   scales_.head(size_) = scales;
   biases_.setConstant(stride(), kInfinity);

@@ -13,6 +13,7 @@ namespace {
 
 constexpr size_t kRunProbes = 12, kRunRows = 8 * kBlockRows;  // the most in one call of the kernel
 constexpr size_t kMinProbesToGroup = 256;
+constexpr float kScatterDeviations = 2.5f;  // set by hand on the late rows in test_binary_recall.py
 
 // One query's probe of one inverted list.
 struct Probe {
@@ -88,14 +89,17 @@ class ListScanner {
     }
   }
 
-  // Offers the rows of one list to the collectors of the queries that probe it.
-  void collect(std::span<const Probe> probes, size_t next) {
+  // Offers the rows of one list to the collectors of the queries that probe it. A float query's
+  // bound must never rise, so one that has scanned before needs a `max_distance`.
+  void collect(std::span<const Probe> probes, size_t next, float max_distance = kInfinity) {
     for (const Part& part : task_.snapshot.parts()) {
       const CodeLists& lists = part.segment->code_lists;
       const uint32_t* rows = lists.rows + lists.starts[probes[0].list];
       scan(
           part, probes, next,
-          [&](const Probe& probe) { return task_.collectors[probe.query].bound().distance; },
+          [&](const Probe& probe) {
+            return std::min(max_distance, task_.collectors[probe.query].bound().distance);
+          },
           [&](const Probe& probe, size_t first, uint64_t lanes, auto distance) {
             for (; lanes; lanes &= lanes - 1) {
               const size_t i = std::countr_zero(lanes);
@@ -320,6 +324,17 @@ class Probing {
     for (size_t i = 0; i < hits.size; ++i) evidence_[i] = scale * distance_at(hits, i) + offset;
   }
 
+  // Rows unlike those that the centroids were trained on are scattered over many lists. The sign of
+  // them is a k-th hit that is nearer than any centroid, by more than the lists' spread. Two rows d
+  // apart differ by about sqrt(d) in their scores, so the query must go on through a few times
+  // that. Returns how far it has still to go, in score.
+  float score_to_go(const State& state, float kth) const {
+    const float* scores = nearby_.values() + state.begin;
+    const float excess = scores[0] - kth - centroids_.spread();
+    return std::min(2 * excess, kScatterDeviations * std::sqrt(kth)) -
+           (scores[state.n_probed - 1] - scores[0]);
+  }
+
   // Asks the stop rule about one query, and sets its next check if it must go on.
   bool is_done(uint32_t q) {
     State& state = states_[q];
@@ -334,6 +349,7 @@ class Probing {
       return true;
     }
     describe_hits(q);
+    const float kth = evidence_[stage_.rule.k - 1];  // it is not used if there are fewer hits
     // A float query's distances do not compare with those of the codes that calibrated the rule.
     state.next_check =
         stage_.next_check(number,
@@ -344,7 +360,8 @@ class Probing {
                            .n_examined = state.n_probed,
                            .n_units = centroids_.size(),
                            .offset = queries_.codes ? 0 : NAN,
-                           .scale = Evidence::kTrue},
+                           .scale = Evidence::kTrue,
+                           .last_estimate = kth - score_to_go(state, kth)},
                           stage_.rule.max_units);
     return state.next_check <= state.n_probed;
   }
@@ -359,7 +376,7 @@ class Probing {
     if (n == n_hits_) {  // some of the ties may have been dropped, so the lists are scanned again
       for (size_t rank = 0; rank < state.n_probed; ++rank) {
         const Probe probe{ranked[rank], q, 0};
-        scanner_.collect({&probe, 1}, probe.list);
+        scanner_.collect({&probe, 1}, probe.list, distance_at(hits, n - 1));
       }
       return;
     }

@@ -21,10 +21,12 @@ class CodeCentroids {
   static constexpr float kMeanMagnitude = 0.8f;
 
   // `planes` holds each centroid's high code and then its low one.
-  CodeCentroids(size_t n_bits, const uint8_t* planes, const Eigen::RowVectorXf& scales);
+  CodeCentroids(size_t n_bits, const uint8_t* planes, const Eigen::RowVectorXf& scales,
+                float spread);
 
   size_t n_bits() const { return n_bits_; }
   size_t code_bytes() const { return ceil_div(n_bits_, 8); }
+  float spread() const { return spread_; }  // a typical row's score for its own centroid
   size_t size() const { return size_; }
   size_t stride() const { return size_t(scales_.size()); }
 
@@ -40,6 +42,7 @@ class CodeCentroids {
 
  private:
   size_t n_bits_, size_;
+  float spread_;
   Eigen::Matrix<uint8_t, Eigen::Dynamic, 1> planes_;
   Eigen::VectorXf scales_, biases_;
 };

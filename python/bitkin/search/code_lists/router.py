@@ -89,7 +89,7 @@ class CodeListRouter(Router):
     @cached_property
     def _native(self) -> _core.CodeCentroids:
         assert self.centroids is not None
-        return _core.CodeCentroids(self.n_bits, self.centroids.planes, self.centroids.scales)
+        return _core.CodeCentroids(self.n_bits, *self.centroids)
 
     def sample_size(self, n_rows: int) -> int:
         return min(FULL.rows_per_list * list_count(n_rows), MAX_SAMPLE_BITS // self.n_bits)
