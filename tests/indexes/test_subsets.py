@@ -85,7 +85,7 @@ def test_compacting_changes_no_answer(kind, rng, monkeypatch, compactions):
             truth.assert_same(found, truth.within(exact[:, left], radius, left))
             found = subset.search(Q, 5, deny=left[::2])
             truth.assert_same(found, truth.nearest(exact[:, left[1::2]], 5, left[1::2]))
-    compacts = index.state.data.layout.arrangement in ("lists", "planes", "blocks")
+    compacts = index.state.data.layout.arrangement in ("lists", "planes", "blocks", "code_lists")
     assert len(compactions) >= 3 if compacts else not compactions
 
 

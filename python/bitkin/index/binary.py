@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from fractions import Fraction
+from functools import wraps
 from typing import Any, Self, cast
 
 import numpy as np
@@ -82,16 +83,17 @@ class BinaryIndex(Index[Any]):
     __slots__ = ()
     kind = "BinaryIndex"
 
-    def __new__(cls, *arguments: Any, **settings: Any) -> Self:
-        is_approximate = cls is BinaryIndex and check_recall(settings.get("recall", 1)) < 1
-        return object.__new__(cast(type[Self], ApproximateBinaryIndex) if is_approximate else cls)
-
     def __init__(self, n_bits: int, metric: str = "hamming", *, recall: float = 1) -> None:
         if recall != 1:
             raise TypeError("a subclass of BinaryIndex is exact, so its recall must be 1")
         n_bits = check_count("n_bits", n_bits, max_value=_core.MAX_BITS)
         check_choice("metric", metric, CODE_METRICS)
         self._start(State(Dataset(Layout(METRICS[metric], 0, n_bits, "planes")), None))
+
+    @wraps(__init__, assigned=())  # gives the class the signature of `__init__`
+    def __new__(cls, *arguments: Any, **settings: Any) -> Self:
+        is_approximate = cls is BinaryIndex and check_recall(settings.get("recall", 1)) < 1
+        return object.__new__(cast(type[Self], ApproximateBinaryIndex) if is_approximate else cls)
 
     @property
     def n_bits(self) -> int:
