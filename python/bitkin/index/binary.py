@@ -3,7 +3,6 @@
 import math
 from collections.abc import Iterator
 from fractions import Fraction
-from functools import wraps
 from typing import Any, Self, cast
 
 import numpy as np
@@ -90,10 +89,12 @@ class BinaryIndex(Index[Any]):
         check_choice("metric", metric, CODE_METRICS)
         self._start(State(Dataset(Layout(METRICS[metric], 0, n_bits, "planes")), None))
 
-    @wraps(__init__, assigned=())  # gives the class the signature of `__init__`
     def __new__(cls, *arguments: Any, **settings: Any) -> Self:
         is_approximate = cls is BinaryIndex and check_recall(settings.get("recall", 1)) < 1
         return object.__new__(cast(type[Self], ApproximateBinaryIndex) if is_approximate else cls)
+
+    # This gives the class the signature of `__init__`.
+    __new__.__wrapped__ = __init__  # type: ignore[attr-defined]
 
     @property
     def n_bits(self) -> int:
@@ -295,7 +296,8 @@ class ApproximateBinaryIndex(ApproximateIndex, BinaryIndex):
         return data.appended(labels | {"codes": model.router.encode(rows)})
 
     def _training_rows(self, X: MatrixLike) -> Matrix:
-        if (codes := self._accept(self._state, X)[1]).shape[0] == 0:
+        codes: Matrix = self._accept(self._state, X)[1]
+        if codes.shape[0] == 0:
             raise ValueError("X has 0 rows; learning needs at least one")
         return codes
 
