@@ -12,6 +12,7 @@ from bitkin.evaluation.hamming import hamming_ranking
 from bitkin.evaluation.results import recall_at_k
 from bitkin.index.approximate import ApproximateIndex
 from bitkin.index.base import Index
+from bitkin.index.binary import BinaryIndex
 from bitkin.index.factory import index_for
 from bitkin.index.hashed import HashIndex
 
@@ -107,7 +108,10 @@ def compare(
     first: Any = next(iter(indexes.values()))
     approximate = isinstance(first, ApproximateIndex)
     metric = getattr(first, "metric", "l2")
-    named = {"exact": index_for(X, metric, recall=1)} if approximate else {}
+    named: dict[str, Any] = {}
+    if approximate:
+        of_codes = isinstance(first, BinaryIndex)
+        named["exact"] = BinaryIndex(first.n_bits) if of_codes else index_for(X, metric, recall=1)
     truth = None
     for name, index in (named | dict(indexes)).items():
         start = time.perf_counter()

@@ -12,6 +12,7 @@ from bitkin.search.stopping import stop_rules
 from bitkin.storage.dataset import Dataset, State
 from bitkin.tuning.calibration import Calibration, SearchPlan
 
+CODES = "codes"  # the store of a model whose rows are codes, which only their arrangement holds
 MAX_RECENT, ELIGIBLE_BITS = 64, 9
 
 
