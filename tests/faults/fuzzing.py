@@ -17,6 +17,7 @@ import numpy as np
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
 import bitkin
+import truth
 from bitkin.file import archive
 
 SCALARS = [None, True, -1, 0, 1, 7, 33, 2**31, 2**40, 2**64, -(2**63), 0.5, 1e300, "", "l2", "x"]
@@ -59,9 +60,12 @@ TABLES = [
 @cache
 def saved_indexes():
     """Rows, and the saved state of an index of them: every kind, as released and as trained."""
-    found = []
-    for path in sorted((Path(__file__).parents[1] / "format_1").glob("*.bitkin")):
-        index = bitkin.load(path)
+    tests, found = Path(__file__).parents[1], []
+    paths = [*sorted(tests.glob("format_1/*.bitkin")), tests / "format_3" / "code_lists.bitkin"]
+    with_short_codes = bitkin.LSHIndex(n_tables=2)
+    with_short_codes.add(truth.clustered_rows(np.random.default_rng(0), 500, 40, 1, rank=8))
+    assert with_short_codes.state.model.router.short_code
+    for index in [*map(bitkin.load, paths), with_short_codes]:
         rows = index.rows(index.ids[:40])
         index.add(rows, names=["a name"] * 40)
         found.append((rows, index.__getstate__()))
