@@ -121,9 +121,11 @@ class Calibrator(NamedTuple):
         return 2 * int(trial.stats.exact.sum()) >= len(trial.stats.exact)
 
     def _max_tolerance(self) -> float:
-        """Real queries are most unlike the rows at a small k, and under "ip"."""
+        """Real queries are most unlike the rows at a small k. Under "ip" they are so at any k, and
+        `attention` loses the most recall at a large one."""
+        decades = math.log10(self.k)
         by_product = self.searcher.scope.data.layout.metric.is_product
-        share = 0.5 if by_product else min(1, (1 + math.log10(self.k)) / 2)
+        share = max(0, 3 - decades) / 6 if by_product else min(1, (1 + decades) / 2)
         recall = 1 - HELD_OUT_LOOSENING**share * (1 - self.recall)
         return miss_odds(max(recall, min(self.recall, LOWEST_PREDICTED_RECALL)))
 
