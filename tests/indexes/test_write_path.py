@@ -10,6 +10,7 @@ from kinds import every_kind
 import bitkin
 import paths
 import truth
+from bitkin.search.code_lists.router import CodeListRouter
 from bitkin.search.ivf.router import IvfRouter
 from bitkin.storage.segment import BUFFER_ROWS, Segment
 
@@ -27,7 +28,14 @@ def test_readers_build_no_segment_and_publish_nothing(kind, rng, tmp_path, monke
     for row in range(400, 420):
         index.add(X[row : row + 1])
     state = index.state
-    monkeypatch.setattr(Segment, "of", lambda *arguments: pytest.fail("a reader built a segment"))
+    monkeypatch.setattr(Segment, "build", lambda *arguments: pytest.fail("a reader merged rows"))
+    monkeypatch.setattr(
+        CodeListRouter, "encode", lambda *arguments: pytest.fail("a reader encoded")
+    )
+    if state.data.layout.arrangement != "code_lists":  # whose range search caches the same codes
+        monkeypatch.setattr(
+            Segment, "of", lambda *arguments: pytest.fail("a reader made a segment")
+        )
     read_everything(index, X[:3], tmp_path / "index")
     assert index.state is state
 
