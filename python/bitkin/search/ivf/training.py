@@ -18,7 +18,10 @@ LOSS = np.array([1, 0.363, 0.119, 0.0374, 0.0115])
 # An axis's error is weighted by this power of its variance: 1 would ignore that queries vary more
 # along it too, and 2 would count that in full. It was set by hand on the data sets in `bench`.
 IMPORTANCE = 1.25
-OUTLYING_AXES = 32  # of 1, 16 and 32, this best predicted the candidates on those data sets
+# "ip" lengthens a code only up to here. Longer rows that come later are found by their excess, and
+# long codes leave them little: at 768 bits, the recall on `longer-rows` fell to 0.91.
+MAX_BITS_BY_PRODUCT = 256
+OUTLYING_AXES = 32  # of 1, 16 and 32, this best predicted the candidates on `bench`'s sets
 
 
 class Codebook(NamedTuple):
@@ -67,11 +70,15 @@ def choose_depths(variances: Array, n_rows: int, dim: int, by_product: bool) -> 
     cap = np.sort(variances)[-min(OUTLYING_AXES, len(variances) // 12 + 1)]
     weights = np.minimum(variances / cap, 1) ** 1.5
 
-    def nanoseconds(n_bits: int) -> float:
-        error = weights @ LOSS[allot_bits(variances, n_bits)] / weights.sum()
-        return costs.ivf_code_length(n_bits, error, n_rows, dim, by_product)
+    def cheapest(by_product: bool, max_bits: int) -> int:
+        def nanoseconds(n_bits: int) -> float:
+            error = weights @ LOSS[allot_bits(variances, n_bits)] / weights.sum()
+            return costs.ivf_code_length(n_bits, error, n_rows, dim, by_product)
 
-    return allot_bits(variances, min(range(BIT_UNIT, MAX_BITS + 1, BIT_UNIT), key=nanoseconds))
+        return min(range(BIT_UNIT, max_bits + 1, BIT_UNIT), key=nanoseconds)
+
+    n_bits = max(cheapest(False, MAX_BITS), cheapest(by_product, MAX_BITS_BY_PRODUCT))
+    return allot_bits(variances, n_bits)
 
 
 def deal_bits(depths: Array, spreads: Array) -> Array:
