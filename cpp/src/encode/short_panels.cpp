@@ -11,7 +11,11 @@ constexpr float kLength = 32000;
 // Returns the factor that turns the rounded values back into the given ones.
 float round_to_shorts(const float* values, size_t n, int16_t* out) {
   const float scale = std::min(kLength * inverse_norm(values, n), 1e38f);
-  for (size_t i = 0; i < n; ++i) out[i] = int16_t(int32_t(values[i] * scale + 32768.5f) - 32768);
+  for (size_t i = 0; i < n; ++i) {
+    // A damaged file can hold values that are not finite, and those have no integer.
+    const float shifted = std::min(std::max(0.0f, values[i] * scale + 32768.5f), 65535.0f);
+    out[i] = int16_t(int32_t(shifted) - 32768);
+  }
   return scale > 0 ? 1 / scale : 0;
 }
 
