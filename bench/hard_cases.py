@@ -119,10 +119,10 @@ CASES: dict[str, Callable[[Rng], Case]] = {name: partial(plain, name) for name i
     "new-kind": new_kind,
     "dense-cluster": dense_cluster,
     "longer-rows": longer_rows,
+    "small-tenant": small_tenant,
     # No setting was chosen on these, and the predictors were not fitted on them.
     "patches": partial(plain, "patches"),
     "half-hidden": half_hidden,
     "many-copies": partial(with_copies, "patches", 150, 0.01),
-    "small-tenant": small_tenant,
     "other-model": other_set,
 }
