@@ -124,7 +124,10 @@ class FittedHasher:
         from bitkin.hashers.state import restore_hasher
 
         with blaming_saved_hasher():
-            return restore_hasher(self.state["hasher"])
+            hasher = restore_hasher(self.state["hasher"])
+            if self.encoder and not isinstance(hasher.native_encoder(), Encoder):
+                raise ValueError("it has lost its encoder")
+            return hasher
 
     def refitted(self, rows: Matrix, y: Any) -> Self:
         hasher = copy.deepcopy(self.estimator)
