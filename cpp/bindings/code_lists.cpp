@@ -33,7 +33,7 @@ Array<uint8_t> fill_code_lists(py::handle given_starts, py::handle given_codes) 
   const auto starts = view<uint32_t>(given_starts, {kAny}, "starts");
   const auto codes = view<uint8_t>(given_codes, {kAny, kAny}, "codes");
   const size_t n_starts = starts.size(), code_bytes = codes.shape(1), n_bytes = codes.size();
-  const CodeLists lists{starts.data()};
+  const CodeLists lists{{starts.data()}};
   require(n_starts > 0 && lists.starts[n_starts - 1] == codes.shape(0) && lists.starts[0] == 0 &&
               std::is_sorted(lists.starts, lists.starts + n_starts),
           "the lists do not match the codes");

@@ -77,7 +77,7 @@ std::vector<HashTable> hash_tables_view(const Schema& schema, const py::dict& co
 }
 
 InvertedLists lists_view(const Schema& schema, const py::dict& columns, size_t n_rows) {
-  InvertedLists lists{column<uint32_t>(columns, "list_starts", {schema.n_lists + 1})};
+  InvertedLists lists{{column<uint32_t>(columns, "list_starts", {schema.n_lists + 1})}};
   if (!lists.starts) return lists;
   lists.n_slots = lists.starts[schema.n_lists];
   require_offsets(lists.starts, schema.n_lists + 1, lists.n_slots);
@@ -101,7 +101,7 @@ InvertedLists lists_view(const Schema& schema, const py::dict& columns, size_t n
 }
 
 CodeLists code_lists_view(const Schema& schema, const py::dict& columns, size_t n_rows) {
-  CodeLists lists{column<uint32_t>(columns, "code_list_starts", {schema.n_lists + 1})};
+  CodeLists lists{{column<uint32_t>(columns, "code_list_starts", {schema.n_lists + 1})}};
   if (!lists.starts) return lists;
   require_offsets(lists.starts, schema.n_lists + 1, n_rows);
   const size_t n_bytes = n_rows * schema.code_bytes() + kBlockRows;

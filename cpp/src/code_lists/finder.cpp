@@ -2,33 +2,16 @@
 
 #include <cfloat>
 #include <cmath>
-#include <numeric>
 
 #include "bitkin/codes/blocks.h"
 #include "bitkin/costs.h"
-#include "bitkin/search/selection.h"
+#include "bitkin/search/list_probing.h"
 
 namespace bitkin {
 namespace {
 
 constexpr size_t kRunProbes = 12, kRunRows = 8 * kBlockRows;  // the most in one call of the kernel
-constexpr size_t kMinProbesToGroup = 256;
 constexpr float kScatterDeviations = 2.5f;  // set by hand on the late rows in test_binary_recall.py
-
-// One query's probe of one inverted list.
-struct Probe {
-  uint32_t list, query, first_tag;
-};
-
-// Page faults on fresh memory cost a batch a tenth of its time, so each thread keeps these between
-// searches.
-struct Workspace {
-  static constexpr size_t kMaxKeptValues = size_t{1} << 21;  // values in one array
-
-  TaggedValues hits, scores;
-  TaggedValues nearby;  // the scores and numbers of lists, query by query
-  std::vector<Probe> probes, grouped;
-};
 
 // Scans inverted lists for a task's queries.
 class ListScanner {
@@ -47,9 +30,10 @@ class ListScanner {
   // of `lanes` is set if the list's row first + i is eligible and may be within bound(probe), and
   // distance(i) gives its distance. `next` is the list to prefetch.
   template <class Bound, class Take>
-  void scan(const Part& part, std::span<const Probe> probes, size_t next, Bound bound, Take take) {
+  void scan(const Part& part, size_t list, std::span<const ListProbe> probes, size_t next,
+            Bound bound, Take take) {
     const CodeLists& lists = part.segment->code_lists;
-    const size_t list = probes[0].list, start = lists.starts[list], size = lists.size(list);
+    const size_t start = lists.starts[list], size = lists.size(list);
     const size_t next_size = lists.size(next);
     for (size_t first = 0, run; first < size; first += run) {
       // Bounds are renewed between runs. That is urgent while every row passes, and for a float
@@ -66,7 +50,7 @@ class ListScanner {
              lists.codes + (lists.starts[next] + n_ahead) * code_bytes_, next_size - n_ahead},
             queries, n, reports_);
         for (const CodeListReport* report = reports_; report != end; ++report) {
-          const Probe probe = probes[done + report->rows.query];
+          const ListProbe probe = probes[done + report->rows.query];
           const size_t block = first + report->rows.first_row;
           uint64_t passed = report->rows.passed;
           for (uint64_t lanes = is_filtered_ ? passed : 0; lanes; lanes &= lanes - 1) {
@@ -91,16 +75,17 @@ class ListScanner {
 
   // Offers the rows of one list to the collectors of the queries that probe it. A float query's
   // bound must never rise, so one that has scanned before needs a `max_distance`.
-  void collect(std::span<const Probe> probes, size_t next, float max_distance = kInfinity) {
+  void collect(size_t list, std::span<const ListProbe> probes, size_t next,
+               float max_distance = kInfinity) {
     for (const Part& part : task_.snapshot.parts()) {
       const CodeLists& lists = part.segment->code_lists;
-      const uint32_t* rows = lists.rows + lists.starts[probes[0].list];
+      const uint32_t* rows = lists.rows + lists.starts[list];
       scan(
-          part, probes, next,
-          [&](const Probe& probe) {
+          part, list, probes, next,
+          [&](const ListProbe& probe) {
             return std::min(max_distance, task_.collectors[probe.query].bound().distance);
           },
-          [&](const Probe& probe, size_t first, uint64_t lanes, auto distance) {
+          [&](const ListProbe& probe, size_t first, uint64_t lanes, auto distance) {
             for (; lanes; lanes &= lanes - 1) {
               const size_t i = std::countr_zero(lanes);
               part.offer(task_.collectors[probe.query], distance(i), rows[first + i]);
@@ -125,160 +110,56 @@ class ListScanner {
   CodeListReport reports_[kRunProbes * kRunRows / kBlockRows + 1];
 };
 
-// One task's approximate search. A hit is a distance and a tag. The tag's high bits are the rank of
-// the hit's list among the query's probes, and its low bits are the hit's place in that list,
-// counted through all the parts.
-class Probing {
+// One task's approximate search.
+class Probing final : ListProbing {
  public:
   Probing(Task& task, const CodeCentroids& centroids, CodeListFinder::Queries queries,
-          const Stage& stage, Workspace& space)
-      : task_(task),
+          const Stage& stage)
+      : ListProbing(
+            task, stage,
+            {.parts = task.snapshot.parts(),
+             .slots_of = [](const Segment& each) -> const ListSlots& { return each.code_lists; },
+             .n_lists = centroids.size(),
+             .n_ranked = centroids.size(),
+             .max_scored = CodeCentroids::kMaxQueries,
+             .n_kept = stage.rule.n_hits,
+             .max_kept = stage.rule.n_hits}),
         centroids_(centroids),
         queries_(queries),
-        stage_(stage),
-        n_hits_(stage.rule.n_hits),
-        scanner_(task, queries),
-        states_(task.collectors.size()),
-        evidence_(n_hits_),
-        scores_(space.scores),
-        nearby_(space.nearby),
-        probes_(space.probes),
-        grouped_(space.grouped) {
-    scores_.resize(CodeCentroids::kMaxQueries * centroids.stride());
-    nearby_.resize(0);
-    size_t max_list_size = 0;
-    for (const Part& part : parts()) max_list_size += part.segment->code_lists.max_list_size;
-    tag_shift_ = std::clamp<unsigned>(std::bit_width(max_list_size), 1, 31);
-    max_probes_ = max_list_size >> 31 ? 0 : size_t{1} << (32 - tag_shift_);
-    tie_scale_ = std::ldexp(4.0f, int(tag_shift_));
-    const size_t room = 2 * n_hits_ + 16, capacity = round_up(room + kBlockRows + kReadPast, 16);
-    space.hits.resize(states_.size() * capacity);
-    for (size_t q = 0; q < states_.size(); ++q) {
-      states_[q].next_check = stage.rule.min_units;
-      states_[q].hits = {.limit = FLT_MAX,
-                         .room = uint32_t(room),
-                         .estimates = space.hits.values() + q * capacity,
-                         .tags = space.hits.tags() + q * capacity};
-    }
-  }
+        k_(stage.rule.k),
+        tie_scale_(std::ldexp(4.0f, int(tag_shift()))),
+        scanner_(task, queries) {}
 
   void run() {
-    std::vector<uint32_t> active(states_.size());
-    std::iota(active.begin(), active.end(), 0);
-    rank_lists(active);
-    // The hits in a query's nearest list set a limit that rejects most rows of its other lists. So
-    // it goes first, which for a single query needs no round of its own.
-    if (active.size() > 1) scan_round(active, 1);
-    for (State& state : states_) keep_best(state.hits, n_hits_, n_hits_ + n_hits_ / 4);
-    while (!active.empty()) {
-      scan_round(active, centroids_.size());
-      std::erase_if(active, [&](uint32_t q) { return is_done(q); });
-      rank_lists(active);
-    }
-    for (uint32_t q = 0; q < states_.size(); ++q) deliver(q);
+    probe();
+    for (uint32_t q = 0; q < task_.collectors.size(); ++q) deliver(q);
   }
 
  private:
-  struct State {
-    ListQuery hits;
-    // The query's nearest lists are `n_nearby` entries of `nearby_`, from `begin` on. The first
-    // `n_sorted` of them are in order of score.
-    size_t begin = 0, n_nearby = 0, n_sorted = 0;
-    size_t n_probed = 0, next_check = 0, n_rows = 0;
+  struct Arrays {
+    Buffer<float> scores, evidence;
+
+    size_t max_size() const { return evidence.size(); }
   };
 
-  const std::vector<Part>& parts() const { return task_.snapshot.parts(); }
   const float* floats(size_t q) const {
     return queries_.floats + (task_.first_query + q) * centroids_.n_bits();
   }
 
-  // ---- Ranking the lists for each query ----
-
-  // The miss predictor reads the scores of the probed lists, and of half as many more.
-  size_t n_to_rank(const State& state) const {
-    return std::min(centroids_.size(), state.next_check + state.next_check / 2 + 1);
-  }
-
-  void rank_lists(std::span<const uint32_t> queries) {
-    std::vector<uint32_t> waiting;
-    for (uint32_t q : queries)
-      if (states_[q].n_nearby < n_to_rank(states_[q])) waiting.push_back(q);
-    for (size_t first = 0; first < waiting.size(); first += CodeCentroids::kMaxQueries) {
-      const size_t n = std::min(CodeCentroids::kMaxQueries, waiting.size() - first);
-      const auto score = [&]<class T>(const T* all, size_t width) {
-        const T* some[CodeCentroids::kMaxQueries];
-        for (size_t i = 0; i < n; ++i)
-          some[i] = all + (task_.first_query + waiting[first + i]) * width;
-        centroids_.score(std::span<const T* const>(some, n), scores_.values());
-      };
-      queries_.codes ? score(queries_.codes, centroids_.code_bytes())
-                     : score(queries_.floats, centroids_.n_bits());
-      for (size_t i = 0; i < n; ++i)
-        keep_nearby(scores_.values() + i * centroids_.stride(), states_[waiting[first + i]]);
-    }
-    for (uint32_t q : queries) {
-      State& state = states_[q];
-      const size_t first = state.begin + state.n_sorted, wanted = n_to_rank(state);
-      if (wanted > state.n_sorted)
-        state.n_sorted += sort_smallest(nearby_.values() + first, nearby_.tags() + first,
-                                        state.n_nearby - state.n_sorted, wanted - state.n_sorted);
-    }
-  }
-
-  // Keeps a few times as many lists as the query needs now. Scoring again for the rare query that
-  // needs more is cheaper than keeping every score.
-  void keep_nearby(const float* scores, State& state) {
-    const size_t wanted = n_to_rank(state), n_lists = centroids_.size();
-    float limit = FLT_MAX;
-    if (wanted <= kCentroidGroup) {  // any n groups' minima have at least n scores at or below them
-      alignas(64) float minima[kCentroidGroup + kReadPast] = {};
-      kernels().lane_minima(scores, centroids_.stride(), minima);
-      const size_t n = std::min(2 * wanted, kCentroidGroup);
-      limit = limit_keeping(minima, kCentroidGroup, n, n + n / 4);
-    } else if (5 * wanted < n_lists) {
-      limit = limit_keeping(scores, n_lists, 3 * wanted, 5 * wanted);
-    }
-    uint32_t* found = scores_.tags();
-    state.n_nearby = kernels().find_at_or_below(scores, n_lists, limit, found);
-    state.n_sorted = 0;
-    nearby_.resize((state.begin = nearby_.size()) + state.n_nearby);
-    for (size_t i = 0; i < state.n_nearby; ++i)
-      nearby_.values()[state.begin + i] = scores[nearby_.tags()[state.begin + i] = found[i]];
+  void score_lists(std::span<const uint32_t> queries) override {
+    float* scores = arrays_->scores.with_room(queries.size() * centroids_.stride());
+    const auto score = [&]<class T>(const T* all, size_t width) {
+      const T* some[CodeCentroids::kMaxQueries];
+      for (size_t i = 0; i < queries.size(); ++i)
+        some[i] = all + (task_.first_query + queries[i]) * width;
+      centroids_.score(std::span<const T* const>(some, queries.size()), scores);
+    };
+    queries_.codes ? score(queries_.codes, centroids_.code_bytes())
+                   : score(queries_.floats, centroids_.n_bits());
+    for (size_t i = 0; i < queries.size(); ++i) rank(queries[i], scores + i * centroids_.stride());
   }
 
   // ---- Scanning ----
-
-  // Probes each query's lists up to its next check, or until it has probed `end`.
-  void scan_round(std::span<const uint32_t> queries, size_t end) {
-    probes_.clear();
-    for (uint32_t q : queries) {
-      State& state = states_[q];
-      for (; state.n_probed < std::min({end, state.next_check, max_probes_, state.n_sorted});
-           ++state.n_probed) {
-        const uint32_t list = nearby_.tags()[state.begin + state.n_probed];
-        probes_.push_back({list, q, uint32_t(state.n_probed << tag_shift_)});
-        for (const Part& part : parts()) state.n_rows += part.segment->code_lists.size(list);
-      }
-    }
-    if (queries.size() > 1 && probes_.size() >= kMinProbesToGroup) group_by_list();
-    for (const Part& part : parts()) {
-      for (size_t begin = 0, stop = 0; begin < probes_.size(); begin = stop) {
-        while (stop < probes_.size() && probes_[stop].list == probes_[begin].list) ++stop;
-        const std::span<Probe> run(&probes_[begin], stop - begin);
-        scan(part, run, probes_[std::min(stop, probes_.size() - 1)].list);
-        for (Probe& probe : run) probe.first_tag += part.segment->code_lists.size(probe.list);
-      }
-    }
-  }
-
-  void group_by_list() {
-    std::vector<uint32_t> places(centroids_.size());
-    for (const Probe& probe : probes_) ++places[probe.list];
-    std::exclusive_scan(places.begin(), places.end(), places.begin(), 0u);
-    grouped_.resize(probes_.size());
-    for (const Probe& probe : probes_) grouped_[places[probe.list]++] = probe;
-    probes_.swap(grouped_);
-  }
 
   // Selection is slow on equal values, so a Hamming distance gets a fraction that rises with its
   // tag. That leaves the order by (distance, tag) as it is.
@@ -286,25 +167,34 @@ class Probing {
     return queries_.codes ? 0.99f * float(tag) / (float(tag) + tie_scale_) : 0;
   }
 
-  void scan(const Part& part, std::span<const Probe> run, size_t next) {
+  void scan(std::span<Run> runs, std::span<ListProbe> probes) override {
+    for (const Part& part : setup_.parts) {
+      for (size_t i = 0, begin = 0; i < runs.size(); begin = runs[i++].end) {
+        scan_run(part, runs[i], probes.subspan(begin, runs[i].end - begin),
+                 runs[std::min(i + 1, runs.size() - 1)].list);
+        runs[i].n_earlier += part.segment->code_lists.size(runs[i].list);
+      }
+    }
+  }
+
+  void scan_run(const Part& part, Run run, std::span<const ListProbe> probes, size_t next) {
     const float margin = queries_.codes ? 0.002f : 0;  // covers the rounding of the fractions
     scanner_.scan(
-        part, run, next,
-        [&](const Probe& probe) {
-          return states_[probe.query].hits.limit - tie_breaker(probe.first_tag) + margin;
+        part, run.list, probes, next,
+        [&](const ListProbe& probe) {
+          return hits(probe.query).limit - tie_breaker(probe.first_tag + run.n_earlier) + margin;
         },
-        [&](const Probe& probe, size_t first, uint64_t lanes, auto distance) {
-          ListQuery& hits = states_[probe.query].hits;
-          const float limit = hits.limit;
-          size_t size = hits.size;
+        [&](const ListProbe& probe, size_t first, uint64_t lanes, auto distance) {
+          ListQuery& found = hits(probe.query);
+          const float limit = found.limit;
+          const uint32_t first_tag = probe.first_tag + run.n_earlier + uint32_t(first);
+          size_t size = found.size;
           for (; lanes; lanes &= lanes - 1) {
-            const size_t i = std::countr_zero(lanes);
-            const uint32_t tag = hits.tags[size] = probe.first_tag + uint32_t(first + i);
-            const float value = hits.estimates[size] = distance(i) + tie_breaker(tag);
+            const uint32_t i = std::countr_zero(lanes), tag = found.tags[size] = first_tag + i;
+            const float value = found.estimates[size] = distance(i) + tie_breaker(tag);
             size += value <= limit;
           }
-          if ((hits.size = uint32_t(size)) > hits.room)
-            keep_best(hits, n_hits_, n_hits_ + n_hits_ / 4);
+          if ((found.size = uint32_t(size)) > found.room) keep_about_wanted(found);
         });
   }
 
@@ -314,97 +204,62 @@ class Probing {
     return queries_.codes ? float(int32_t(hits.estimates[i])) : hits.estimates[i];
   }
 
-  // Fills `evidence_` with the hits' distances, on the scale of the centroids' scores.
-  void describe_hits(size_t q) {
-    const ListQuery& hits = states_[q].hits;
+  // Returns the hits' distances on the scale of the centroids' scores.
+  std::span<const float> as_scores(size_t q) {
+    const ListQuery& found = hits(q);
     const float scale = queries_.codes ? 1 : centroids_.float_scale(floats(q));
     // A float query is about this far from its own signs.
     const float offset =
         queries_.codes ? 0 : float(centroids_.n_bits()) * (1 - CodeCentroids::kMeanMagnitude) / 2;
-    for (size_t i = 0; i < hits.size; ++i) evidence_[i] = scale * distance_at(hits, i) + offset;
+    float* out = arrays_->evidence.with_room(setup_.n_kept);
+    for (size_t i = 0; i < found.size; ++i) out[i] = scale * distance_at(found, i) + offset;
+    return {out, found.size};
   }
 
   // Rows unlike those that the centroids were trained on are scattered over many lists. The sign of
   // them is a k-th hit that is nearer than any centroid, by more than the lists' spread. Two rows d
   // apart differ by about sqrt(d) in their scores, so the query must go on through a few times
   // that. Returns how far it has still to go, in score.
-  float score_to_go(const State& state, float kth) const {
-    const float* scores = nearby_.values() + state.begin;
-    const float excess = scores[0] - kth - centroids_.spread();
-    return std::min(2 * excess, kScatterDeviations * std::sqrt(kth)) -
-           (scores[state.n_probed - 1] - scores[0]);
+  float score_to_go(const Evidence& evidence, float kth) const {
+    const float first = evidence.scores[0], last = evidence.scores[evidence.n_examined - 1];
+    const float excess = first - kth - centroids_.spread();
+    return std::min(2 * excess, kScatterDeviations * std::sqrt(kth)) - (last - first);
   }
 
-  // Asks the stop rule about one query, and sets its next check if it must go on.
-  bool is_done(uint32_t q) {
-    State& state = states_[q];
-    ListQuery& hits = state.hits;
-    sort_smallest(hits.estimates, hits.tags, hits.size, n_hits_);
-    if (hits.size >= n_hits_) hits.limit = hits.estimates[(hits.size = uint32_t(n_hits_)) - 1];
-    const size_t number = task_.first_query + q;
-    stage_.record(number, Stage::kRows, state.n_rows);
-    if (state.n_probed < std::min(state.next_check, centroids_.size())) {
-      stage_.record(number, Stage::kUnfinished, 1);  // the tags' bits ran out
-      hits.size = 0;
-      return true;
-    }
-    describe_hits(q);
-    const float kth = evidence_[stage_.rule.k - 1];  // it is not used if there are fewer hits
+  void describe(uint32_t q, Evidence& evidence) override {
+    evidence.distances = as_scores(q);
     // A float query's distances do not compare with those of the codes that calibrated the rule.
-    state.next_check =
-        stage_.next_check(number,
-                          {.distances = {evidence_.data(), hits.size},
-                           .tags = hits.tags,
-                           .tag_shift = tag_shift_,
-                           .scores = {nearby_.values() + state.begin, state.n_sorted},
-                           .n_examined = state.n_probed,
-                           .n_units = centroids_.size(),
-                           .offset = queries_.codes ? 0 : NAN,
-                           .scale = Evidence::kTrue,
-                           .last_estimate = kth - score_to_go(state, kth)},
-                          stage_.rule.max_units);
-    return state.next_check <= state.n_probed;
+    evidence.offset = queries_.codes ? 0 : NAN;
+    if (evidence.distances.size() < k_) return;
+    const float kth = evidence.distances[k_ - 1];
+    evidence.last_estimate = kth - score_to_go(evidence, kth);
   }
 
   // Offers the best k hits and their ties, which the collector orders by id.
   void deliver(uint32_t q) {
-    const State& state = states_[q];
-    const ListQuery& hits = state.hits;
-    const uint32_t* ranked = nearby_.tags() + state.begin;
-    size_t n = std::min<size_t>(task_.collectors[q].k(), hits.size);
-    while (n < hits.size && distance_at(hits, n) == distance_at(hits, n - 1)) ++n;
-    if (n == n_hits_) {  // some of the ties may have been dropped, so the lists are scanned again
-      for (size_t rank = 0; rank < state.n_probed; ++rank) {
-        const Probe probe{ranked[rank], q, 0};
-        scanner_.collect({&probe, 1}, probe.list, distance_at(hits, n - 1));
-      }
+    const ListQuery& found = hits(q);
+    size_t n = std::min<size_t>(task_.collectors[q].k(), found.size);
+    while (n < found.size && distance_at(found, n) == distance_at(found, n - 1)) ++n;
+    if (n ==
+        setup_.n_kept) {  // some of the ties may have been dropped, so the lists are scanned again
+      const ListProbe probe{q, 0, 0};
+      for (size_t rank = 0; rank < n_probed(q); ++rank)
+        scanner_.collect(list_at(q, rank), {&probe, 1}, list_at(q, rank),
+                         distance_at(found, n - 1));
       return;
     }
     for (size_t i = 0; i < n; ++i) {
-      const uint32_t list = ranked[hits.tags[i] >> tag_shift_];
-      size_t place = hits.tags[i] & ((1u << tag_shift_) - 1);
-      const Part* part = parts().data();
-      for (; place >= part->segment->code_lists.size(list); ++part)
-        place -= part->segment->code_lists.size(list);
-      const CodeLists& lists = part->segment->code_lists;
-      part->offer(task_.collectors[q], distance_at(hits, i),
-                  lists.rows[lists.starts[list] + place]);
+      const auto [part, slot] = locate(q, found.tags[i]);
+      part->offer(task_.collectors[q], distance_at(found, i), part->segment->code_lists.rows[slot]);
     }
   }
 
-  Task& task_;
   const CodeCentroids& centroids_;
   const CodeListFinder::Queries queries_;
-  const Stage& stage_;
-  const size_t n_hits_;
+  const size_t k_;
+  const float tie_scale_;
   ListScanner scanner_;
-  std::vector<State> states_;
-  std::vector<float> evidence_;
-  TaggedValues &scores_, &nearby_;
-  std::vector<Probe>&probes_, &grouped_;
-  unsigned tag_shift_;
-  size_t max_probes_;
-  float tie_scale_;
+  Reused<Arrays> arrays_;
 };
 
 }  // namespace
@@ -424,21 +279,12 @@ size_t CodeListFinder::block() const {
 }
 
 void CodeListFinder::find(Task& task) const {
-  if (probing_) {
-    thread_local Workspace kept;
-    Workspace space = std::move(kept);  // a signal handler may start a search during this one
-    Probing(task, centroids_, queries_, *probing_, space).run();
-    if (std::max({space.hits.size(), space.nearby.size(), space.probes.capacity()}) <=
-        Workspace::kMaxKeptValues)
-      kept = std::move(space);
-    return;
-  }
+  if (probing_) return Probing(task, centroids_, queries_, *probing_).run();
   ListScanner scanner(task, queries_);
-  std::vector<Probe> probes(task.collectors.size());
-  for (uint32_t list = 0; list < centroids_.size(); ++list) {
-    for (uint32_t q = 0; q < probes.size(); ++q) probes[q] = {list, q, 0};
-    scanner.collect(probes, std::min<size_t>(list + 1, centroids_.size() - 1));
-  }
+  std::vector<ListProbe> probes(task.collectors.size());
+  for (uint32_t q = 0; q < probes.size(); ++q) probes[q] = {q, 0, 0};
+  for (size_t list = 0; list < centroids_.size(); ++list)
+    scanner.collect(list, probes, std::min(list + 1, centroids_.size() - 1));
 }
 
 }  // namespace bitkin

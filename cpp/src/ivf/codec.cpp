@@ -101,10 +101,11 @@ void IvfCodec::project(const Matrix& rows, bool subtract_mean, float* centred, f
 }
 
 void IvfCodec::quantize(const float* point, size_t list, Residual& residual) const {
+  const size_t padded = round_up(centroids_.n_axes(), kPanelUnit);
   const ResidualSums sums = kernels().quantize_residual(
       {point, centroids_.values().row(list).data(), centroids_.n_axes(), inverse_spreads_.data(),
-       per_step_.data(), half_counts_.data(), steps_.data(), n_coded_, residual.numbers.data(),
-       residual.decoded.data()});
+       per_step_.data(), half_counts_.data(), steps_.data(), n_coded_,
+       residual.numbers.with_room(padded), residual.decoded.with_room(padded)});
   residual.whole_square = sums.whole_square;
   residual.coded_square = sums.coded_square;
   // This factor makes the estimate exact for a query in the direction of the residual itself. It is
@@ -128,7 +129,7 @@ void IvfCodec::encode(const Matrix& rows, uint8_t* codes, Job& job) const {
   job.for_blocks(rows.n_rows, costs::ivf_encode_row(dim(), width), [&](size_t begin, size_t end) {
     const size_t max_rows = std::min(kRowsAtOnce, end - begin);
     Eigen::VectorXf centred(max_rows * dim()), points(max_rows * point_stride());
-    Residual residual(width);
+    Residual residual;
     ShortPanels::Scratch scratch;
     Job one_thread(1);
     for (size_t first = begin; first < end; first += kRowsAtOnce) {
@@ -154,7 +155,7 @@ void IvfCodec::encode(const Matrix& rows, uint8_t* codes, Job& job) const {
           unsigned value = 0;
           for (size_t j = 0; j < 8; ++j) {
             const Bit bit = bits_[8 * byte + j];
-            value |= (residual.numbers[bit.axis] >> bit.place % 32 & 1) << j;
+            value |= (residual.numbers.data()[bit.axis] >> bit.place % 32 & 1) << j;
           }
           out[sizeof header + byte] = uint8_t(value);
         }
@@ -163,26 +164,25 @@ void IvfCodec::encode(const Matrix& rows, uint8_t* codes, Job& job) const {
   });
 }
 
-IvfCodec::Queries::Queries(const IvfCodec& codec, size_t max_rows)
+IvfCodec::Queries::Queries(const IvfCodec& codec, size_t max_rows, Scratch& scratch)
     : codec_(codec),
-      centred_(max_rows * codec.dim()),
-      points_(max_rows * codec.point_stride()),
-      scores_(max_rows * codec.centroids_.stride()),
-      terms_(codec.n_bits()),
-      residual_(codec.centroids_.n_axes()) {}
+      scratch_(scratch),
+      centred_(scratch.centred.with_room(max_rows * codec.dim())),
+      points_(scratch.points.with_room(max_rows * codec.point_stride())),
+      scores_(scratch.scores.with_room(max_rows * codec.centroids_.stride())) {}
 
 void IvfCodec::Queries::load(const Matrix& rows) {
   check_values(rows);
   rows_ = rows;
   const bool by_product = codec_.metric_ == Metric::kInnerProduct;
-  codec_.project(rows, !by_product, centred_.data(), points_.data(), short_scratch_);
-  codec_.centroids_.score({rows.n_rows, codec_.centroids_.n_axes(), points_.data()}, by_product,
-                          scores_.data(), constants_, scratch_);
+  codec_.project(rows, !by_product, centred_, points_, scratch_.axes);
+  codec_.centroids_.score({rows.n_rows, codec_.centroids_.n_axes(), points_}, by_product, scores_,
+                          constants_, scratch_.centroids);
 }
 
 auto IvfCodec::Queries::traits_by_product(size_t i) -> Traits {
   const size_t width = codec_.centroids_.n_axes();
-  auto values = residual_.decoded.head(width);
+  Eigen::Map<Eigen::RowVectorXf> values(scratch_.terms.with_room(width), width);
   values = Row(point(i), width).cwiseProduct(codec_.coded_);
   const float whole = dot(rows_.row(i), rows_.row(i), rows_.dim);
   const float uncoded = std::max(0.0f, whole - dot(values.data(), values.data(), width));
@@ -192,11 +192,12 @@ auto IvfCodec::Queries::traits_by_product(size_t i) -> Traits {
 }
 
 auto IvfCodec::Queries::traits_by_distance(size_t i, size_t nearest_list) -> Traits {
-  codec_.quantize(point(i), nearest_list, residual_);
-  const float uncoded = codec_.uncoded_square(&centred_[i * rows_.dim], point(i), residual_);
-  const float off_axes = uncoded - std::max(0.0f, residual_.whole_square - residual_.coded_square);
+  Residual& residual = scratch_.residual;
+  codec_.quantize(point(i), nearest_list, residual);
+  const float uncoded = codec_.uncoded_square(&centred_[i * rows_.dim], point(i), residual);
+  const float off_axes = uncoded - std::max(0.0f, residual.whole_square - residual.coded_square);
   return {.excess_bonus = 2 * codec_.excess(uncoded),
-          .own_factor = residual_.factor,
+          .own_factor = residual.factor,
           .score_offset = constants_[i] + off_axes};
 }
 
@@ -206,16 +207,17 @@ void IvfCodec::Queries::fill_lookup_tables(size_t i, const Traits& traits, uint8
                                            ListQuery& query) {
   constexpr size_t kGroupBits = 8 * kLookupGroup;
   const float* values = point(i);
-  for (size_t bit = 0; bit < codec_.n_bits(); ++bit) terms_[bit] = values[codec_.bits_[bit].axis];
-  terms_.array() *= codec_.bit_weights_.array();
+  Eigen::Map<Eigen::VectorXf> terms(scratch_.terms.with_room(codec_.n_bits()), codec_.n_bits());
+  for (size_t bit = 0; bit < codec_.n_bits(); ++bit) terms[bit] = values[codec_.bits_[bit].axis];
+  terms.array() *= codec_.bit_weights_.array();
   float total = 0, max_group = 1e-30f;
   for (size_t first = 0; first < codec_.n_bits(); first += kGroupBits) {
-    const float group = terms_.segment<kGroupBits>(first).cwiseAbs().sum();
+    const float group = terms.segment<kGroupBits>(first).cwiseAbs().sum();
     total += group;
     max_group = std::max(max_group, group);
   }
-  terms_ *= kMaxGroupSum / max_group;
-  kernels().fill_lookup_tables(terms_.data(), codec_.n_bits(), lookup_tables);
+  terms *= kMaxGroupSum / max_group;
+  kernels().fill_lookup_tables(terms.data(), codec_.n_bits(), lookup_tables);
   query.lookup_tables = lookup_tables;
   query.step = -2 * max_group / kMaxGroupSum;
   query.start = total;

@@ -22,8 +22,10 @@ DenseQuery::DenseQuery(const Schema& schema, const float* values)
   if (metric_ == Metric::kCosine) {
     const float scale = inverse_norm(values, schema.dim);
     zero_ = scale == 0;
-    moved_.resize(schema.dim);
-    kernels().rows[0].decode({values, scale, 0}, schema.dim, moved_.data());
+    if (scale != 1) {
+      moved_.resize(schema.dim);
+      kernels().rows[0].decode({values, scale, 0}, schema.dim, moved_.data());
+    }
   }
   if (!schema.centre) return;
   const Eigen::Map<const Eigen::VectorXf> own(this->values(), schema.dim),
@@ -41,14 +43,14 @@ const Reduction& DenseQuery::reduction(const Vectors& vectors) const {
                                           : kernel.squared_distance;
 }
 
-inline float DenseQuery::from_sum(float sum, const Vectors& vectors, size_t row) const {
+inline float DenseQuery::from_sum(float sum, StoredRow row) const {
   switch (metric_) {
     case Metric::kInnerProduct:
       return 0 - (sum + centre_product_);
     case Metric::kLp:
       return sum;
     case Metric::kCosine:
-      if (zero_ || (vectors.row(row).scale == 0 && vectors.row(row).offset == 0)) return 1;
+      if (zero_ || (row.scale == 0 && row.offset == 0)) return 1;
       // For unit vectors this equals 1 - cos, without the cancellation that would blur near
       // duplicates.
       return std::min(2.0f, sum / 2);
@@ -57,29 +59,40 @@ inline float DenseQuery::from_sum(float sum, const Vectors& vectors, size_t row)
   }
 }
 
-float DenseQuery::fractional_distance(const Vectors& vectors, size_t row) const {
-  gaps_.resize(vectors.dim);
-  vectors.decode(row, gaps_.data());
-  gaps_ = (gaps_ - Eigen::Map<const Eigen::ArrayXf>(values(), vectors.dim)).abs();
+float DenseQuery::fractional_distance(const Vectors& like, StoredRow row) const {
+  gaps_.resize(like.dim);
+  like.row_kernels().decode(row, like.dim, gaps_.data());
+  gaps_ = (gaps_ - Eigen::Map<const Eigen::ArrayXf>(values(), like.dim)).abs();
   // Eigen's exp and log are several times faster than its pow. The sign keeps 0 at 0.
   gaps_ = (gaps_.max(1e-37f).log() * p_).exp() * gaps_.sign();
   return float(std::pow(double(gaps_.sum()), 1 / double(p_)));
 }
 
 float DenseQuery::distance(const Vectors& vectors, size_t row) const {
-  if (fractional()) return fractional_distance(vectors, row);
-  return from_sum(reduction(vectors).one(vectors.row(row), vectors.dim, values()), vectors, row);
+  if (fractional()) return fractional_distance(vectors, vectors.row(row));
+  return from_sum(reduction(vectors).one(vectors.row(row), vectors.dim, values()),
+                  vectors.row(row));
 }
 
 void DenseQuery::distances(const Vectors& vectors, std::span<const uint32_t> rows,
                            float* out) const {
   if (fractional()) {
-    for (uint32_t row : rows) *out++ = fractional_distance(vectors, row);
+    for (uint32_t row : rows) *out++ = fractional_distance(vectors, vectors.row(row));
     return;
   }
   reduction(vectors).each({vectors.raw, vectors.scales, vectors.offsets, rows.data(), rows.size()},
                           vectors.dim, values(), out);
-  for (size_t i = 0; i < rows.size(); ++i) out[i] = from_sum(out[i], vectors, rows[i]);
+  for (size_t i = 0; i < rows.size(); ++i) out[i] = from_sum(out[i], vectors.row(rows[i]));
+}
+
+void DenseQuery::distances(const Vectors& like, std::span<const StoredRow> rows, size_t lead,
+                           float* out) const {
+  if (fractional()) {
+    for (const StoredRow& row : rows) *out++ = fractional_distance(like, row);
+    return;
+  }
+  reduction(like).scattered(rows.data(), rows.size(), lead, like.dim, values(), out);
+  for (size_t i = 0; i < rows.size(); ++i) out[i] = from_sum(out[i], rows[i]);
 }
 
 // calloc leaves untouched pages unmapped, so a wide space costs only what the queries use.

@@ -12,7 +12,8 @@
 namespace bitkin {
 namespace {
 
-constexpr double kValuesAhead = 4096;       // prefetched ahead of the row being measured
+constexpr size_t kBytesAhead = 6144, kMaxRowsAhead = 32;  // of the row being measured
+constexpr size_t kRowsAtOnce = 256;
 constexpr size_t kMinQueriesForPanels = 6;  // fewer would waste most of a panel's lanes
 constexpr size_t kRowsPerProduct = 48;
 constexpr size_t kRowsPerCheckpoint = 1024;
@@ -113,30 +114,61 @@ ExactDistances::ExactDistances(const Snapshot& snapshot, const Matrix& queries)
 
 void ExactDistances::rescore(size_t query, std::span<const size_t> ends,
                              std::span<Hit> hits) const {
-  const size_t ahead = size_t(std::clamp(kValuesAhead / row_values_, 3.0, 48.0));
+  if (hits.empty()) return;
+  if (queries_.sparse()) return rescore_sparse(query, ends, hits);
+  const auto vectors_of = [&](const Hit& hit) -> const Vectors& {
+    return snapshot_.part_at(hit.position).segment->vectors;
+  };
+  const size_t row_bytes = queries_.dim * vectors_of(hits[0]).value_bytes();
+  const size_t lead = std::clamp<size_t>(kBytesAhead / row_bytes, 1, kMaxRowsAhead);
+  for (const Hit& hit : hits.first(std::min(lead, hits.size()))) {
+    const Part& part = snapshot_.part_at(hit.position);
+    part.segment->vectors.prefetch(hit.position - part.first);
+  }
+  StoredRow rows[kRowsAtOnce + kMaxRowsAhead];
+  Scalar scalars[kRowsAtOnce + kMaxRowsAhead];
+  float distances[kRowsAtOnce];
+  // `rows` is filled for many hits at a time, so that the cache misses on their scales overlap.
+  for (size_t first = 0; first < hits.size(); first += kRowsAtOnce) {
+    const size_t n = std::min(kRowsAtOnce, hits.size() - first);
+    for (size_t i = 0; i < n + lead; ++i) {
+      const uint32_t position = hits[std::min(first + i, hits.size() - 1)].position;
+      const Part& part = snapshot_.part_at(position);
+      rows[i] = part.segment->vectors.row(position - part.first);
+      scalars[i] = part.segment->vectors.scalar;
+    }
+    for (size_t begin = 0; begin < n;) {
+      for (; ends[0] <= first + begin; ends = ends.subspan(1)) ++query;
+      const size_t last = std::min(n, ends[0] - first);
+      const DenseQuery prepared(snapshot_.schema(), queries_.row(query));
+      // One segment may hold bytes where another holds floats.
+      for (size_t end = begin; begin < last; begin = end) {
+        while (end < last && scalars[end] == scalars[begin]) ++end;
+        prepared.distances(vectors_of(hits[first + begin]), {rows + begin, rows + end}, lead,
+                           distances + begin);
+      }
+    }
+    for (size_t i = 0; i < n; ++i) hits[first + i].distance = distances[i];
+  }
+}
+
+void ExactDistances::rescore_sparse(size_t query, std::span<const size_t> ends,
+                                    std::span<Hit> hits) const {
   size_t next = 0, fetched = 0;
-  const auto measure = [&](size_t end, auto distance) {
+  for (size_t end : ends) {
+    const Matrix own = queries_.slice(query, query + 1);
+    ++query;
+    if (end == next) continue;
+    SparseQueries<1> prepared(snapshot_.schema(), own);
     for (; next < end; ++next) {
-      for (; fetched < std::min(hits.size(), next + ahead); ++fetched) {
+      for (; fetched < std::min(hits.size(), next + kMaxRowsAhead / 2); ++fetched) {
         const Part& part = snapshot_.part_at(hits[fetched].position);
         part.segment->vectors.prefetch(hits[fetched].position - part.first);
       }
       const Part& part = snapshot_.part_at(hits[next].position);
-      hits[next].distance = distance(part.segment->vectors, hits[next].position - part.first);
+      hits[next].distance =
+          prepared.distances(part.segment->vectors, hits[next].position - part.first)[0];
     }
-  };
-  for (size_t end : ends) {
-    if (end > next && queries_.sparse()) {
-      SparseQueries<1> prepared(snapshot_.schema(), queries_.slice(query, query + 1));
-      measure(end, [&](const Vectors& vectors, size_t row) {
-        return prepared.distances(vectors, row)[0];
-      });
-    } else if (end > next) {
-      const DenseQuery prepared(snapshot_.schema(), queries_.row(query));
-      measure(end,
-              [&](const Vectors& vectors, size_t row) { return prepared.distance(vectors, row); });
-    }
-    ++query;
   }
 }
 

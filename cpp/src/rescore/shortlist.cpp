@@ -4,6 +4,43 @@
 
 namespace bitkin {
 
+void Shortlist::sort_first(size_t n) {
+  if (n > n_sorted)
+    n_sorted += sort_smallest(candidates.values() + n_sorted, candidates.tags() + n_sorted,
+                              candidates.size() - n_sorted, n - n_sorted);
+}
+
+// Only the tags move, so that the scores stay in order.
+void Shortlist::promote(uint32_t tag) {
+  const auto find = [&](size_t n) {
+    return size_t(std::find(candidates.tags(), candidates.tags() + n, tag) - candidates.tags());
+  };
+  if (find(n_sorted) == n_sorted) sort_first(candidates.size());
+  const size_t at = find(n_sorted);
+  if (at == candidates.size()) candidates.push(candidates.values()[n_sorted++ - 1], tag);
+  std::rotate(candidates.tags() + n_duplicates++, candidates.tags() + at,
+              candidates.tags() + at + 1);
+}
+
+// Lists each query's candidates up to its next check.
+void ShortlistRescorer::gather_round(size_t first_query, std::span<Shortlist> shortlists) {
+  std::vector<size_t>& ends = arrays_->ends;
+  ends.resize(shortlists.size());
+  for (size_t q = 0, end = 0; q < shortlists.size(); ++q)
+    ends[q] = end += shortlists[q].next_check_ - shortlists[q].n_rescored_;
+  arrays_->hits.resize(ends.back());
+  Hit* out = arrays_->hits.data();
+  for (size_t query = first_query; Shortlist& shortlist : shortlists) {
+    const size_t begin = shortlist.n_rescored_, end = shortlist.next_check_;
+    // The miss predictor reads the scores of half as many candidates more.
+    if (begin < end) shortlist.sort_first(end + end / 2 + 1);
+    const std::span tags(shortlist.candidates.tags() + begin, end - begin);
+    if (locate_ && begin < end) locate_(query, tags);
+    for (uint32_t position : tags) (out++)->position = position;
+    ++query;
+  }
+}
+
 void ShortlistRescorer::run(size_t first_query, std::span<Shortlist> shortlists,
                             std::span<Collector> collectors) {
   size_t longest = 0;
@@ -16,25 +53,21 @@ void ShortlistRescorer::run(size_t first_query, std::span<Shortlist> shortlists,
     if (size == 0) stage_.record(first_query + q, Stage::kUnfinished, 1);
     longest = std::max(longest, size);
   }
-  distances_.resize(shortlists.size() * longest);
-  ends_.resize(shortlists.size());
-
-  while (true) {
-    hits_.clear();
-    for (size_t q = 0; q < shortlists.size(); ends_[q++] = hits_.size())
-      for (size_t i = shortlists[q].n_rescored_; i < shortlists[q].next_check_; ++i)
-        hits_.push_back({0, shortlists[q].candidates.tags()[i], 0});
-    if (hits_.empty()) break;
-    rescorer_.rescore(first_query, ends_, hits_);
-    for (size_t q = 0, begin = 0; q < shortlists.size(); begin = ends_[q++]) {
-      if (begin == ends_[q]) continue;
-      float* out = &distances_[q * longest + shortlists[q].n_rescored_];
-      for (size_t i = begin; i < ends_[q]; ++i) *out++ = hits_[i].distance;
-      check(first_query + q, shortlists[q], std::span(hits_).subspan(begin, ends_[q] - begin));
+  float* const distances = arrays_->distances.with_room(shortlists.size() * longest);
+  std::vector<Hit>& hits = arrays_->hits;
+  const std::vector<size_t>& ends = arrays_->ends;
+  for (gather_round(first_query, shortlists); !hits.empty();
+       gather_round(first_query, shortlists)) {
+    rescorer_.rescore(first_query, ends, hits);
+    for (size_t q = 0, begin = 0; q < shortlists.size(); begin = ends[q++]) {
+      if (begin == ends[q]) continue;
+      float* out = distances + q * longest + shortlists[q].n_rescored_;
+      for (size_t i = begin; i < ends[q]; ++i) *out++ = hits[i].distance;
+      check(first_query + q, shortlists[q], std::span(hits).subspan(begin, ends[q] - begin));
     }
   }
   for (size_t q = 0; q < shortlists.size(); ++q)
-    offer_best(shortlists[q], distances_.data() + q * longest, collectors[q]);
+    offer_best(shortlists[q], distances + q * longest, collectors[q]);
 }
 
 void ShortlistRescorer::check(size_t query, Shortlist& shortlist,
@@ -57,7 +90,7 @@ void ShortlistRescorer::check(size_t query, Shortlist& shortlist,
       {best.values(), best.size()},
       best.tags(),
       0,
-      {shortlist.candidates.values(), size},
+      {shortlist.candidates.values(), shortlist.n_sorted},
       shortlist.n_rescored_,
       n_units,
       true_distance_offset(metric),

@@ -126,7 +126,8 @@ std::span<Hit> Collector::sorted() {
       std::ranges::is_sorted(hits_, {}, &Hit::id)) {
     sort_by_distance(hits_);
   } else if (k_ > kMaxKeptSorted) {
-    arrange(hits_, 0, std::min(k_, hits_.size()));
+    // Rescoring offers its hits in order.
+    if (!std::is_sorted(hits_.begin(), hits_.end())) arrange(hits_, 0, std::min(k_, hits_.size()));
     hits_.resize(std::min(k_, hits_.size()));
   }
   return hits_;

@@ -63,7 +63,6 @@ void finish(const Search& search, size_t query, Collector& found, const Sink& si
     shortlist.candidates.push(hit.distance, hit.position);
     shortlist.n_duplicates += hit.distance == 0;
   }
-  shortlist.candidates.keep_smallest(shortlist.candidates.size());
   shortlist.is_complete = shortlist.candidates.size() < search.rescoring->rule.max_units;
   Collector nearest(search.goal);
   ShortlistRescorer(search.snapshot, *search.rescorer, *search.rescoring)

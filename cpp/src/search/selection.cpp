@@ -96,6 +96,12 @@ void keep_best(ListQuery& query, size_t min_kept, size_t max_kept) {
   query.size = uint32_t(min_kept);
 }
 
+void keep_exactly_wanted(ListQuery& query) {
+  if (query.size < query.wanted) return;
+  keep_best(query, query.wanted, query.wanted);
+  query.limit = Eigen::Map<const Eigen::VectorXf>(query.estimates, query.size).maxCoeff();
+}
+
 void TaggedValues::grow(size_t size) {
   tags_.resize(2 * size + 4 * kReadPast);
   values_.resize(tags_.size());

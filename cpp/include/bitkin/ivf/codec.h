@@ -9,6 +9,7 @@
 
 #include "bitkin/encode/short_panels.h"
 #include "bitkin/ivf/centroids.h"
+#include "bitkin/parallel/reused.h"
 #include "bitkin/storage/snapshot.h"
 
 namespace bitkin {
@@ -40,11 +41,8 @@ class IvfCodec {
   // A point's residual from a centroid, quantized. ResidualCoding and ResidualSums explain the
   // fields.
   struct Residual {
-    explicit Residual(size_t n_axes)
-        : decoded(round_up(n_axes, kPanelUnit)), numbers(decoded.size()) {}
-
-    Eigen::RowVectorXf decoded;
-    Eigen::RowVectorXi numbers;
+    Buffer<float> decoded;
+    Buffer<int32_t> numbers;
     float whole_square = 0, coded_square = 0, factor = 0;
   };
 
@@ -54,7 +52,14 @@ class IvfCodec {
    public:
     static constexpr size_t kMaxQueries = 12;
 
-    Queries(const IvfCodec& codec, size_t max_rows);
+    struct Scratch {
+      Buffer<float> centred, points, scores, terms;
+      Residual residual;
+      Centroids::Scratch centroids;
+      ShortPanels::Scratch axes;
+    };
+
+    Queries(const IvfCodec& codec, size_t max_rows, Scratch& scratch);
     void load(const Matrix& rows);
 
     float* scores(size_t i) { return &scores_[i * codec_.centroids_.stride()]; }
@@ -81,10 +86,8 @@ class IvfCodec {
 
     const IvfCodec& codec_;
     Matrix rows_;
-    Eigen::VectorXf centred_, points_, scores_, terms_;
-    Residual residual_;
-    Centroids::Scratch scratch_;
-    ShortPanels::Scratch short_scratch_;
+    Scratch& scratch_;
+    float *const centred_, *const points_, *const scores_;
     float constants_[kMaxQueries];
   };
 

@@ -25,12 +25,16 @@ class DenseQuery {
   float centre_product() const { return centre_product_; }
   float distance(const Vectors& vectors, size_t row) const;
   void distances(const Vectors& vectors, std::span<const uint32_t> rows, float* out) const;
+  // The rows may lie in any segments that store their values as `like` does. The `lead` rows after
+  // them are prefetched.
+  void distances(const Vectors& like, std::span<const StoredRow> rows, size_t lead,
+                 float* out) const;
 
  private:
   bool fractional() const { return metric_ == Metric::kLp && p_ != 1; }
-  float fractional_distance(const Vectors& vectors, size_t row) const;
+  float fractional_distance(const Vectors& like, StoredRow row) const;
   const Reduction& reduction(const Vectors& vectors) const;
-  float from_sum(float sum, const Vectors& vectors, size_t row) const;
+  float from_sum(float sum, StoredRow row) const;
 
   Metric metric_;
   float p_;

@@ -26,6 +26,8 @@ class ExactDistances final : public Finder, public Rescorer {
   void find_in(Task& task, const PartFilter& wanted) const;
 
  private:
+  void rescore_sparse(size_t query, std::span<const size_t> ends, std::span<Hit> hits) const;
+
   const Snapshot& snapshot_;
   Matrix queries_;
   double row_values_;  // a row's cost, in dense values

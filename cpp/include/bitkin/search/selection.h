@@ -21,6 +21,13 @@ float limit_keeping(const float* values, size_t n, size_t min_kept, size_t max_k
 // Cuts a query's hits to the best `min_kept` to `max_kept` of them, in no order.
 void keep_best(ListQuery& query, size_t min_kept, size_t max_kept);
 
+inline void keep_about_wanted(ListQuery& query) {
+  keep_best(query, query.wanted, query.wanted + query.wanted / 4);
+}
+
+// If the query has that many hits, this also leaves the last of them as its limit.
+void keep_exactly_wanted(ListQuery& query);
+
 class TaggedValues {
  public:
   size_t size() const { return size_; }

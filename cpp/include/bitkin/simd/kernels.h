@@ -229,10 +229,13 @@ struct ChosenRows {
   size_t n;
 };
 
-// A sum over the values of a row and a query, for one row or for several. Both forms round alike.
+// A sum over the values of a row and a query, for one row or for several. All forms round alike.
 struct Reduction {
   float (*one)(StoredRow row, size_t dim, const float* query);
   void (*each)(ChosenRows chosen, size_t dim, const float* query, float* out);
+  // For rows that are scattered in memory. While it reads rows[i], it prefetches rows[i + lead].
+  void (*scattered)(const StoredRow* rows, size_t n, size_t lead, size_t dim, const float* query,
+                    float* out);
 };
 
 struct RowKernels {

@@ -3,6 +3,8 @@
 #include <cstddef>
 #include <cstdint>
 
+#include "bitkin/storage/list_slots.h"
+
 namespace bitkin {
 
 // The start of each row-major IVF code; the code's bits follow it. With s those bits as +1 or -1,
@@ -18,23 +20,20 @@ struct CodeHeader {
   float constant, factor, excess;
 };
 
-// One segment's codes, grouped by inverted list. A slot is a row's place in these arrays. Each list
+// One segment's codes, with an entry in each array for every slot. Each list
 // is padded to a multiple of 4 slots, and the padding's constant is infinite. A list's codes are
 // byte 0 of every slot, then byte 1, and so on. Within a byte's run, slot j of n is at
 // 4 * (j % (n / 4)) + j / (n / 4), the order in which the kernel widens them.
-struct InvertedLists {
+struct InvertedLists : ListSlots {
   static constexpr size_t kPadding = 64;  // each array may be read this many items past its end
 
-  const uint32_t* starts = nullptr;  // each list's first slot, and the end
-  const uint32_t* rows = nullptr;
   const float* constants = nullptr;
   const float* factors = nullptr;
   const float* excesses = nullptr;
   const uint8_t* codes = nullptr;
   const float* bounds = nullptr;  // each list's largest factor, and then each one's largest excess
-  size_t n_slots = 0, max_list_size = 0;
+  size_t n_slots = 0;
 
-  size_t size(size_t list) const { return starts[list + 1] - starts[list]; }
   static size_t place_in_run(size_t j, size_t n) { return 4 * (j % (n / 4)) + j / (n / 4); }
 };
 

@@ -109,15 +109,25 @@ void decode_row(StoredRow row, size_t dim, float* out) {
   store(out + dim - kLanes, decode_lanes<Raw>(row, dim - kLanes));
 }
 
-template <class Op, class Raw>
-BITKIN_INLINE float reduce_row(StoredRow row, size_t dim, const float* query) {
+// A burst of prefetches stalls the loads, so each step prefetches as much of `ahead` as it reads.
+template <class Op, class Raw, bool kPrefetches>
+BITKIN_INLINE float reduce_row_before(StoredRow row, size_t dim, const float* query,
+                                      const char* ahead) {
   Floats sums[4] = {};  // four sums, so that no addition waits for the one before
   size_t d = 0;
   for (; d + 4 * kLanes <= dim; d += 4 * kLanes) {
     BITKIN_UNROLL
+    for (size_t at = 0; at < kPrefetches * 4 * kLanes * sizeof(Raw); at += 64)
+      __builtin_prefetch(ahead + d * sizeof(Raw) + at);
+    BITKIN_UNROLL
     for (size_t i = 0; i < 4; ++i)
       sums[i] =
           Op::add(sums[i], decode_lanes<Raw>(row, d + i * kLanes), widen(query + d + i * kLanes));
+  }
+  if (kPrefetches) {
+    for (size_t at = d * sizeof(Raw); at < dim * sizeof(Raw); at += 64)
+      __builtin_prefetch(ahead + at);
+    __builtin_prefetch(ahead + dim * sizeof(Raw) - 1);
   }
   for (; d + kLanes <= dim; d += kLanes)
     sums[0] = Op::add(sums[0], decode_lanes<Raw>(row, d), widen(query + d));
@@ -125,6 +135,19 @@ BITKIN_INLINE float reduce_row(StoredRow row, size_t dim, const float* query) {
     sums[1] =
         Op::add(sums[1], decode_tail<Raw>(row, d, dim), decode_tail<float>({query, 1, 0}, d, dim));
   return sum_lanes((sums[0] + sums[1]) + (sums[2] + sums[3]));
+}
+
+template <class Op, class Raw>
+BITKIN_INLINE float reduce_row(StoredRow row, size_t dim, const float* query) {
+  return reduce_row_before<Op, Raw, false>(row, dim, query, nullptr);
+}
+
+template <class Op, class Raw>
+void reduce_scattered(const StoredRow* rows, size_t n, size_t lead, size_t dim, const float* query,
+                      float* out) {
+  for (size_t i = 0; i < n; ++i)
+    out[i] = reduce_row_before<Op, Raw, true>(rows[i], dim, query,
+                                              static_cast<const char*>(rows[i + lead].raw));
 }
 
 template <class Op, class Raw>
@@ -139,7 +162,8 @@ void reduce_rows(ChosenRows chosen, size_t dim, const float* query, float* out) 
 }
 
 template <class Op, class Raw>
-constexpr Reduction kReduction{reduce_row<Op, Raw>, reduce_rows<Op, Raw>};
+constexpr Reduction kReduction{reduce_row<Op, Raw>, reduce_rows<Op, Raw>,
+                               reduce_scattered<Op, Raw>};
 
 template <class Raw>
 constexpr RowKernels kRowKernels{decode_row<Raw>, kReduction<Dot, Raw>,
