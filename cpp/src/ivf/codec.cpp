@@ -20,6 +20,10 @@ constexpr float kOutsideShare = 0.7f;
 // hand. Under "ip", an excess is multiplied by the query's whole uncoded length, and a lower
 // threshold made real data sets probe up to ten times as many inverted lists.
 constexpr float kUsualUncoded = 1.5f, kUsualUncodedByProduct = 4;
+// Nor is this share of the coded squared length an excess. When nearly every direction is coded, it
+// keeps out rounding error, and under "ip" the flat directions along which queries can be very
+// long.
+constexpr float kLeastUncoded = 0.01f, kLeastUncodedByProduct = 0.1f;
 // Under "ip", an inverted list's best row is assumed to beat its centroid by kListOptimism standard
 // deviations, and a row to beat its estimate by kRowOptimism. These values minimised the work of
 // searching the inner-product sets of the benchmarks.
@@ -64,9 +68,9 @@ IvfCodec::IvfCodec(Metric metric, const Eigen::Ref<const RowMajorMatrix>& axes,
   n_coded_ = std::max(1.0f, coded_.sum());
   const float coded_square = spreads.cwiseProduct(coded_).squaredNorm();
   const float usual = metric == Metric::kInnerProduct ? kUsualUncodedByProduct : kUsualUncoded;
-  // The last term keeps rounding error from counting as an excess when every direction is coded.
+  const float least = metric == Metric::kInnerProduct ? kLeastUncodedByProduct : kLeastUncoded;
   usual_uncoded_ =
-      usual * (outside + (spreads.squaredNorm() - coded_square)) + 0.01f * coded_square;
+      usual * (outside + (spreads.squaredNorm() - coded_square)) + least * coded_square;
   // Steps are kept relative to the largest, so that a query's terms stay in range at any scale of
   // data.
   const float largest = std::max(steps_.maxCoeff(), 1e-30f);

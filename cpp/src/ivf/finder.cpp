@@ -54,11 +54,12 @@ class IvfFinder::Search final : ListProbing {
     Buffer<Traits> traits;
     Buffer<uint8_t> lookup_tables;
     Buffer<float> gathered, bounds;
-    TaggedValues hits_without_excess;
+    TaggedValues plain_hits;
     std::vector<Shortlist> shortlists;
+    Buffer<Place> places;
 
     size_t max_size() const {
-      return std::max(lookup_tables.size() / 4, hits_without_excess.size());
+      return std::max({lookup_tables.size() / 4, plain_hits.size(), places.size()});
     }
   };
 
@@ -135,6 +136,10 @@ class IvfFinder::Search final : ListProbing {
   void scan_part(const Part& part, std::span<Run> runs, std::span<const ListProbe> probes) {
     const InvertedLists& lists = part.segment->lists;
     const bool filtered = !task_.snapshot.lists_are_all_eligible();
+    const auto excesses = [&](size_t list) {
+      return has_excess_ && lists.bounds[n_lists_ + list] > 0 ? lists.excesses + lists.starts[list]
+                                                              : nullptr;
+    };
     const auto scan_list = kernels().scan_list;
     for (size_t i = 0, begin = 0; i < runs.size(); begin = runs[i++].end) {
       if (i % 64 == 63) task_.job.checkpoint();
@@ -144,7 +149,7 @@ class IvfFinder::Search final : ListProbing {
       scan_list({.codes = lists.codes + first * code_bytes_,
                  .constants = lists.constants + first,
                  .factors = lists.factors + first,
-                 .excesses = has_excess_ ? lists.excesses + first : nullptr,
+                 .excesses = excesses(runs[i].list),
                  .rows = lists.rows + first,
                  .n_slots = size,
                  .code_bytes = code_bytes_,
@@ -152,6 +157,7 @@ class IvfFinder::Search final : ListProbing {
                  .eligible = filtered ? part.mask : nullptr,
                  .next_first = ptrdiff_t(lists.starts[following]) - ptrdiff_t(first),
                  .next_size = lists.size(following),
+                 .next_excesses = excesses(following),
                  .probes_end = probes.data() + probes.size(),
                  .queries = &hits(0),
                  .shrink = keep_about_wanted},
@@ -167,30 +173,35 @@ class IvfFinder::Search final : ListProbing {
     evidence.offset = by_product_ ? kNan : traits_[q].score_offset;
     evidence.optimism = traits_[q].excess_bonus * traits_[q].excess_bonus / 2;
     if (!by_product_) return;
-    leave_out_excesses(q, evidence);
+    remove_optimism(q, evidence);
     // Inverted lists with an excess rank first, so the best ordinary lists may all be unprobed.
     if (const size_t last = n_probed(q) - 1; max_excesses_[list_at(q, last)] > 0)
       evidence.last_estimate = evidence.scores[last];
   }
 
-  // Under "ip", rows with an excess rank first on an optimistic bound that few of them attain, so
-  // they say little about where the neighbours are. They stay only if there are too few other hits.
-  void leave_out_excesses(uint32_t q, Evidence& evidence) {
+  // Under "ip", rows with an excess rank first on an optimistic bound that few of them attain,
+  // which says little about where the neighbours are. So they are shown without that optimism,
+  // unless there are too few other hits to rank them among.
+  void remove_optimism(uint32_t q, Evidence& evidence) {
     const size_t n_hits = finder_.probing_.rule.n_hits;
     const ListQuery& found = hits(q);
-    TaggedValues& others = arrays_->hits_without_excess;
-    others.resize(0);
-    for (size_t i = 0; i < found.size && others.size() < n_hits; ++i) {
-      if (i == n_sorted(q)) sort_hits(q, 2 * i + 1);
+    TaggedValues& plain = arrays_->plain_hits;
+    plain.resize(0);
+    size_t n_ordinary = 0;
+    for (size_t i = 0; i < found.size && n_ordinary < n_hits; ++i) {
+      if (i == n_sorted(q)) sort_hits(q, i + n_hits / 4);
+      float excess = 0;
       if (max_excesses_[list_of(q, found.tags[i])] > 0) {
         const auto [part, slot] = locate(q, found.tags[i]);
-        if (part->segment->lists.excesses[slot] != 0) continue;
+        excess = part->segment->lists.excesses[slot];
       }
-      others.push(found.estimates[i], found.tags[i]);
+      plain.push(found.estimates[i] + excess * traits_[q].excess_bonus, found.tags[i]);
+      n_ordinary += excess == 0;
     }
-    if (2 * others.size() <= n_hits) return;
-    evidence.distances = {others.values(), others.size()};
-    evidence.tags = others.tags();
+    if (2 * n_ordinary <= n_hits || n_ordinary == plain.size()) return;
+    plain.keep_smallest(n_ordinary);
+    evidence.distances = {plain.values(), plain.size()};
+    evidence.tags = plain.tags();
   }
 
   // ---- Rescoring, which this finder does in place of the pipeline ----
@@ -245,11 +256,16 @@ class IvfFinder::Search final : ListProbing {
       if (shortlists[i].candidates.size() > 0) promote_duplicates(begin + i, shortlists[i]);
   }
 
-  void to_positions(size_t q, std::span<uint32_t> tags) const {
-    for (uint32_t& tag : tags) {
-      const auto [part, slot] = locate(q, tag);
-      tag = uint32_t(part->first + part->segment->lists.rows[slot]);
+  // The rows are read in a loop of their own, so that more of their cache misses overlap.
+  void to_positions(size_t q, std::span<uint32_t> tags) {
+    Place* const places = arrays_->places.with_room(tags.size());
+    for (size_t i = 0; i < tags.size(); ++i) {
+      places[i] = locate(q, tags[i]);
+      __builtin_prefetch(places[i].part->segment->lists.rows + places[i].slot);
     }
+    for (size_t i = 0; i < tags.size(); ++i)
+      tags[i] =
+          uint32_t(places[i].part->first + places[i].part->segment->lists.rows[places[i].slot]);
   }
 
   void rescore() {

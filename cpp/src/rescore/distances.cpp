@@ -85,14 +85,16 @@ void DenseQuery::distances(const Vectors& vectors, std::span<const uint32_t> row
   for (size_t i = 0; i < rows.size(); ++i) out[i] = from_sum(out[i], vectors.row(rows[i]));
 }
 
-void DenseQuery::distances(const Vectors& like, std::span<const StoredRow> rows, size_t lead,
+void DenseQuery::distances(const Vectors& like, std::span<const RowAddress> rows, size_t lead,
                            float* out) const {
   if (fractional()) {
-    for (const StoredRow& row : rows) *out++ = fractional_distance(like, row);
+    for (const RowAddress& row : rows)
+      *out++ = fractional_distance(like, {row.raw, *row.scale, *row.offset});
     return;
   }
   reduction(like).scattered(rows.data(), rows.size(), lead, like.dim, values(), out);
-  for (size_t i = 0; i < rows.size(); ++i) out[i] = from_sum(out[i], rows[i]);
+  for (size_t i = 0; i < rows.size(); ++i)
+    out[i] = from_sum(out[i], {rows[i].raw, *rows[i].scale, *rows[i].offset});
 }
 
 // calloc leaves untouched pages unmapped, so a wide space costs only what the queries use.

@@ -125,16 +125,15 @@ void ExactDistances::rescore(size_t query, std::span<const size_t> ends,
     const Part& part = snapshot_.part_at(hit.position);
     part.segment->vectors.prefetch(hit.position - part.first);
   }
-  StoredRow rows[kRowsAtOnce + kMaxRowsAhead];
+  RowAddress rows[kRowsAtOnce + kMaxRowsAhead];
   Scalar scalars[kRowsAtOnce + kMaxRowsAhead];
   float distances[kRowsAtOnce];
-  // `rows` is filled for many hits at a time, so that the cache misses on their scales overlap.
   for (size_t first = 0; first < hits.size(); first += kRowsAtOnce) {
     const size_t n = std::min(kRowsAtOnce, hits.size() - first);
     for (size_t i = 0; i < n + lead; ++i) {
       const uint32_t position = hits[std::min(first + i, hits.size() - 1)].position;
       const Part& part = snapshot_.part_at(position);
-      rows[i] = part.segment->vectors.row(position - part.first);
+      rows[i] = part.segment->vectors.row_address(position - part.first);
       scalars[i] = part.segment->vectors.scalar;
     }
     for (size_t begin = 0; begin < n;) {

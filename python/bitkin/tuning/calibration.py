@@ -17,6 +17,8 @@ MAX_DISTANCE = 1e18  # its square must fit float32
 MIN_PROBES = 3  # fewer give no evidence of how the hits thin out
 ROUGH_RECALL = 0.7  # up to this target, the first check may come one probe earlier
 PILOT_SHORTLIST = 500  # at k=1; long enough that few of the pilot's queries are searched again
+# For each neighbour. A check at k candidates always fails by far, and so sets the next far too late.
+PILOT_CANDIDATES = 1.3
 # Work grows about as these powers of the tolerance's inverse, and of k or a filter's selectivity.
 TOLERANCE_POWER, SELECTIVITY_POWER = 0.6, 0.5
 
@@ -46,7 +48,8 @@ class OperatingPoint(NamedTuple):
     def pilot(cls, tolerance: float, k: int, recall: float) -> Self:
         """For a first trial, of queries whose work is not yet known."""
         min_probes, shortlist = MIN_PROBES - (recall <= ROUGH_RECALL), PILOT_SHORTLIST / k**0.6
-        return cls(tolerance, tolerance, min_probes, 1, shortlist, MAX_ROWS, MAX_ROWS, MAX_ROWS)
+        firsts = min_probes, PILOT_CANDIDATES
+        return cls(tolerance, tolerance, *firsts, shortlist, MAX_ROWS, MAX_ROWS, MAX_ROWS)
 
     def with_tolerance(self, tolerance: float) -> Self:
         factor = tolerance / self.tolerance

@@ -27,7 +27,7 @@ class DenseQuery {
   void distances(const Vectors& vectors, std::span<const uint32_t> rows, float* out) const;
   // The rows may lie in any segments that store their values as `like` does. The `lead` rows after
   // them are prefetched.
-  void distances(const Vectors& like, std::span<const StoredRow> rows, size_t lead,
+  void distances(const Vectors& like, std::span<const RowAddress> rows, size_t lead,
                  float* out) const;
 
  private:

@@ -180,12 +180,13 @@ struct ListScan {
   const uint8_t* codes;
   const float* constants;
   const float* factors;
-  const float* excesses;  // may be null if no query has an excess_bonus
+  const float* excesses;  // may be null if they are all 0, or no query has an excess_bonus
   const uint32_t* rows;
   size_t n_slots, code_bytes, first_tag;
   const uint64_t* eligible;  // one bit a row; null if every row is eligible
   ptrdiff_t next_first;      // the slots to be scanned next, relative to these, for prefetching
   size_t next_size;
+  const float* next_excesses;  // null if they will not be read
   const ListProbe* probes_end;
   ListQuery* queries;                // their lookup tables are adjacent in memory
   void (*shrink)(ListQuery& query);  // called when a query has more hits than `room`
@@ -218,6 +219,12 @@ struct StoredRow {
   float scale, offset;
 };
 
+// Where a StoredRow's parts are, so that all of them can be prefetched.
+struct RowAddress {
+  const void* raw;
+  const float *scale, *offset;
+};
+
 constexpr float kMinExponent = -80;  // below this, exp gives denormals, which are slow
 constexpr float kMaxAngle = 8192;
 
@@ -234,7 +241,7 @@ struct Reduction {
   float (*one)(StoredRow row, size_t dim, const float* query);
   void (*each)(ChosenRows chosen, size_t dim, const float* query, float* out);
   // For rows that are scattered in memory. While it reads rows[i], it prefetches rows[i + lead].
-  void (*scattered)(const StoredRow* rows, size_t n, size_t lead, size_t dim, const float* query,
+  void (*scattered)(const RowAddress* rows, size_t n, size_t lead, size_t dim, const float* query,
                     float* out);
 };
 

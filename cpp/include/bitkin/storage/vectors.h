@@ -29,6 +29,10 @@ struct Vectors {
   StoredRow row(size_t i) const {
     return {address(i), scales ? scales[i] : 1.0f, offsets ? offsets[i] : 0.0f};
   }
+  RowAddress row_address(size_t i) const {
+    static constexpr float kOne = 1, kZero = 0;
+    return {address(i), scales ? scales + i : &kOne, offsets ? offsets + i : &kZero};
+  }
   void decode(size_t i, float* out) const { row_kernels().decode(row(i), length(i), out); }
 
   // GCC drops calls to a function that only prefetches, unless it is inlined first.

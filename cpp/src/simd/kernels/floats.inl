@@ -143,11 +143,15 @@ BITKIN_INLINE float reduce_row(StoredRow row, size_t dim, const float* query) {
 }
 
 template <class Op, class Raw>
-void reduce_scattered(const StoredRow* rows, size_t n, size_t lead, size_t dim, const float* query,
+void reduce_scattered(const RowAddress* rows, size_t n, size_t lead, size_t dim, const float* query,
                       float* out) {
-  for (size_t i = 0; i < n; ++i)
-    out[i] = reduce_row_before<Op, Raw, true>(rows[i], dim, query,
-                                              static_cast<const char*>(rows[i + lead].raw));
+  for (size_t i = 0; i < n; ++i) {
+    const RowAddress row = rows[i], ahead = rows[i + lead];
+    __builtin_prefetch(ahead.scale);
+    if (sizeof(Raw) == 1) __builtin_prefetch(ahead.offset);
+    out[i] = reduce_row_before<Op, Raw, true>({row.raw, *row.scale, *row.offset}, dim, query,
+                                              static_cast<const char*>(ahead.raw));
+  }
 }
 
 template <class Op, class Raw>

@@ -119,7 +119,7 @@ struct ListPrefetch {
     for (size_t i = 0; i < lines && slot < scan.next_size; i += 4, slot += 16) {
       __builtin_prefetch(scan.constants + scan.next_first + slot, 0, 2);
       __builtin_prefetch(scan.factors + scan.next_first + slot, 0, 2);
-      if (scan.excesses) __builtin_prefetch(scan.excesses + scan.next_first + slot, 0, 2);
+      if (scan.next_excesses) __builtin_prefetch(scan.next_excesses + slot, 0, 2);
       if (scan.eligible) __builtin_prefetch(scan.rows + scan.next_first + slot, 0, 2);
     }
   }
@@ -134,11 +134,22 @@ struct ListPrefetch {
   }
 };
 
-// Turns one vector of sums into estimates, and keeps those within the query's limit.
-BITKIN_INLINE void keep_near(const ListScan& scan, const ListProbe& probe, size_t first,
-                             Shorts even, Shorts odd) {
-  ListQuery& query = scan.queries[probe.query];
-  const float distance = probe.distance;
+// The estimates of one vector of slots for one query, of which some are within its limit.
+struct NearSlots {
+  Floats estimates[4];  // without the probe's distance
+  const ListProbe* probe;
+  size_t first;
+};
+
+// Whether a vector has a hit cannot be predicted. So such vectors are queued without a branch, and
+// their hits are picked out later.
+constexpr size_t kMaxNearSlots = 32, kNearSlotsPerStep = 6;
+
+// Turns one vector of sums into estimates, and returns the end of the queue.
+template <bool kHasExcess>
+BITKIN_INLINE NearSlots* queue_if_near(const ListScan& scan, const ListProbe& probe, size_t first,
+                                       Shorts even, Shorts odd, NearSlots* end) {
+  const ListQuery& query = scan.queries[probe.query];
   const size_t quarter = scan.n_slots / 4;
   const Bits evens = Bits(even - (odd << 8)), odds = Bits(odd);
   const Bits sums[4] = {evens & 0xffff, odds & 0xffff, evens >> 16, odds >> 16};
@@ -150,41 +161,65 @@ BITKIN_INLINE void keep_near(const ListScan& scan, const ListProbe& probe, size_
         fma(__builtin_convertvector(Ints(sums[r]), Floats), splat(query.step), splat(query.start));
     estimates[r] =
         fma(dots, load<Floats>(scan.factors + slot), load<Floats>(scan.constants + slot));
-  }
-  if (query.excess_bonus != 0) {
-    BITKIN_UNROLL
-    for (size_t r = 0; r < 4; ++r)
-      estimates[r] = fma(load<Floats>(scan.excesses + r * quarter + first),
-                         splat(-query.excess_bonus), estimates[r]);
+    if (kHasExcess)
+      estimates[r] =
+          fma(load<Floats>(scan.excesses + slot), splat(-query.excess_bonus), estimates[r]);
+    end->estimates[r] = estimates[r];
   }
   const Floats smallest =
       minimum(minimum(estimates[0], estimates[1]), minimum(estimates[2], estimates[3]));
-  const uint32_t valid = first_lanes(quarter - first);
-  if (__builtin_expect(!(lanes_at_or_below(smallest + distance, query.limit) & valid), 1)) return;
-
-  size_t size = query.size;
-  BITKIN_UNROLL
-  for (size_t r = 0; r < 4; ++r) {
-    const size_t slot = r * quarter + first;
-    uint32_t near = lanes_at_or_below(estimates[r] + distance, query.limit) & valid;
-    for (uint32_t lanes = scan.eligible ? near : 0; lanes; lanes &= lanes - 1) {
-      const uint32_t lane = __builtin_ctz(lanes), row = scan.rows[slot + lane];
-      near ^= uint32_t(~scan.eligible[row / 64] >> row % 64 & 1) << lane;
-    }
-    store_lanes(query.estimates + size, Bits(estimates[r] + distance), near);
-    store_lanes(query.tags + size, count_from(probe.first_tag + scan.first_tag + slot), near);
-    size += __builtin_popcount(near);
-  }
-  query.size = uint32_t(size);
-  if (size > query.room) scan.shrink(query);
+  end->probe = &probe;
+  end->first = first;
+  return end + bool(lanes_at_or_below(smallest + probe.distance, query.limit) &
+                    first_lanes(quarter - first));
 }
+
+// Appends the queued estimates that are within their query's limit to its hits.
+template <bool kIsFiltered>
+void keep_near(const ListScan& scan, const NearSlots* near, const NearSlots* end) {
+  const size_t quarter = scan.n_slots / 4;
+  for (; near != end; ++near) {
+    const ListProbe probe = *near->probe;
+    ListQuery& query = scan.queries[probe.query];
+    float* const estimates = query.estimates;
+    uint32_t* const tags = query.tags;
+    const float limit = query.limit;
+    const size_t first = near->first, first_tag = probe.first_tag + scan.first_tag;
+    size_t size = query.size;
+    BITKIN_UNROLL
+    for (size_t r = 0; r < 4; ++r) {
+      const size_t slot = r * quarter + first;
+      const Floats some = near->estimates[r] + probe.distance;
+      uint32_t kept = lanes_at_or_below(some, limit) & first_lanes(quarter - first);
+      for (uint32_t lanes = kIsFiltered ? kept : 0; lanes; lanes &= lanes - 1) {
+        const uint32_t lane = __builtin_ctz(lanes), row = scan.rows[slot + lane];
+        kept ^= uint32_t(~scan.eligible[row / 64] >> row % 64 & 1) << lane;
+      }
+      store_lanes(estimates + size, Bits(some), kept);
+      store_lanes(tags + size, count_from(first_tag + slot), kept);
+      size += __builtin_popcount(kept);
+    }
+    query.size = uint32_t(size);
+    if (size > query.room) scan.shrink(query);
+  }
+}
+
+struct NearQueue {
+  NearSlots *const begin, *end;
+
+  BITKIN_INLINE void flush(const ListScan& scan) {
+    if (end != begin) (scan.eligible ? keep_near<true> : keep_near<false>)(scan, begin, end);
+    end = begin;
+  }
+};
 
 // Scans V vectors of slots for Q queries. It prefetches the next list if kIsOnlyProbe, and
 // otherwise the lookup tables in `ahead`.
 template <size_t Q, size_t V, bool kIsOnlyProbe>
 BITKIN_INLINE void scan_slots(const ListScan& scan, const ListProbe* probes, size_t first,
                               const uint8_t* const (&tables)[Q], const uint8_t* const (&ahead)[Q],
-                              ListPrefetch& next) {
+                              ListPrefetch& next, NearQueue& near) {
+  static_assert(Q * V <= kNearSlotsPerStep);
   if (!kIsOnlyProbe) next.step_codes();
   next.step_floats(scan);
   Shorts even[Q][V] = {}, odd[Q][V] = {};
@@ -221,14 +256,23 @@ BITKIN_INLINE void scan_slots(const ListScan& scan, const ListProbe* probes, siz
       odd[i / V][i % V] += Shorts(sums[i / V][i % V]) >> 8;
     }
   }
-  BITKIN_UNROLL
-  for (size_t i = 0; i < Q * V; ++i)
-    keep_near(scan, probes[i / V], first + i % V * kLanes, even[i / V][i % V], odd[i / V][i % V]);
+  if (scan.excesses) {
+    BITKIN_UNROLL
+    for (size_t i = 0; i < Q * V; ++i)
+      near.end = queue_if_near<true>(scan, probes[i / V], first + i % V * kLanes,
+                                     even[i / V][i % V], odd[i / V][i % V], near.end);
+  } else {
+    BITKIN_UNROLL
+    for (size_t i = 0; i < Q * V; ++i)
+      near.end = queue_if_near<false>(scan, probes[i / V], first + i % V * kLanes,
+                                      even[i / V][i % V], odd[i / V][i % V], near.end);
+  }
+  if (near.end > near.begin + kMaxNearSlots - kNearSlotsPerStep) near.flush(scan);
 }
 
 template <size_t Q, bool kIsOnlyProbe = false>
 BITKIN_INLINE void scan_list_queries(const ListScan& scan, const ListProbe* probes,
-                                     ListPrefetch& next) {
+                                     ListPrefetch& next, NearQueue& near) {
   const uint8_t *tables[Q], *ahead[Q];
   BITKIN_UNROLL
   for (size_t q = 0; q < Q; ++q) {
@@ -239,9 +283,9 @@ BITKIN_INLINE void scan_list_queries(const ListScan& scan, const ListProbe* prob
   }
   size_t first = 0;
   for (; 4 * (first + kLanes) < scan.n_slots; first += 2 * kLanes)
-    scan_slots<Q, 2, kIsOnlyProbe>(scan, probes, first, tables, ahead, next);
+    scan_slots<Q, 2, kIsOnlyProbe>(scan, probes, first, tables, ahead, next, near);
   if (4 * first < scan.n_slots)
-    scan_slots<Q, 1, kIsOnlyProbe>(scan, probes, first, tables, ahead, next);
+    scan_slots<Q, 1, kIsOnlyProbe>(scan, probes, first, tables, ahead, next, near);
 }
 
 void scan_list(const ListScan scan, const ListProbe* probes, size_t n_probes) {
@@ -251,11 +295,15 @@ void scan_list(const ListScan scan, const ListProbe* probes, size_t n_probes) {
   const uint8_t* next_codes = scan.codes + scan.next_first * ptrdiff_t(scan.code_bytes);
   ListPrefetch next{next_codes, next_codes + next_bytes, 0,
                     uint32_t(next_bytes / 64) / uint32_t(n_steps) + 1};
+  NearSlots queue[kMaxNearSlots];
+  NearQueue near{queue, queue};
   if (n_probes == 1) {
-    scan_list_queries<1, true>(scan, probes, next);
-    return next.step_codes();
+    scan_list_queries<1, true>(scan, probes, next, near);
+    next.step_codes();
+    return near.flush(scan);
   }
-  for (; n_probes >= Q; n_probes -= Q, probes += Q) scan_list_queries<Q>(scan, probes, next);
-  if (Q > 2 && n_probes == 2) scan_list_queries<2>(scan, probes, next);
-  if (n_probes == 1) scan_list_queries<1>(scan, probes, next);
+  for (; n_probes >= Q; n_probes -= Q, probes += Q) scan_list_queries<Q>(scan, probes, next, near);
+  if (Q > 2 && n_probes == 2) scan_list_queries<2>(scan, probes, next, near);
+  if (n_probes == 1) scan_list_queries<1>(scan, probes, next, near);
+  near.flush(scan);
 }

@@ -18,9 +18,9 @@ LOSS = np.array([1, 0.363, 0.119, 0.0374, 0.0115])
 # An axis's error is weighted by this power of its variance: 1 would ignore that queries vary more
 # along it too, and 2 would count that in full. It was set by hand on the data sets in `bench`.
 IMPORTANCE = 1.25
-# "ip" lengthens a code only up to here. Longer rows that come later are found by their excess, and
-# long codes leave them little: at 768 bits, the recall on `longer-rows` fell to 0.91.
-MAX_BITS_BY_PRODUCT = 256
+# Under "ip", rows whose lengths vary by more than this share are taken to have queries of another
+# kind, which need longer codes. Twice the axes and bits are then allowed.
+UNEVEN_LENGTHS = 0.05
 OUTLYING_AXES = 32  # of 1, 16 and 32, this best predicted the candidates on `bench`'s sets
 
 
@@ -63,22 +63,19 @@ def allot_bits(variances: Array, n_bits: int) -> Array:
     return np.bincount(chosen // gains.shape[1], minlength=len(variances))
 
 
-def choose_depths(variances: Array, n_rows: int, dim: int, by_product: bool) -> Array:
+def choose_depths(variances: Array, n_rows: int, dim: int, unlike_queries: bool) -> Array:
     """The bits for each axis, at the code length whose modelled query time is the lowest."""
     # A few axes of huge variance, as a language model's states have, would hide the others' error.
     # At most a twelfth count as such, or narrow rows would spend their bits on noise.
     cap = np.sort(variances)[-min(OUTLYING_AXES, len(variances) // 12 + 1)]
     weights = np.minimum(variances / cap, 1) ** 1.5
 
-    def cheapest(by_product: bool, max_bits: int) -> int:
-        def nanoseconds(n_bits: int) -> float:
-            error = weights @ LOSS[allot_bits(variances, n_bits)] / weights.sum()
-            return costs.ivf_code_length(n_bits, error, n_rows, dim, by_product)
+    def nanoseconds(n_bits: int) -> float:
+        error = weights @ LOSS[allot_bits(variances, n_bits)] / weights.sum()
+        return costs.ivf_code_length(n_bits, error, n_rows, dim, unlike_queries)
 
-        return min(range(BIT_UNIT, max_bits + 1, BIT_UNIT), key=nanoseconds)
-
-    n_bits = max(cheapest(False, MAX_BITS), cheapest(by_product, MAX_BITS_BY_PRODUCT))
-    return allot_bits(variances, n_bits)
+    lengths = range(BIT_UNIT, MAX_BITS * (1 + unlike_queries) + 1, BIT_UNIT)
+    return allot_bits(variances, min(lengths, key=nanoseconds))
 
 
 def deal_bits(depths: Array, spreads: Array) -> Array:
@@ -99,7 +96,9 @@ def train_codebook(
     dim = rows.shape[1]
     few = rows[:: len(rows) // budget.pca_rows + 1]
     mean = column_means(few)
-    axes = principal_axes(few, mean, MAX_AXES, rng)
+    lengths = np.sqrt(np.einsum("ij,ij->i", few, few, dtype=float))
+    unlike_queries = by_product and bool(lengths.std() > UNEVEN_LENGTHS * lengths.mean())
+    axes = principal_axes(few, mean, MAX_AXES * (1 + unlike_queries), rng)
     # Directions in which the sample is flat may matter to later rows, and cost little if few.
     if axes.shape[1] < min(dim, AXIS_UNIT):
         extra = rng.standard_normal((dim, min(dim, AXIS_UNIT) - axes.shape[1]))
@@ -116,7 +115,7 @@ def train_codebook(
     between = np.maximum(0, total - variances)
     variances = np.maximum(variances, max(1e-36, 1e-9 * total.max()))
 
-    depths = choose_depths(variances, n_rows, dim, by_product)
+    depths = choose_depths(variances, n_rows, dim, unlike_queries)
     needed = max(axes_holding(between, 0.98), int(np.flatnonzero(depths)[-1]) + 1)
     n_axes = min(len(total), max(1, round(needed / AXIS_UNIT)) * AXIS_UNIT)
     outside = mean_squares(few, mean).sum() - total[:n_axes].sum()
