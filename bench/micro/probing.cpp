@@ -116,7 +116,7 @@ void scan_list(State& state, const Kernels* set) {
   }
   measure(state, n_slots * n_queries, [&] {
     set->scan_list({codes.data(), ones.data(), ones.data(), nullptr, nullptr, n_slots, code_bytes,
-                    0, nullptr, 0, 0, probes.data() + n_queries, queries.data(), nullptr},
+                    0, nullptr, 0, 0, nullptr, probes.data() + n_queries, queries.data(), nullptr},
                    probes.data(), n_queries);
   });
 }
@@ -146,6 +146,7 @@ const bool registered = [] {
   add("filter_sketches", filter_sketches);
   add("byte_dots", integer_dots<&Kernels::byte_dots>);
   add("short_dots", integer_dots<&Kernels::short_dots>);
+  add("short_byte_dots", integer_dots<&Kernels::short_byte_dots>);
   add("quantize_residual", quantize_residual);
   add("fill_lookup_tables", fill_lookup_tables);
   add("scan_list", scan_list);

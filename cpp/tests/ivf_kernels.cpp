@@ -49,6 +49,14 @@ KERNEL_TEST(short_products_are_exact) {
              columns[d / 2 * 2 * kCentroidGroup + i % kCentroidGroup * 2 + d % 2];
     CHECK(out[i] == float(sum));
   }
+  const auto bytes = random_values<int8_t>(random, columns.size(), -127, 127);
+  const std::vector<int16_t> widened(bytes.begin(), bytes.end());
+  std::vector<float> from_bytes(out.size());
+  set.short_dots({rows.data(), ones.data(), n_rows, 2 * dim, widened.data(), starts.data(),
+                  ones.data(), zeros.data(), kCentroidGroup, out.data()});
+  set.short_byte_dots({rows.data(), ones.data(), n_rows, 2 * dim, bytes.data(), starts.data(),
+                       ones.data(), zeros.data(), kCentroidGroup, from_bytes.data()});
+  CHECK(from_bytes == out);
 }
 
 KERNEL_TEST(a_residual_is_quantized_to_the_steps_that_hold_it) {
@@ -113,7 +121,7 @@ KERNEL_TEST(inverted_list_scans_keep_the_eligible_slots_within_the_limit) {
       }
       set.scan_list({codes.data(), constants.data(), factors.data(), factors.data(), rows.data(),
                      n_slots, code_bytes, 1000, n_queries == 2 ? nullptr : &eligible, 0, n_slots,
-                     probes.data() + n_queries, queries.data(), nullptr},
+                     nullptr, probes.data() + n_queries, queries.data(), nullptr},
                     probes.data(), n_queries);
       for (size_t q = 0; q < n_queries; ++q) {
         std::vector<std::pair<uint32_t, float>> expected, found;

@@ -1,5 +1,7 @@
 #include "bitkin/encode/short_panels.h"
 
+#include <cmath>
+
 #include "bitkin/rescore/distances.h"
 
 namespace bitkin {
@@ -19,6 +21,13 @@ float round_to_shorts(const float* values, size_t n, int16_t* out) {
   return scale > 0 ? 1 / scale : 0;
 }
 
+// Returns each column's step, or nothing unless all of its values are whole multiples of that.
+Eigen::RowVectorXf byte_steps(const Eigen::Ref<const RowMajorMatrix>& matrix) {
+  const Eigen::RowVectorXf steps = matrix.cwiseAbs().colwise().maxCoeff() / 127;
+  const auto counts = matrix.array().rowwise() / steps.array();
+  return ((counts - counts.round()).abs() < 1e-3f).all() ? steps : Eigen::RowVectorXf();
+}
+
 }  // namespace
 
 ShortPanels::ShortPanels(const Eigen::Ref<const RowMajorMatrix>& matrix)
@@ -27,13 +36,23 @@ ShortPanels::ShortPanels(const Eigen::Ref<const RowMajorMatrix>& matrix)
   pairs_.setZero(padded * width_);
   starts_.setZero(padded);
   scales_ = biases_.setZero(padded);
+  const Eigen::RowVectorXf steps = byte_steps(matrix);
   std::vector<int16_t> rounded(width_);
   for (size_t c = 0; c < size_t(matrix.cols()); ++c) {
     const Eigen::VectorXf column = matrix.col(c);
-    scales_[c] = round_to_shorts(column.data(), column.size(), rounded.data());
+    if (steps.size() > 0) {
+      scales_[c] = steps[c];
+      for (Eigen::Index d = 0; d < column.size(); ++d)
+        rounded[d] = int16_t(std::lround(column[d] / steps[c]));
+    } else {
+      scales_[c] = round_to_shorts(column.data(), column.size(), rounded.data());
+    }
     int16_t* pairs = &pairs_[c / kCentroidGroup * kCentroidGroup * width_ + c % kCentroidGroup * 2];
     for (size_t d = 0; d < width_; ++d) pairs[d / 2 * 2 * kCentroidGroup + d % 2] = rounded[d];
   }
+  if (steps.size() == 0) return;
+  byte_pairs_ = pairs_.cast<int8_t>();
+  pairs_.resize(0);
 }
 
 void ShortPanels::dots(const Matrix& rows, float* out, Scratch& scratch) const {
@@ -41,9 +60,10 @@ void ShortPanels::dots(const Matrix& rows, float* out, Scratch& scratch) const {
   scratch.scales.resize(rows.n_rows);
   for (size_t i = 0; i < rows.n_rows; ++i)
     scratch.scales[i] = round_to_shorts(rows.row(i), rows.dim, &scratch.rows[i * width_]);
-  kernels().short_dots({scratch.rows.data(), scratch.scales.data(), rows.n_rows, 2 * width_,
-                        pairs_.data(), starts_.data(), scales_.data(), biases_.data(), stride(),
-                        out});
+  const void* columns = is_in_bytes() ? static_cast<const void*>(byte_pairs_.data()) : pairs_.data();
+  (is_in_bytes() ? kernels().short_byte_dots : kernels().short_dots)(
+      {scratch.rows.data(), scratch.scales.data(), rows.n_rows, 2 * width_, columns, starts_.data(),
+       scales_.data(), biases_.data(), stride(), out});
 }
 
 }  // namespace bitkin

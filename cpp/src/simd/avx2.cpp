@@ -34,6 +34,10 @@ BITKIN_INLINE Ints add_pair_dots(Ints sums, Bytes a, Bytes b) {
   return sums + Ints(_mm256_madd_epi16(__m256i(a), __m256i(b)));
 }
 
+BITKIN_INLINE Bytes widen_to_shorts(const uint8_t* bytes) {
+  return Bytes(_mm256_cvtepi8_epi16(load<__m128i>(bytes)));
+}
+
 BITKIN_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm256_fmadd_ps(a, b, c); }
 BITKIN_INLINE uint32_t negative_lanes(Ints values) { return _mm256_movemask_ps(__m256(values)); }
 BITKIN_INLINE float sum_lanes(Floats values) {

@@ -55,6 +55,11 @@ BITKIN_INLINE Ints add_pair_dots(Ints sums, Bytes a, Bytes b) {
   return Ints(_mm512_dpwssd_epi32(__m512i(sums), __m512i(a), __m512i(b)));
 }
 
+// Reads half a vector of signed bytes.
+BITKIN_INLINE Bytes widen_to_shorts(const uint8_t* bytes) {
+  return Bytes(_mm512_cvtepi8_epi16(load<__m256i>(bytes)));
+}
+
 BITKIN_INLINE Floats fma(Floats a, Floats b, Floats c) { return _mm512_fmadd_ps(a, b, c); }
 BITKIN_INLINE uint32_t negative_lanes(Ints values) { return _mm512_movepi32_mask(__m512i(values)); }
 BITKIN_INLINE float sum_lanes(Floats values) { return _mm512_reduce_add_ps(values); }

@@ -22,7 +22,7 @@ def check_count(name: str, value: object, min_value: int = 1, max_value: int | N
 
 
 def check_number(name: str, value: object) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real):
+    if isinstance(value, bool) or not isinstance(value, (float, Real)):  # Real alone is slow
         raise TypeError(f"{name} must be a number, not {value!r}")
     if math.isnan(value):
         raise ValueError(f"{name} must be a number, not NaN")

@@ -281,6 +281,8 @@ struct Kernels {
   size_t (*filter_sketches)(SketchRange* ranges, size_t n_ranges, uint32_t* out, size_t& n_out);
   void (*byte_dots)(IntegerProduct product);
   void (*short_dots)(IntegerProduct product);
+  // As short_dots, but with each value of the columns in a signed byte.
+  void (*short_byte_dots)(IntegerProduct product);
   ResidualSums (*quantize_residual)(const ResidualCoding& coding);
   // Writes 16 entries for each 4 terms. An entry is the sum of the terms at its set bits, minus the
   // smallest such sum.

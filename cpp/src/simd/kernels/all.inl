@@ -26,6 +26,7 @@ constexpr Kernels kKernels{
     .filter_sketches = filter_sketches,
     .byte_dots = integer_product<ByteDots>,
     .short_dots = integer_product<ShortDots>,
+    .short_byte_dots = integer_product<ShortByteDots>,
     .quantize_residual = quantize_residual,
     .fill_lookup_tables = fill_lookup_tables,
     .scan_list = scan_list,

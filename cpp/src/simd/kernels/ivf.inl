@@ -2,12 +2,22 @@
 // residuals, and scanning inverted lists. The scan works as PQ fast scan does: each nibble of a
 // code indexes a 16-entry lookup table in a register, by a byte shuffle.
 
-struct ByteDots {
+struct FullColumns {
+  static constexpr size_t kLaneBytes = 4;
+  static BITKIN_INLINE Bytes columns(const uint8_t* from) { return load<Bytes>(from); }
+};
+
+struct ByteDots : FullColumns {
   static BITKIN_INLINE Ints add(Ints sums, Bytes a, Bytes b) { return add_quad_dots(sums, a, b); }
 };
 
-struct ShortDots {
+struct ShortDots : FullColumns {
   static BITKIN_INLINE Ints add(Ints sums, Bytes a, Bytes b) { return add_pair_dots(sums, a, b); }
+};
+
+struct ShortByteDots : ShortDots {
+  static constexpr size_t kLaneBytes = 2;
+  static BITKIN_INLINE Bytes columns(const uint8_t* from) { return widen_to_shorts(from); }
 };
 
 // Multiplies R rows by 64 columns.
@@ -18,15 +28,15 @@ BITKIN_INLINE void integer_tile(const IntegerProduct& product, size_t row, size_
   const auto* rows = static_cast<const uint8_t*>(product.rows) + row * product.row_bytes;
   for (size_t column = first_column; column < first_column + kCentroidGroup; column += C * kLanes) {
     const auto* quads = static_cast<const uint8_t*>(product.columns) +
-                        first_column * product.row_bytes + (column - first_column) * 4;
+                        (first_column * n_quads + column - first_column) * Op::kLaneBytes;
     Ints sums[R][C];
     BITKIN_UNROLL
     for (size_t i = 0; i < R * C; ++i)
       sums[i / C][i % C] = load<Ints>(product.starts + column + i % C * kLanes);
-    for (size_t quad = 0; quad < n_quads; ++quad, quads += 4 * kCentroidGroup) {
+    for (size_t quad = 0; quad < n_quads; ++quad, quads += Op::kLaneBytes * kCentroidGroup) {
       Bytes columns[C];
       BITKIN_UNROLL
-      for (size_t c = 0; c < C; ++c) columns[c] = load<Bytes>(quads + c * kWidth);
+      for (size_t c = 0; c < C; ++c) columns[c] = Op::columns(quads + c * kLanes * Op::kLaneBytes);
       BITKIN_UNROLL
       for (size_t r = 0; r < R; ++r) {
         const Bits values = Bits{} + load<uint32_t>(rows + r * product.row_bytes + 4 * quad);

@@ -11,3 +11,8 @@ BITKIN_INLINE void store_lanes(void* to, Bits values, uint32_t chosen) {
 BITKIN_INLINE uint32_t lanes_at_or_below(Floats values, float limit) {
   return negative_lanes(values <= limit);
 }
+
+BITKIN_INLINE Bytes widen_to_shorts(const uint8_t* bytes) {
+  using Narrow = int8_t __attribute__((vector_size(kWidth / 2)));
+  return Bytes(__builtin_convertvector(load<Narrow>(bytes), Shorts));
+}

@@ -17,10 +17,15 @@ AXIS_UNIT, BIT_UNIT = 16, 32  # the kernels take multiples of these
 LOSS = np.array([1, 0.363, 0.119, 0.0374, 0.0115])
 # An axis's error is weighted by this power of its variance: 1 would ignore that queries vary more
 # along it too, and 2 would count that in full. It was set by hand on the data sets in `bench`.
-IMPORTANCE = 1.25
+# Queries of another kind are often longest where the rows are flat, so they need a lower power.
+IMPORTANCE, UNLIKE_IMPORTANCE = 1.25, 0.6
 # Under "ip", rows whose lengths vary by more than this share are taken to have queries of another
 # kind, which need longer codes. Twice the axes and bits are then allowed.
 UNEVEN_LENGTHS = 0.05
+# A single query waits for the axes to come from memory. From this many values on, they are rounded
+# to 8 bits, which the core then stores in bytes. That moves a distance by well under 1%, but under
+# "ip" its error would grow with the query's whole length.
+MIN_BYTE_AXES_SIZE = 1 << 16
 OUTLYING_AXES = 32  # of 1, 16 and 32, this best predicted the candidates on `bench`'s sets
 
 
@@ -56,9 +61,10 @@ def axes_holding(variances: Array, share: float) -> int:
     return int(np.searchsorted(variances.cumsum(), share * variances.sum())) + 1
 
 
-def allot_bits(variances: Array, n_bits: int) -> Array:
+def allot_bits(variances: Array, n_bits: int, unlike_queries: bool) -> Array:
     """Each axis's depth: every bit goes where it removes the most error."""
-    gains = (variances / variances.max())[:, None] ** IMPORTANCE * -np.diff(LOSS)
+    power = UNLIKE_IMPORTANCE if unlike_queries else IMPORTANCE
+    gains = (variances / variances.max())[:, None] ** power * -np.diff(LOSS)
     chosen = np.argsort(-gains, axis=None, kind="stable")[:n_bits]
     return np.bincount(chosen // gains.shape[1], minlength=len(variances))
 
@@ -71,11 +77,11 @@ def choose_depths(variances: Array, n_rows: int, dim: int, unlike_queries: bool)
     weights = np.minimum(variances / cap, 1) ** 1.5
 
     def nanoseconds(n_bits: int) -> float:
-        error = weights @ LOSS[allot_bits(variances, n_bits)] / weights.sum()
+        error = weights @ LOSS[allot_bits(variances, n_bits, unlike_queries)] / weights.sum()
         return costs.ivf_code_length(n_bits, error, n_rows, dim, unlike_queries)
 
     lengths = range(BIT_UNIT, MAX_BITS * (1 + unlike_queries) + 1, BIT_UNIT)
-    return allot_bits(variances, min(lengths, key=nanoseconds))
+    return allot_bits(variances, min(lengths, key=nanoseconds), unlike_queries)
 
 
 def deal_bits(depths: Array, spreads: Array) -> Array:
@@ -120,7 +126,7 @@ def train_codebook(
     n_axes = min(len(total), max(1, round(needed / AXIS_UNIT)) * AXIS_UNIT)
     outside = mean_squares(few, mean).sum() - total[:n_axes].sum()
     variances = variances[:n_axes]
-    depths = allot_bits(variances, int(depths.sum()))
+    depths = allot_bits(variances, int(depths.sum()), unlike_queries)
 
     # Mixing the axes of one depth makes each of them Gaussian, and gives them all one spread.
     rotation, spreads = np.zeros((n_axes, n_axes), np.float32), np.empty(n_axes, np.float32)
@@ -132,4 +138,7 @@ def train_codebook(
     centroids = np.ascontiguousarray(centroids[:, :n_shared] @ rotation[:n_shared])
     axes = np.ascontiguousarray(axes[:, :n_axes] @ rotation)
     int8, bits = suits_int8((few[:2000] - mean) @ axes, centroids), deal_bits(depths, spreads)
+    if int8 and not by_product and axes.size >= MIN_BYTE_AXES_SIZE:
+        steps = np.abs(axes).max(axis=0) / 127
+        axes = np.rint(axes / steps) * steps
     return Codebook(axes, mean, centroids, int8, spreads, max(0.0, float(outside)), bits)
