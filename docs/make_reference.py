@@ -49,7 +49,7 @@ PAGES = [
         "[Indexes](../indexes.md).",
         [
             *(bitkin.VectorIndex, bitkin.BinaryIndex, bitkin.HashIndex, bitkin.LSHIndex),
-            *(Subset, bitkin.SearchIndex, bitkin.load, bitkin.CorruptIndexError),
+            *(bitkin.TextIndex, Subset, bitkin.SearchIndex, bitkin.load, bitkin.CorruptIndexError),
         ],
     ),
     Page(
@@ -71,7 +71,7 @@ PAGES = [
         "Import these from `bitkin`. `Rows` and `Matches` are only returned.",
         [
             *(bitkin.read, Rows, bitkin.as_codes, bitkin.from_faiss, bitkin.to_faiss),
-            *(bitkin.NeighborsTransformer, bitkin.match, Matches, bitkin.simd),
+            *(bitkin.NeighborsTransformer, bitkin.match, Matches, bitkin.hash_images, bitkin.simd),
         ],
     ),
     Page(

@@ -138,8 +138,6 @@ def test_what_the_shards_kind_lacks_is_refused(shard):
         ("graph", lambda: vectors.fit(X, graph=X)),
         ("nothing to tune", lambda: codes.tune(0.9)),
         ("nothing to measure", lambda: codes.measure(5)),
-        ("iter_pairs needs", lambda: vectors.iter_pairs(1)),
-        ("groups needs", lambda: vectors.groups(1)),
     ]:
         with pytest.raises(TypeError, match=message):
             call()

@@ -10,7 +10,15 @@ import bitkin
 ROOT = Path(bitkin.__file__).parent
 # A module may import its own layer and those before it. It belongs to the longest name that fits.
 LAYERS = ["_core", "_utils", "codes", "storage", "file", "search", "tuning", "hashers"]
-LAYERS += ["search.hashing", "file.serialization", "index", "evaluation", "io", "matching"]
+LAYERS += [
+    "search.hashing",
+    "file.serialization",
+    "index",
+    "evaluation",
+    "io",
+    "images",
+    "matching",
+]
 LAYERS += ["neighbors", "distributed", "", "cli", "__main__"]  # "" is a plain `import bitkin`
 
 

@@ -39,5 +39,6 @@ True
   bind_hash_tables(module);
   bind_ivf(module);
   bind_joins(module);
+  bind_sets(module);
   bind_hex(module);
 }

@@ -16,11 +16,19 @@ bool every_segment(const Snapshot& snapshot, Has has) {
                              [&](const Part& part) { return has(*part.segment); });
 }
 
+inline Tversky weights_from(py::handle given) {
+  const auto [alpha, beta] = given.cast<std::pair<double, double>>();
+  require(alpha >= 0 && beta >= 0 && alpha + beta < 1e6, "the weights are out of range");
+  return {alpha, beta};
+}
+
 inline void require_vectors(const Snapshot& snapshot, const Matrix& queries) {
   const auto matches = [&](const Segment& segment) {
     return segment.vectors.raw && segment.vectors.sparse() == queries.sparse();
   };
   require(!queries.sparse() || snapshot.schema().metric != Metric::kLp, "l_p needs dense rows");
+  require(queries.sparse() || snapshot.schema().metric != Metric::kJaccard,
+          "Jaccard needs sparse rows");
   require(queries.dim == snapshot.schema().dim && every_segment(snapshot, matches),
           "the queries do not match the stored rows");
 }

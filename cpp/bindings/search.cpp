@@ -15,12 +15,13 @@ bool has_planes(const Segment& segment) { return segment.planes.words; }
 bool has_blocks(const Segment& segment) { return segment.blocks; }
 
 py::tuple search_codes(const Snapshot& snapshot, py::handle codes, py::handle given_goal,
-                       size_t n_threads) {
+                       size_t n_threads, py::handle weights) {
   const auto queries = view<uint8_t>(codes, {kAny, snapshot.schema().code_bytes()}, "codes");
   require(every_segment(snapshot, has_planes), "the index has no codes");
   const size_t n = queries.shape(0);
   const Goal goal = goal_from(given_goal);
-  const PlaneFinder finder(snapshot, queries.data(), goal.radius);
+  const PlaneFinder finder(snapshot, queries.data(), goal.radius,
+                           weights.is_none() ? std::nullopt : std::optional(weights_from(weights)));
   Results results(snapshot, n, goal, snapshot.schema().metric == Metric::kHamming);
   run_job(n_threads,
           [&](Job& job) { run_search({snapshot, finder, n, goal}, job, results.sink()); });
@@ -101,7 +102,8 @@ py::tuple search_hashed(const Snapshot& snapshot, py::handle rows, py::handle pr
 
 void bind_search(py::module_& module) {
   py::register_exception<ResultTooLarge>(module, "ResultTooLarge", PyExc_MemoryError);
-  module.def("search_codes", search_codes);
+  module.def("search_codes", search_codes, "snapshot"_a, "codes"_a, "goal"_a, "n_threads"_a,
+             "weights"_a = py::none());
   module.def("search_exact", search_exact);
   py::class_<Postings>(module, "Postings")
       .def(py::init(&make_postings))

@@ -9,6 +9,7 @@
 #include "bitkin/rescore/distances.h"
 #include "bitkin/storage/snapshot.h"
 #include "matrices.h"
+#include "queries.h"
 
 namespace bitkin::bindings {
 namespace {
@@ -113,6 +114,21 @@ CodeLists code_lists_view(const Schema& schema, const py::dict& columns, size_t 
   return lists;
 }
 
+// In place of "members", a segment that is never saved may have the descriptor of their file.
+Sets sets_view(const py::dict& columns, size_t n_rows) {
+  Sets sets{column<int64_t>(columns, "member_starts", {n_rows + 1})};
+  if (!sets.starts) return sets;
+  require(sets.starts[0] == 0 && std::is_sorted(sets.starts, sets.starts + n_rows + 1),
+          "the sets' starts are out of order");
+  sets.sketches = view<uint8_t>(columns["sketches"], {n_rows, kSketchBytes}, "sketches").data();
+  if (const int32_t* file = column<int32_t>(columns, "member_file", {1}))
+    sets.file = *file;
+  else
+    sets.members =
+        view<uint64_t>(columns["members"], {size_t(sets.starts[n_rows])}, "members").data();
+  return sets;
+}
+
 Segment segment_view(const Schema& schema, const py::dict& columns) {
   const auto ids = view<int64_t>(columns["ids"], {kAny}, "ids");
   const size_t n = ids.size();
@@ -141,6 +157,7 @@ Segment segment_view(const Schema& schema, const py::dict& columns) {
   segment.short_codes = column<uint8_t>(columns, "short_codes", {n, schema.short_code_bytes()});
   segment.lists = lists_view(schema, columns, n);
   segment.vectors = vectors_view(schema, columns, n);
+  segment.sets = sets_view(columns, n);
   return segment;
 }
 
@@ -275,7 +292,7 @@ Array<float> inverse_norms(py::handle rows) {
 }
 
 Schema make_schema(Metric metric, size_t n_bits, size_t dim, size_t n_tables, size_t key_bits,
-                   size_t n_lists, float p, py::handle centre) {
+                   size_t n_lists, float p, py::handle centre, py::handle weights) {
   require(n_bits <= kMaxBits && dim <= INT32_MAX, "too many bits or features");
   require(key_bits <= 32 && n_tables <= n_bits && n_tables * key_bits <= n_bits,
           "the keys exceed the codes");
@@ -283,6 +300,7 @@ Schema make_schema(Metric metric, size_t n_bits, size_t dim, size_t n_tables, si
   require(n_lists == 0 || (n_lists < 1 << 24 && n_bits > header_bits), "the lists are impossible");
   require(p > 0 && p <= 2, "p is out of range");
   Schema schema{metric, n_bits, dim, n_tables, key_bits, n_lists, p};
+  if (!weights.is_none()) schema.weights = weights_from(weights);
   if (!centre.is_none()) {
     const auto values = eigen_vector(centre, dim, "centre");
     require(values.allFinite(), "the store's centre is not finite");
@@ -303,10 +321,12 @@ void bind_storage(py::module_& module) {
       .value("COSINE", Metric::kCosine)
       .value("INNER_PRODUCT", Metric::kInnerProduct)
       .value("LP", Metric::kLp)
+      .value("JACCARD", Metric::kJaccard)
       .finalize();
   py::class_<Schema>(module, "Schema")
       .def(py::init(&make_schema), "metric"_a, "n_bits"_a, "dim"_a, "n_tables"_a = 0,
-           "key_bits"_a = 0, "n_lists"_a = 0, "p"_a = 2, "centre"_a = py::none());
+           "key_bits"_a = 0, "n_lists"_a = 0, "p"_a = 2, "centre"_a = py::none(),
+           "weights"_a = py::none());
   py::class_<Segment>(module, "Segment")
       .def(py::init(&segment_view), py::keep_alive<1, 3>())
       .def("codes_from_planes", codes_from_planes)

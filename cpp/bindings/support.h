@@ -66,6 +66,7 @@ void bind_search(py::module_& module);
 void bind_hash_tables(py::module_& module);
 void bind_ivf(py::module_& module);
 void bind_joins(py::module_& module);
+void bind_sets(py::module_& module);
 void bind_hex(py::module_& module);
 
 }  // namespace bitkin::bindings

@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "bitkin/codes/plane_finder.h"
+#include "bitkin/encode/short_panels.h"
 #include "bitkin/search/selection.h"
 #include "check.h"
 
@@ -118,5 +119,40 @@ TEST(plane_searches_equal_a_sort) {
       std::partial_sort(hits.begin(), hits.begin() + k, hits.end());
       CHECK(same(found[q], std::span(hits).first(k)));
     }
+  }
+}
+
+TEST(a_querys_wanted_hits_are_cut_exactly_with_ties_in_order_of_tag) {
+  for (size_t n_values : {3, 1000}) {
+    std::vector<float> values(300 + kReadPast);
+    std::vector<uint32_t> tags(values.size());
+    std::vector<std::pair<float, uint32_t>> expected, found;
+    for (uint32_t i = 0; i < 300; ++i)
+      expected.emplace_back(values[i] = float(random() % n_values), tags[i] = i);
+    ListQuery query{.size = 300, .wanted = 70, .estimates = values.data(), .tags = tags.data()};
+    keep_exactly_wanted(query);
+    for (size_t i = 0; i < query.size; ++i) found.emplace_back(values[i], tags[i]);
+    std::ranges::sort(expected);
+    std::ranges::sort(found);
+    expected.resize(70);
+    CHECK(found == expected && query.limit == expected.back().first);
+  }
+}
+
+TEST(panels_of_whole_steps_are_held_in_bytes) {
+  RowMajorMatrix matrix(37, 70);
+  for (float& value : matrix.reshaped()) value = 0.01f * (float(random() % 255) - 127);
+  matrix.row(3).setConstant(-1.27f);
+  const auto row = tests::random_values<float>(random, 37, -1, 1);
+  for (bool is_whole : {true, false}) {
+    matrix(5, 69) += is_whole ? 0 : 0.004f;
+    const ShortPanels panels(matrix);
+    ShortPanels::Scratch scratch;
+    Eigen::RowVectorXf out(panels.stride());
+    panels.dots({1, 37, row.data()}, out.data(), scratch);
+    const Eigen::RowVectorXf expected =
+        Eigen::Map<const Eigen::RowVectorXf>(row.data(), 37) * matrix;
+    CHECK(panels.is_in_bytes() == is_whole);
+    CHECK((out.head(70) - expected).cwiseAbs().maxCoeff() < 2e-3f);
   }
 }

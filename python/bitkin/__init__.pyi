@@ -16,6 +16,7 @@ from .hashers import Hasher as Hasher
 from .hashers import LaplacianCoHash as LaplacianCoHash
 from .hashers import LSIHash as LSIHash
 from .hashers import MIHash as MIHash
+from .hashers import MinHash as MinHash
 from .hashers import NeighborHash as NeighborHash
 from .hashers import OnlineKernelHash as OnlineKernelHash
 from .hashers import PCAHash as PCAHash
@@ -25,11 +26,13 @@ from .hashers import SimHash as SimHash
 from .hashers import SpectralHash as SpectralHash
 from .hashers import SphereHash as SphereHash
 from .hashers import TripletHash as TripletHash
+from .images import hash_images as hash_images
 from .index.binary import BinaryIndex as BinaryIndex
 from .index.factory import load as load
 from .index.hashed import HashIndex as HashIndex
 from .index.lsh import LSHIndex as LSHIndex
 from .index.protocol import SearchIndex as SearchIndex
+from .index.text import TextIndex as TextIndex
 from .index.vector import VectorIndex as VectorIndex
 from .io.faiss import from_faiss as from_faiss
 from .io.faiss import to_faiss as to_faiss

@@ -59,6 +59,7 @@ class Metric(Enum):
     COSINE = 3
     INNER_PRODUCT = 4
     LP = 5
+    JACCARD = 6
 
 class Schema:
     def __init__(
@@ -71,6 +72,7 @@ class Schema:
         n_lists: int = 0,
         p: float = 2,
         centre: Array | None = None,
+        weights: tuple[float, float] | None = None,
     ) -> None: ...
 
 class Segment:
@@ -135,7 +137,11 @@ _Distances: TypeAlias = Callable[[int, Array], Array]
 _Goal: TypeAlias = tuple[int | None, float]
 
 def search_codes(
-    snapshot: Snapshot, codes: Array, goal: _Goal, n_threads: int, /
+    snapshot: Snapshot,
+    codes: Array,
+    goal: _Goal,
+    n_threads: int,
+    weights: tuple[float, float] | None = None,
 ) -> tuple[Array, ...]: ...
 def search_exact(
     snapshot: Snapshot, rows: Matrix, goal: _Goal, n_threads: int, /
@@ -227,6 +233,42 @@ def join_kept(owners: Array, first_row: int, offsets: Array, rows: Array, /) -> 
 def join_components(parents: Array, left: Array, right: Array, /) -> None: ...
 def hash_names(names: Array, name_starts: Array, /) -> Array: ...
 def check_result_size(n_results: float, bytes_each: float, remedy: str, /) -> None: ...
+
+# Texts and sets
+
+SKETCH_BYTES: int
+CODE_POINTS: int
+STANDS_ALONE: int
+NEEDS_CONTEXT: int
+
+def code_points(starts: Array, bytes: Array, /) -> list[int]: ...
+def texts_needing_context(starts: Array, bytes: Array, table: Array, /) -> list[int]: ...
+def shingle(
+    starts: Array, bytes: Array, table: Array, ngram: int, by_character: bool, n_threads: int, /
+) -> tuple[Array, Array]: ...
+def distinct_members(starts: Array, members: Array, n_threads: int, /) -> tuple[Array, Array]: ...
+def sketch_sets(
+    starts: Array, members: Array, n_bins: int, seed: int, n_threads: int, /
+) -> Array: ...
+def set_digests(starts: Array, members: Array, n_threads: int, /) -> Array: ...
+
+class BandTables:
+    MAX_WIDTH: int
+    def __init__(self, segment: Segment, banding: tuple[int, int], n_threads: int, /) -> None: ...
+    @property
+    def nbytes(self) -> int: ...
+
+def search_sets(
+    snapshot: Snapshot,
+    tables: list[BandTables | None],
+    queries: Segment,
+    query_rows: Array,
+    goal: _Goal,
+    banding: tuple[int, int],
+    max_similarities: Array,
+    n_threads: int,
+    /,
+) -> tuple[Array, ...]: ...
 
 # Inverted lists of codes
 

@@ -291,7 +291,7 @@ def test_eval_writes_a_table_and_a_plot(run, rng, tmp_path):
         ("search h.bitkin h.csv -o out.txt", ".jsonl"),
         ("search h.bitkin nan.npy", "NaN in row 1"),
         ("dedup h.csv --radius 1 --to csv -o h.bitkin", "is an index"),
-        ("dedup nan.npy --radius 1", "hashes or fingerprints"),
+        ("dedup nan.npy --radius 1", "row"),
         ("eval h.csv", "at least 20"),
         ("info cut.bitkin", "damaged"),
     ],

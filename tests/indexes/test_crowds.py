@@ -6,7 +6,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from bitkin import BinaryIndex, _core
-from bitkin.search.exact import self_join as joins
+from bitkin.search.joins import self_join as joins
 
 
 def crowds(rng, n_rows, n_crowds, n_flips, n_bits=128, share=0.2):

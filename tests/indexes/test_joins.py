@@ -7,7 +7,7 @@ from scipy.sparse.csgraph import connected_components
 import truth
 from bitkin import BinaryIndex, _core
 from bitkin.search.exact import multi_index
-from bitkin.search.exact import self_join as joins
+from bitkin.search.joins import self_join as joins
 from bitkin.search.results import Goal
 
 CASES = [

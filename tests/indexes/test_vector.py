@@ -161,3 +161,40 @@ def test_a_few_axes_of_huge_variance_do_not_shorten_the_codes(rng):
         index = VectorIndex().fit(np.hstack([X, scale * rng.standard_normal((len(X), 16))]))
         bits.append(len(index.state.model.router.codebook.bits))
     assert bits[1] >= bits[0]
+
+
+def test_only_rows_of_uneven_length_get_longer_codes_under_ip(rng):
+    X = rng.standard_normal((20_000, 200)).astype(np.float32) / np.arange(5, 205) ** 0.5
+    unit = X / np.linalg.norm(X, axis=1, keepdims=True)
+    bits = {}
+    for name, metric, rows in ("cosine", "cosine", unit), ("unit", "ip", unit), ("uneven", "ip", X):
+        index = VectorIndex(metric).fit(rows)
+        bits[name] = len(index.state.model.router.codebook.bits)
+    assert bits["unit"] == bits["cosine"] < bits["uneven"] / 1.5
+
+
+@pytest.mark.parametrize("metric", ["l2", "cosine", "ip"])
+def test_a_large_projection_is_rounded_to_bytes_except_under_ip(rng, metric):
+    X, Q = np.split(truth.clustered_rows(rng, 12_200, 800, 60, 120), [12_000])
+    index = VectorIndex(metric)
+    index.add(X)
+    axes = index.state.model.router.codebook.axes
+    steps = axes * 127 / np.abs(axes).max(axis=0)
+    assert np.allclose(steps, steps.round(), atol=1e-3) == (metric != "ip")
+    with paths.routed():
+        assert truth.recall(truth.distances(Q, X, metric), index.search(Q).ids) > 0.935
+
+
+def test_one_search_rescores_segments_of_bytes_and_of_floats(rng):
+    X = truth.clustered_rows(rng, 24_000, 40)
+    X = np.rint((X - X.min()) * 250 / np.ptp(X))
+    X[20_000:] += 0.25
+    index = VectorIndex()
+    for batch in np.split(X, [20_000]):
+        index.add(batch)
+    assert len({segment.rows["vectors"].dtype for segment in index.state.data.segments}) == 2
+    Q = X[::200] + 0.5
+    with paths.routed():
+        distances, ids = index.search(Q, 30)
+    assert np.allclose(distances, np.take_along_axis(truth.distances(Q, X, "l2"), ids, 1))
+    assert 0.05 < (ids >= 20_000).mean() < 0.5

@@ -26,6 +26,18 @@ constexpr size_t kSparseRowValues = 1000;     // a sparse row is priced as this 
 
 constexpr double rescore_row(double row_values) { return 20 + 0.1 * row_values; }
 
+// ---- Texts and sets ----
+
+constexpr double kShingleByte = 3, kBandRow = 15;
+
+constexpr double sketch_set(size_t n_members, size_t n_bins) {
+  return 2.0 * double(n_members) + 10.0 * double(n_bins);
+}
+
+constexpr double set_query(size_t n_scanned, size_t n_bands) {
+  return 500 + 4.0 * double(n_scanned) + 30.0 * double(n_bands);
+}
+
 // ---- One query that scans every row ----
 
 constexpr double exact_query(size_t n_rows, double row_values) {

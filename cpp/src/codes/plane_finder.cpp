@@ -38,13 +38,14 @@ size_t count_rows(const uint64_t* mask) {
 
 class PlaneSearch {
  public:
-  PlaneSearch(Task& task, const uint8_t* codes, double radius)
+  PlaneSearch(Task& task, const uint8_t* codes, double radius, Tversky weights)
       : task_(task),
         n_bits_(task.snapshot.schema().n_bits),
         n_planes_(BitPlanes::planes_for(n_bits_)),
         n_levels_(score_levels(n_bits_)),
         tanimoto_(task.snapshot.schema().metric == Metric::kTanimoto),
-        radius_(radius) {
+        radius_(radius),
+        weights_(weights) {
     const size_t n = task.collectors.size(), code_bytes = ceil_div(n_bits_, 8);
     const size_t max_planes = round_up(n_bits_ / 2, kPlaneGroup);
     plane_numbers_.reset(new uint32_t[n * max_planes]);
@@ -98,10 +99,9 @@ class PlaneSearch {
   // rows with ids from `next_id` on.
   int64_t max_distance(size_t q, int64_t next_id) const {
     const Hit& bound = task_.collectors[q].bound();
-    if (tanimoto_) {  // the distance is 2d / (|q| + |x| + d)
-      const double t = std::min(1.0, double(bound.distance) + 1e-6);
-      return int64_t(t * double(queries_[q].ones + max_ones_) / (2 - t));
-    }
+    if (tanimoto_)
+      return weights_.max_differing(double(bound.distance) + 1e-6, queries_[q].ones, min_ones_,
+                                    max_ones_);
     if (bound.distance > float(n_bits_)) return n_bits_;
     const auto whole = int64_t(bound.distance);
     return whole - (float(whole) == bound.distance && next_id >= bound.id);
@@ -125,7 +125,7 @@ class PlaneSearch {
       const int64_t max_hamming = max_distance(q, segment.ids[begin]), ones = queries_[q].ones;
       const int64_t min_hamming =
           tanimoto_ ? std::max(ones - int64_t(max_ones_), int64_t(min_ones_) - ones) : 0;
-      if (max_hamming < min_hamming) continue;
+      if (max_hamming < std::max<int64_t>(0, min_hamming)) continue;
       active_.push_back(q);
       active_queries_.push_back(kernel_queries_[q]);
       set_limit(active_queries_.back(), queries_[q], max_hamming);
@@ -212,7 +212,7 @@ class PlaneSearch {
         if (tanimoto_) {
           if (slot >= segment.n_rows) break;
           const size_t ones = min_ones_ == max_ones_ ? max_ones_ : segment.planes.ones_at(slot);
-          distance = tanimoto_distance(size_t(distance), query.ones + ones);
+          distance = weights_.distance(size_t(distance), query.ones, ones);
           if (distance > radius_ || float(distance) > collector.bound().distance) continue;
           row = segment.slot_rows[slot];
           if (!part_->eligible(row)) continue;
@@ -229,6 +229,7 @@ class PlaneSearch {
   const size_t n_bits_, n_planes_, n_levels_;
   const bool tanimoto_;
   const double radius_;
+  const Tversky weights_;
   std::unique_ptr<uint32_t[]> plane_numbers_;
   std::vector<Query> queries_;
   std::vector<PlaneQuery> kernel_queries_;
@@ -248,7 +249,7 @@ double PlaneFinder::nanoseconds() const {
 }
 
 void PlaneFinder::find(Task& task) const {
-  PlaneSearch search(task, codes_, radius_);
+  PlaneSearch search(task, codes_, radius_, weights_);
   task.for_each_run(
       [&](const Part& part, size_t begin, size_t end) { search.scan(part, begin, end); });
 }

@@ -147,10 +147,8 @@ void MultiIndexFinder::find(Task& task) const {
       const uint8_t* code = codes_ + (task.first_query + q) * code_bytes;
       uint32_t ones = 0;
       kernels().count_ones(code, 1, code_bytes, &ones);
-      // A row within Tanimoto distance t has at most |q| / (1 - t) ones.
-      const double bits = !tanimoto          ? table_radius
-                          : table_radius < 1 ? table_radius * ones / (1 - table_radius) + 1e-6
-                                             : kInfinity;
+      const double bits =
+          tanimoto ? schema.weights.max_differing(table_radius, ones) + 1e-6 : table_radius;
       const double scan =
           costs::plane_scan(part.segment->n_rows, std::min<size_t>(ones, schema.n_bits - ones));
       if (!tables_[p] || bits > double(schema.n_bits) ||
@@ -175,7 +173,7 @@ void MultiIndexFinder::find(Task& task) const {
         if (tanimoto) {
           uint32_t row_ones;
           kernels().count_ones(tables_[p]->code(scratch.rows[i]), 1, code_bytes, &row_ones);
-          distance = tanimoto_distance(differing[i], ones + row_ones);
+          distance = schema.weights.distance(differing[i], ones, row_ones);
         }
         if (distance <= table_radius) near.emplace_back(scratch.rows[i], float(distance));
       }

@@ -19,6 +19,10 @@ struct MinDot {
     const double loose = bound + kMargin * std::abs(bound);
     if (metric == Metric::kCosine) {
       slope = (1 - loose - kMargin) * std::sqrt(query_square);
+    } else if (metric == Metric::kJaccard) {
+      const double similarity = std::max(0.0, 1 - loose - kMargin);
+      slope = similarity / (1 + similarity);
+      base = slope * query_square;
     } else if (metric == Metric::kInnerProduct) {
       base = -loose - 1e-37;
     } else {

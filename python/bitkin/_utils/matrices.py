@@ -169,6 +169,14 @@ def take_rows(X: Matrix, rows: Array | slice) -> Matrix:
     return Csr(X.values[at], X.columns[at], starts, (len(starts) - 1, X.shape[1]))
 
 
+def as_sets(X: Matrix, name: str = "X") -> Csr:
+    """Checked rows, with a one for each value that is not zero."""
+    from scipy.sparse import csr_matrix
+
+    check_values(X, name)
+    return Csr.from_scipy(csr_matrix(to_library(X) != 0, dtype=np.float32))
+
+
 def to_float32(X: Matrix) -> Matrix:
     """X in the core's type and order, copied only if it must be. Values are not checked."""
     if isinstance(X, Csr):

@@ -8,15 +8,16 @@ import numpy as np
 
 import bitkin
 from bitkin import hashers
-from bitkin._utils.matrices import is_sparse
-from bitkin._utils.metrics import CODE_METRICS
+from bitkin._utils.matrices import Array, is_sparse
+from bitkin._utils.metrics import CODE_METRICS, JACCARD, TANIMOTO
 from bitkin.cli.inputs import CONVENTIONS, blaming, codes_of, holds_codes, read_rows
 from bitkin.index.base import Index
 from bitkin.index.binary import BinaryIndex
 from bitkin.index.factory import index_for
 from bitkin.io.rows import Rows
 
-ALL_METRICS = ("l2", "cosine", "ip", "l1", *CODE_METRICS)
+ALL_METRICS = ("l2", "cosine", "ip", "l1", *CODE_METRICS, JACCARD.name)
+MAX_SET_BITS = 4096  # sparse sets of more possible members are not made into codes
 
 
 def add_metric_argument(parser: ArgumentParser) -> None:
@@ -29,6 +30,9 @@ def add_metric_argument(parser: ArgumentParser) -> None:
 
 def metric_of(rows: Rows, given: str | None) -> str:
     metric = given or rows.metric
+    if metric in (JACCARD.name, TANIMOTO.name):
+        is_wide = is_sparse(rows.data) and rows.data.shape[1] > MAX_SET_BITS
+        return JACCARD.name if is_wide and given != TANIMOTO.name else TANIMOTO.name
     if holds_codes(rows) and not given:
         return metric if metric in CODE_METRICS else "hamming"
     if metric not in (None, *ALL_METRICS):
@@ -59,14 +63,16 @@ def new_index(
     recall: float | None = None,
     store: str = "float32",
 ) -> Index[Any]:
-    if hasher and metric in (*CODE_METRICS, "l1"):
+    if hasher and metric in (*CODE_METRICS, "l1", JACCARD.name):
         raise ValueError(f"--hasher takes vectors under l2, cosine or ip, not {metric}")
     if recall is None:
-        recall = 1 if metric in CODE_METRICS else 0.95
+        recall = 1 if metric in CODE_METRICS else 0.99 if metric == JACCARD.name else 0.95
     index: Index[Any]
     if metric in CODE_METRICS:
         first = Rows(rows.data[:1000], n_bits=rows.n_bits, conventions=rows.conventions)
         index = BinaryIndex(codes_of(first, n_bits)[1], metric, recall=recall)
+    elif metric == JACCARD.name:
+        index = bitkin.TextIndex(recall=recall)
     elif metric == "l1":
         if store != "float32":
             raise ValueError("--metric l1 keeps its rows as float32")
@@ -79,12 +85,12 @@ def new_index(
     return index
 
 
-def add_rows(index: Index[Any], rows: Rows, renumber: bool = False, replace: bool = False) -> None:
+def add_rows(index: Index[Any], rows: Rows, renumber: bool = False, replace: bool = False) -> Array:
     data = codes_of(rows, index.n_bits)[0] if isinstance(index, BinaryIndex) else rows.data
     ids: Any = None if renumber else rows.ids
     if replace and ids is None:
         raise ValueError("--replace goes by id, and the file has no column of distinct whole ids")
-    (index.upsert if replace else index.add)(data, ids, names=rows.names)
+    return (index.upsert if replace else index.add)(data, ids, names=rows.names)
 
 
 def add_files(index: Index[Any], paths: list[str], arguments: Namespace) -> None:

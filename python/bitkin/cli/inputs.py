@@ -1,5 +1,7 @@
 """The options that say how to read a file, and its rows as an index takes them."""
 
+import gzip
+import zlib
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -47,6 +49,8 @@ def add_reading_arguments(parser: ArgumentParser) -> None:
 def blaming(path: str) -> Iterator[None]:
     try:
         yield
+    except (EOFError, zlib.error, gzip.BadGzipFile) as error:
+        raise ValueError(f"{path}: the file is damaged or cut short: {error}") from None
     except (ValueError, TypeError) as error:
         raise ValueError(f"{path}: {error}") from None
 

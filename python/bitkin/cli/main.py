@@ -15,7 +15,7 @@ COMMANDS = {
     "add": "Add the rows of some files to an index",
     "search": "Find the nearest rows for each query",
     "tune": "Set an index's recall, or measure it on your queries",
-    "dedup": "List near-duplicate hashes or fingerprints",
+    "dedup": "List near-duplicate texts, photographs, vectors or hashes",
     "eval": "Compare indexes and hashers on your own file",
     "info": "Describe an index or a data file",
     "demo": "Index and search patches of two photographs",

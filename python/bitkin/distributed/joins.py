@@ -1,9 +1,10 @@
 """Pairs and groups across shards.
 
 The shards search one another only to find which rows have any neighbour. The other rows are alone
-in every grouping, so one BinaryIndex of the rows with neighbours gives exactly one index's answer.
+in every grouping, so one index of the rows with neighbours gives the whole answer.
 """
 
+import copy
 from collections.abc import Callable
 from typing import Any, NamedTuple, TypeVar
 
@@ -12,11 +13,48 @@ import numpy as np
 from bitkin import _core
 from bitkin._utils.matrices import Array
 from bitkin.distributed.shards import Shards
+from bitkin.index.base import Index
 from bitkin.index.binary import BinaryIndex
+from bitkin.search.results import Groups
 
 T = TypeVar("T")
 
 BLOCK_QUERIES = 4096  # a shard's codes are searched for this many at a time, to bound the results
+# The search for rows with a neighbour may cause this share of the misses that the recall allows.
+MISS_SHARE = 0.2
+
+
+def groups(
+    radius: float, method: str, order: Array | None, n_threads: int | None, index: Index[Any]
+) -> Groups:
+    """`order` may list ids that the index lacks."""
+    order = None if order is None else order[np.isin(order, index.ids)]
+    return index.groups(radius, method, order=order, n_threads=n_threads)
+
+
+def ids_with_neighbours(index: Index[Any], radius: float, n_threads: int | None) -> Array:
+    ids, kept_ids = index.groups(radius, "components", n_threads=n_threads)
+    return np.union1d(ids[ids != kept_ids], kept_ids[ids != kept_ids])
+
+
+def gather(
+    sharded: Any, empty: Index[Any], known: Array, radius: float, n_threads: int | None
+) -> Index[Any]:
+    """One index of the vectors or sets that have a neighbour. The `known` ids have one in their own
+    shard and are not searched for, so many near-duplicates of one row take linear time."""
+    found, unknown = [known], np.setdiff1d(sharded.ids, known)
+    options = {"n_threads": n_threads, "recall": 1 - MISS_SHARE * (1 - (recall := sharded.recall))}
+    for first in range(0, len(unknown), BLOCK_QUERIES):
+        ids = unknown[first : first + BLOCK_QUERIES]
+        offsets, _, others = sharded.range_search(sharded.rows(ids), radius, **options)
+        own = ids.repeat(np.diff(offsets))
+        found += own[own != others], others[own != others]
+    gathered: Any = copy.copy(empty)
+    if len(ids := np.unique(np.concatenate(found))):
+        gathered.add(sharded.rows(ids), ids)
+        if gathered.recall != recall:
+            gathered.tune(recall)
+    return gathered  # type: ignore[no-any-return]
 
 
 class _DistinctCodes(NamedTuple):
@@ -28,10 +66,8 @@ class _DistinctCodes(NamedTuple):
 
 
 def _distinct_codes(index: BinaryIndex, radius: float, n_threads: int | None) -> _DistinctCodes:
-    ids, kept_ids = index.groups(radius, "components", n_threads=n_threads)
-    rows_near = ids != kept_ids
-    rows_near[np.searchsorted(ids, kept_ids[rows_near])] = True
-    codes = index.state.data.codes()[1]
+    ids, codes = index.state.data.codes()
+    rows_near = np.isin(ids, ids_with_neighbours(index, radius, n_threads))
     of_row = _core.number_distinct(codes)
     firsts = np.unique(of_row, return_index=True)[1]
     return _DistinctCodes(codes[firsts], of_row, rows_near[firsts])

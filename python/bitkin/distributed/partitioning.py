@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator, Sequence
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,7 +12,6 @@ from bitkin._utils.matrices import (
     Array,
     Csr,
     as_matrix,
-    check_values,
     is_sparse,
     row_blocks,
     take_rows,
@@ -93,7 +92,7 @@ def query_runs(
     if (n_queries := queries.shape[0]) < 2:
         return [(Q, filter)]
     # The queries are checked before they are divided, so that an error names the caller's row.
-    check_values(queries, "Q")
+    shard.check_values(empty, queries)
     filter.check_queries(n_queries)
     edges = np.linspace(0, n_queries, min(max_runs, n_queries) + 1).astype(int).tolist()
     runs = [slice(*pair) for pair in pairwise(edges)]
@@ -135,6 +134,8 @@ def sample(step: int, source: Any) -> Any:
 def stacked(parts: Sequence[Any]) -> Any:
     if len(parts) == 1:
         return parts[0]
+    if isinstance(parts[0], list):
+        return list(chain(*parts))
     if not any(is_sparse(part) for part in parts):
         return np.concatenate(parts)
     from scipy import sparse

@@ -5,6 +5,7 @@ import threading
 import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from numbers import Integral
 from operator import attrgetter, methodcaller
@@ -32,6 +33,7 @@ from bitkin.index.binary import BinaryIndex
 from bitkin.index.filters import one_id_set
 from bitkin.index.hashed import HashIndex
 from bitkin.index.ids import IdsLike, NamesLike, as_ids, ids_by_name, is_id
+from bitkin.index.joining import complete_order
 from bitkin.index.lsh import LSHIndex
 from bitkin.index.protocol import SearchIndex
 from bitkin.index.subset import Subset
@@ -56,7 +58,7 @@ class ShardedIndex:
 
     Parameters
     ----------
-    index : VectorIndex, BinaryIndex, HashIndex or LSHIndex
+    index : VectorIndex, BinaryIndex, HashIndex, LSHIndex or TextIndex
         An empty index, trained or not, which each shard copies.
     client : distributed.Client, optional
         Without one, the index starts worker processes on this machine, and stops them on `close`.
@@ -411,7 +413,8 @@ class ShardedIndex:
 
     def _approximate(self, verb: str) -> ApproximateIndex:
         if not isinstance(self._empty, ApproximateIndex):
-            raise TypeError(f"a {self._empty.kind} is always exact, so it has nothing to {verb}")
+            why = "is always exact" if isinstance(self._empty, BinaryIndex) else "learns nothing"
+            raise TypeError(f"a {self._empty.kind} {why}, so it has nothing to {verb}")
         return self._empty
 
     # Settings. One that the shards' kind lacks raises AttributeError, as it does on one index.
@@ -507,7 +510,8 @@ class ShardedIndex:
         [[2.0, 3.5]]
         """
         parts, order = self._look_up("rows", as_ids(ids).reshape(-1))
-        rows = partitioning.stacked(parts)[order] if parts else self._empty.rows([])
+        rows = partitioning.stacked(parts) if parts else self._empty.rows([])
+        rows = [rows[place] for place in order] if isinstance(rows, list) else rows[order]
         return rows[0] if isinstance(ids, Integral) else rows
 
     def names(self, ids: IdsLike) -> Any:
@@ -585,6 +589,7 @@ class ShardedIndex:
         n_threads: int | None = None,
         recall: float | None = None,
         candidates: int | None = None,
+        tversky: tuple[float, float] | None = None,
     ) -> Neighbors:
         """Find each query's k nearest rows. Every shard searches, and their results are merged.
 
@@ -601,6 +606,8 @@ class ShardedIndex:
             This call's target for each shard. Exact `BinaryIndex` shards raise TypeError.
         candidates : int, optional
             How many rows each `HashIndex` or `LSHIndex` shard rescores. Others raise TypeError.
+        tversky : (float, float), optional
+            As for `BinaryIndex.search`.
 
         Returns
         -------
@@ -619,7 +626,7 @@ class ShardedIndex:
         """
         options = {"allow": allow, "deny": deny, "n_threads": n_threads, "recall": recall}
         with self._lock:
-            return self._searched().search(Q, k, candidates=candidates, **options)
+            return self._searched().search(Q, k, candidates=candidates, tversky=tversky, **options)
 
     def range_search(
         self,
@@ -630,6 +637,7 @@ class ShardedIndex:
         deny: IdsLike | None = None,
         n_threads: int | None = None,
         recall: float | None = None,
+        tversky: tuple[float, float] | None = None,
     ) -> RangeResult:
         """Find the rows within a distance of each query.
 
@@ -643,6 +651,8 @@ class ShardedIndex:
         n_threads : int, optional
             As for `search`.
         recall : float, optional
+            As for `search`.
+        tversky : (float, float), optional
             As for `search`.
 
         Returns
@@ -661,7 +671,7 @@ class ShardedIndex:
         """
         options = {"allow": allow, "deny": deny, "n_threads": n_threads, "recall": recall}
         with self._lock:
-            return self._searched().range_search(Q, radius, **options)
+            return self._searched().range_search(Q, radius, tversky=tversky, **options)
 
     def subset(self, ids: IdsLike) -> Subset:
         """Make a filter to search many times, over the index as it is now.
@@ -700,10 +710,10 @@ class ShardedIndex:
     # Joins
 
     def pairs(self, radius: float, *, n_threads: int | None = None) -> Pairs:
-        """Find every pair of rows within a distance of each other, for `BinaryIndex` shards.
+        """Find every pair of rows within a distance of each other.
 
-        The shards find the rows that have any neighbour, and one worker joins those, so they must
-        fit in its memory.
+        The shards find the rows that have any neighbour, and those are joined in one place, so they
+        must fit in its memory: that of a worker for codes, and of the client for other rows.
 
         Parameters
         ----------
@@ -753,9 +763,8 @@ class ShardedIndex:
         ...     sum(len(batch.left) for batch in index.iter_pairs(radius=1))
         2
         """
-        self._binary("iter_pairs").iter_pairs(radius, n_threads=n_threads)  # checks the arguments
-        with self._lock:
-            gathered = joins.join(self._shards, radius, n_threads, copy.copy)
+        self._empty.iter_pairs(radius, n_threads=n_threads)  # checks the arguments
+        gathered: Index[Any] = self._with_neighbours(radius, n_threads, copy.copy)
         return gathered.iter_pairs(radius, n_threads=n_threads)
 
     def count_pairs(self, radius: float, *, n_threads: int | None = None) -> int:
@@ -783,15 +792,21 @@ class ShardedIndex:
         return int(self._join("count_pairs", radius, n_threads))
 
     def groups(
-        self, radius: float, method: str = "keep", *, n_threads: int | None = None
+        self,
+        radius: float,
+        method: str = "keep",
+        *,
+        order: IdsLike | None = None,
+        n_threads: int | None = None,
     ) -> Groups:
-        """Group near-duplicates across `BinaryIndex` shards, exactly as one index would.
+        """Group near-duplicates across the shards, as one index would.
 
         Parameters
         ----------
         radius : float
-        method : {"keep", "components"}, default="keep"
-            As for `BinaryIndex.groups`.
+        method : {"keep", "components", "butina"}, default="keep"
+        order : array-like of int64, optional
+            These are as for one index's `groups`.
         n_threads : int, optional
             As for `pairs`.
 
@@ -808,23 +823,31 @@ class ShardedIndex:
         ...     index.groups(radius=1).kept_ids.tolist()
         [0, 0, 2, 3]
         """
+        self._empty.groups(radius, method, n_threads=n_threads)  # checks the arguments
         with self._lock:
-            found, ids = self._join("groups", radius, n_threads, method=method), self.ids
+            ids = self.ids
+            ranked = None if order is None else complete_order(ids, order)
+            finish = partial(joins.groups, radius, method, ranked, n_threads)
+            found = self._with_neighbours(radius, n_threads, finish)
         kept_ids = ids.copy()
         kept_ids[np.searchsorted(ids, found.ids)] = found.kept_ids
         return Groups(ids, kept_ids)
 
-    def _join(self, verb: str, radius: float, n_threads: int | None, **options: Any) -> Any:
-        """What a BinaryIndex's `verb` gives for the rows that have any neighbour."""
-        finish = methodcaller(verb, radius, n_threads=n_threads, **options)
-        finish(self._binary(verb))  # the empty index refuses bad arguments before any work is done
-        with self._lock:
-            return joins.join(self._shards, radius, n_threads, finish)
+    def _join(self, verb: str, radius: float, n_threads: int | None) -> Any:
+        finish = methodcaller(verb, radius, n_threads=n_threads)
+        finish(self._empty)  # the empty index refuses bad arguments before any work is done
+        return self._with_neighbours(radius, n_threads, finish)
 
-    def _binary(self, verb: str) -> BinaryIndex:
-        if not isinstance(self._empty, BinaryIndex):
-            raise TypeError(f"{verb} needs shards that are BinaryIndex, not {self._empty.kind}")
-        return self._empty
+    def _with_neighbours(
+        self, radius: float, n_threads: int | None, finish: Callable[[Any], T]
+    ) -> T:
+        """What `finish` gives for one index of the rows that have any neighbour."""
+        with self._lock:
+            if isinstance(self._empty, BinaryIndex):
+                return joins.join(self._shards, radius, n_threads, finish)
+            known = self._ask(joins.ids_with_neighbours, radius, n_threads)
+            gathered = joins.gather(self, self._empty, np.concatenate(known), radius, n_threads)
+        return finish(gathered)
 
     # Saving
 

@@ -48,8 +48,8 @@ class Write:
         new = np.flatnonzero(shard_of < 0)
         shard_of[new] = np.arange(len(self.sizes)).repeat(rows_per_shard(self.sizes, len(new)))
         self._train_if_needed(len(ids), lambda step: ([sample(step, rows)], []))
-        row_bytes = (
-            8 * len(rows.values) // max(len(ids), 1) if isinstance(rows, Csr) else rows[:1].nbytes
+        row_bytes = (8 * len(rows.values) if isinstance(rows, Csr) else rows.nbytes) // max(
+            len(ids), 1
         )
         step = max(1, partitioning.MAX_MESSAGE_BYTES // (row_bytes + 8))
         for number, changes in self.changes.items():

@@ -4,6 +4,7 @@ import errno
 import fcntl
 import os
 import stat
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -145,3 +146,21 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
             _sync(folder)
         finally:
             os.close(folder)
+
+
+@contextmanager
+def creating(path: PathLike) -> Iterator[str]:
+    """A temporary path with the same name, for a file or folder that becomes `path` on success.
+
+    Whatever has appeared at `path` meanwhile is left alone.
+    """
+    target = Path(path).absolute()
+    with tempfile.TemporaryDirectory(prefix=".bitkin-", dir=target.parent) as folder:
+        yield str(made := Path(folder, target.name))
+        for each in [*made.rglob("*"), made] if made.is_dir() else [made]:
+            if each.is_file():
+                with open(each, "rb") as file:
+                    _sync(file.fileno())
+        if os.path.lexists(target):
+            raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(path))
+        made.rename(target)

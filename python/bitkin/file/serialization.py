@@ -23,6 +23,8 @@ from bitkin.search.pstable.collisions import Settings
 from bitkin.search.pstable.distance_model import DistanceModel
 from bitkin.search.pstable.router import PStableRouter
 from bitkin.search.router import Router
+from bitkin.search.sets.rows import SET_COLUMNS, SET_LAYOUT
+from bitkin.search.sets.settings import SetSettings
 from bitkin.search.stopping import predictors_checksum
 from bitkin.storage.columns import check_shapes
 from bitkin.storage.dataset import Dataset, State
@@ -48,6 +50,7 @@ KEYS: dict[type, str] = {
     CodeListRouter: "n_bits centroids",
     Centroids: "planes scales spread",
     ScanRouter: "hasher:coder metric order rescore n_tables exact_store unit_rows:unit live",
+    SetSettings: "ngram unit recall",
     PStableRouter: "p given random_state settings distances layers short_code",
 }
 _LIST_COLUMNS = ("starts", "rows", "constants", "factors", "excesses", "bounds", "codes")
@@ -94,7 +97,9 @@ def pack(kind: str, state: State[Any], metadata: dict[str, Any]) -> Tree:
     }
 
 
-def _pack_model(model: Model) -> Tree:
+def _pack_model(model: Model | SetSettings) -> Tree:
+    if isinstance(model, SetSettings):
+        return _saved(SetSettings, model)
     router, calibration = model.router, model.calibration
     if isinstance(router, IvfRouter):
         saved = _saved(
@@ -128,6 +133,10 @@ def unpack(saved: Tree) -> tuple[State[Any], dict[str, Any]]:
         return State(_unpack_dataset(table, set()), None), metadata
 
     tree = saved["model"]
+    if saved["kind"] == "TextIndex":
+        if (data := _unpack_dataset(table, SET_COLUMNS)).layout != SET_LAYOUT:
+            raise ValueError("the rows' layout is not that of sets")
+        return State(data, SetSettings(**_fields(SetSettings, tree))), metadata
     router = replace(_unpack_router(saved["kind"], tree["router"]), origin=tree.get("origin"))
     model = Model(router, **_fields(Model, tree))
     if isinstance(model.tuned_queries, list):

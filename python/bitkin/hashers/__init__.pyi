@@ -12,6 +12,7 @@ from .linear import ITQ as ITQ
 from .linear import PCAHash as PCAHash
 from .linear import SimHash as SimHash
 from .mihash import MIHash as MIHash
+from .minhash import MinHash as MinHash
 from .neighbor import NeighborHash as NeighborHash
 from .pair_learners import AdaptiveHash as AdaptiveHash
 from .pair_learners import OnlineKernelHash as OnlineKernelHash

@@ -1,5 +1,6 @@
 """What the indexes of float rows share: a store, training as they grow, and a recall to keep."""
 
+import copy
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -24,6 +25,8 @@ from bitkin.index import conversion, forgetting
 from bitkin.index.base import Index, top_k, within
 from bitkin.index.filters import Filter
 from bitkin.index.ids import IdsLike
+from bitkin.index.row_space import row_space
+from bitkin.search.joins.space import Space
 from bitkin.search.results import Goal, Neighbors, RangeResult, Results, concatenate_results
 from bitkin.search.router import Router, Scope
 from bitkin.search.searcher import search_range
@@ -104,7 +107,7 @@ class ApproximateIndex(Index[Model]):
         if rows.shape[0] == 0 == data.layout.dim:
             return state, rows
         # A 1-D X might also be one feature of many rows, so `as_matrix` refuses it.
-        self._check_rows(model, as_matrix(X) if is_single else rows, "X", data.layout.dim)
+        rows = self._check_rows(model, as_matrix(X) if is_single else rows, "X", data.layout.dim)
         check_values(rows)
         if model.row_values == 0 and rows.shape[0]:
             data, model = state = conversion.shaped_by(data, model, rows)
@@ -136,6 +139,14 @@ class ApproximateIndex(Index[Model]):
     ) -> ModelState:
         state = forgetting.after_removal(before, data, removed)
         return maintenance.after_write(*state, n_added, len(removed))
+
+    def _space(self, order: Array | None, radius: float, n_threads: int) -> Space:
+        if not self._state.model.router.traits.rescores:
+            raise ValueError(
+                "pairs and groups go by true distances, and this index ranks by code; to join the "
+                "codes, add hasher.transform(X) to a BinaryIndex"
+            )
+        return row_space(copy.copy(self), order, radius, n_threads)
 
     # Training
 

@@ -4,7 +4,7 @@ import copy
 import os
 import threading
 import weakref
-from abc import ABC, abstractmethod
+from abc import abstractmethod
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Generic, Self
@@ -27,6 +27,7 @@ from bitkin.index.ids import (
     is_id,
     new_ids,
 )
+from bitkin.index.joining import Joins
 from bitkin.index.subset import Subset
 from bitkin.search import narrowing
 from bitkin.search.costs import SINGLE_SCAN_FACTOR
@@ -39,7 +40,7 @@ from bitkin.storage.names import ids_named
 _indexes: "weakref.WeakSet[Index[Any]]" = weakref.WeakSet()
 
 
-class Index(ABC, Generic[ModelT]):
+class Index(Joins, Generic[ModelT]):
     """An index holds one immutable `State`.
 
     Writers take turns to build the next state, and publish it by one assignment. A search reads the
@@ -73,6 +74,9 @@ class Index(ABC, Generic[ModelT]):
     @abstractmethod
     def _queries(self, state: State[ModelT], Q: MatrixLike) -> tuple[Dataset, Matrix, bool]:
         """The rows as these queries need them, checked 2-D queries, and whether Q was 1-D."""
+
+    def _check_values(self, queries: Matrix) -> None:
+        check_values(queries, "Q")
 
     @abstractmethod
     def _find(
@@ -430,7 +434,7 @@ class Index(ABC, Generic[ModelT]):
             filter = Filter.of(allow, deny)
             filter.check_queries(n_queries)
             if filter.is_per_query and n_queries > 1:
-                check_values(queries, "Q")  # here, so that an error names the caller's row
+                self._check_values(queries)  # here, so that an error names the caller's row
                 groups, parts = [], []
                 for group, own in filter.groups(data):
                     _check_result_size(n_queries, goal, own)

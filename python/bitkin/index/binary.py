@@ -1,7 +1,6 @@
 """Search of codes that the user already has."""
 
 import math
-from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any, Self, cast
 
@@ -11,20 +10,21 @@ from bitkin import _core
 from bitkin._utils.checks import (
     check_choice,
     check_count,
-    check_number,
     check_radius,
     check_recall,
-    check_threads,
 )
 from bitkin._utils.matrices import Array, Matrix, MatrixLike
-from bitkin._utils.metrics import CODE_METRICS, HAMMING, METRICS, TANIMOTO
+from bitkin._utils.metrics import CODE_METRICS, HAMMING, JACCARD, METRICS, TANIMOTO, Metric
 from bitkin.codes.convert import convert_codes
 from bitkin.index.approximate import ApproximateIndex
-from bitkin.index.base import Index
+from bitkin.index.base import Index, top_k, within
+from bitkin.index.ids import IdsLike
 from bitkin.search.code_lists.router import CodeListRouter
 from bitkin.search.exact import float_queries, multi_index
-from bitkin.search.exact.self_join import SelfJoin
-from bitkin.search.results import Goal, Groups, Pairs, Results
+from bitkin.search.exact import tversky as tversky_search
+from bitkin.search.joins.codes import CodeSpace
+from bitkin.search.joins.space import Space
+from bitkin.search.results import Goal, Neighbors, RangeResult, Results
 from bitkin.search.router import Scope
 from bitkin.storage.columns import Columns
 from bitkin.storage.dataset import Dataset, State
@@ -33,10 +33,10 @@ from bitkin.tuning.model import CODES, Model
 
 
 class BinaryIndex(Index[Any]):
-    """Search of binary codes of any length by Hamming or Tanimoto distance, exact by default.
+    """Search of binary codes of any length by Hamming, Tanimoto or Dice distance.
 
-    It scans the codes as bit planes, and builds multi-index hash tables [1]_ by itself where they
-    are faster. Codes and queries are anything that `as_codes` accepts.
+    It is exact by default. It scans the codes as bit planes, and builds multi-index hash tables
+    [1]_ by itself where they are faster. Codes and queries are anything that `as_codes` accepts.
 
     If the codes are the signs of embeddings, a query may be the embedding itself. Its distance is
     the sum of abs(value) over the bits that differ from its signs, which ranks like a dot product.
@@ -45,9 +45,9 @@ class BinaryIndex(Index[Any]):
     ----------
     n_bits : int
         The codes' length, from 1 to 65,536.
-    metric : {"hamming", "tanimoto"}, default="hamming"
-        Hamming distance counts differing bits. Tanimoto distance is 1 - similarity, and a code of
-        zeros is at 1 from everything.
+    metric : {"hamming", "tanimoto", "jaccard", "dice"}, default="hamming"
+        Hamming distance counts differing bits. The others are 1 - similarity, and a code of zeros
+        is at 1 from everything. "jaccard" is another name for "tanimoto".
     recall : float, default=1
         Below 1, `search` reads only the nearest of the codes' inverted lists, and finds this share
         of the true neighbours on average. Distances stay exact, as do `range_search`, `pairs` and
@@ -86,8 +86,7 @@ class BinaryIndex(Index[Any]):
         if recall != 1:
             raise TypeError("a subclass of BinaryIndex is exact, so its recall must be 1")
         n_bits = check_count("n_bits", n_bits, max_value=_core.MAX_BITS)
-        check_choice("metric", metric, CODE_METRICS)
-        self._start(State(Dataset(Layout(METRICS[metric], 0, n_bits, "planes")), None))
+        self._start(State(Dataset(Layout(_code_metric(metric), 0, n_bits, "planes")), None))
 
     def __new__(cls, *arguments: Any, **settings: Any) -> Self:
         is_approximate = cls is BinaryIndex and check_recall(settings.get("recall", 1)) < 1
@@ -132,116 +131,131 @@ class BinaryIndex(Index[Any]):
         self._accept(self._state, X)
         return self
 
-    def pairs(self, radius: float, *, n_threads: int | None = None) -> Pairs:
-        """Find every pair of rows within a distance of each other.
+    def search(
+        self,
+        Q: MatrixLike,
+        k: int = 10,
+        *,
+        allow: IdsLike | None = None,
+        deny: IdsLike | None = None,
+        n_threads: int | None = None,
+        tversky: tuple[float, float] | None = None,
+    ) -> Neighbors:
+        """Find each query's k nearest rows.
 
         Parameters
         ----------
-        radius : float
-            Pairs at exactly this distance are included.
+        Q : array-like of shape (n_queries, width) or (width,)
+            Codes in any form that `as_codes` accepts, or float embeddings of shape
+            (n_queries, n_bits). A single 1-D query gives 1-D results.
+        k : int, default=10
+        allow, deny : array-like of int64, or one such for each query, optional
+            The only ids that may be returned, and ids that may not. Unknown ids are ignored.
         n_threads : int, optional
             By default, one for each CPU that the process may use.
+        tversky : (float, float), optional
+            Under "tanimoto" or "dice", the weights of the ones in only the query and in only the
+            row. The distance is then 1 - RDKit's `TverskySimilarity(query, row, *tversky)`.
 
         Returns
         -------
-        Pairs
-            Ordered by (left, right).
-
-        Raises
-        ------
-        MemoryError
-            If they would take over half of the machine's memory. `iter_pairs` streams them.
+        Neighbors
+            `distances` and `ids` of shape (n_queries, min(k, eligible rows)), ordered by
+            (distance, id).
 
         Examples
         --------
         >>> import bitkin
-        >>> index = bitkin.BinaryIndex(64)
-        >>> _ = index.add([0, 1, 3, 255])
-        >>> left, right, distances = index.pairs(radius=1)
-        >>> left.tolist(), right.tolist()
-        ([0, 1], [1, 2])
+        >>> index = bitkin.BinaryIndex(64, "tanimoto")
+        >>> _ = index.add([0b0001, 0b1111])
+        >>> index.search(0b0011, tversky=(1, 0)).ids.tolist()
+        [1, 0]
         """
-        return self._join(radius, n_threads).pairs()
+        weights = None if tversky is None else self._weights(tversky, "tversky")
+        return self._search(Q, top_k(k), allow, deny, n_threads, weights)  # type: ignore[return-value]
 
-    def iter_pairs(self, radius: float, *, n_threads: int | None = None) -> Iterator[Pairs]:
-        """Stream the pairs that `pairs` finds, in no set order.
+    def range_search(
+        self,
+        Q: MatrixLike,
+        radius: float,
+        *,
+        allow: IdsLike | None = None,
+        deny: IdsLike | None = None,
+        n_threads: int | None = None,
+        tversky: tuple[float, float] | None = None,
+    ) -> RangeResult:
+        """Find the rows within a distance of each query.
 
         Parameters
         ----------
+        Q : array-like of shape (n_queries, width) or (width,)
+            As for `search`.
         radius : float
+            Rows at exactly this distance are included.
+        allow, deny : array-like of int64, or one such for each query, optional
         n_threads : int, optional
+        tversky : (float, float), optional
+            These are as for `search`.
 
         Returns
         -------
-        iterator of Pairs
-            Each has at most about a million.
+        RangeResult
+            Query i's `distances` and `ids` are at `offsets[i]:offsets[i + 1]`.
 
         Examples
         --------
         >>> import bitkin
         >>> index = bitkin.BinaryIndex(64)
-        >>> _ = index.add([0, 1, 3, 255])
-        >>> sum(len(batch.left) for batch in index.iter_pairs(radius=1))
-        2
+        >>> _ = index.add([0, 1, 3, 7])
+        >>> index.range_search([0], radius=2, deny=[1]).ids.tolist()
+        [0, 2]
         """
-        return self._join(radius, n_threads).batches()
+        weights = None if tversky is None else self._weights(tversky, "tversky")
+        return self._search(Q, within(radius), allow, deny, n_threads, weights)  # type: ignore[return-value]
 
-    def count_pairs(self, radius: float, *, n_threads: int | None = None) -> int:
-        """Count the pairs that `pairs` finds, without holding them.
+    def supersets(
+        self,
+        Q: MatrixLike,
+        *,
+        allow: IdsLike | None = None,
+        deny: IdsLike | None = None,
+        n_threads: int | None = None,
+    ) -> RangeResult:
+        """Find the rows that have all of each query's ones: the substructure screen.
+
+        The index's metric must be "tanimoto" or "dice".
 
         Parameters
         ----------
-        radius : float
+        Q : codes, in any form that `as_codes` accepts
+        allow, deny : array-like of int64, or one such for each query, optional
         n_threads : int, optional
+            These are as for `search`.
 
         Returns
         -------
-        int
+        RangeResult
+            Query i's `ids` are at `offsets[i]:offsets[i + 1]`, in order. Every distance is 0.
 
         Examples
         --------
         >>> import bitkin
-        >>> index = bitkin.BinaryIndex(64)
-        >>> _ = index.add([5] * 1000)
-        >>> index.count_pairs(radius=0)
-        499500
+        >>> index = bitkin.BinaryIndex(64, "tanimoto")
+        >>> _ = index.add([0b0001, 0b1111, 0b0110])
+        >>> index.supersets(0b0010).ids.tolist()
+        [1, 2]
         """
-        return self._join(radius, n_threads).count()
+        self._weights(tversky_search.SUPERSETS, "supersets")
+        return self._search(Q, Goal(radius=0), allow, deny, n_threads, tversky_search.SCREEN)  # type: ignore[return-value]
 
-    def groups(
-        self, radius: float, method: str = "keep", *, n_threads: int | None = None
-    ) -> Groups:
-        """Group near-duplicates, each group under the id that stands for it.
+    def _weights(self, given: Any, use: str) -> tuple[float, float]:
+        if self.metric == HAMMING.name:
+            raise ValueError(f"{use} needs an index whose metric is 'tanimoto' or 'dice'")
+        return tversky_search.check_weights(given)
 
-        Parameters
-        ----------
-        radius : float
-        method : {"keep", "components"}, default="keep"
-            "keep": in id order, a row joins the nearest kept row within the radius, or is kept. It
-            is safe to delete where `ids != kept_ids`. "components": a group is all that chains of
-            pairs connect, under its lowest id, so its ends may be far apart.
-        n_threads : int, optional
-
-        Returns
-        -------
-        Groups
-
-        Examples
-        --------
-        >>> import bitkin
-        >>> index = bitkin.BinaryIndex(64)
-        >>> _ = index.add([0, 1, 3, 255])
-        >>> index.groups(1).kept_ids.tolist(), index.groups(1, "components").kept_ids.tolist()
-        ([0, 0, 2, 3], [0, 0, 0, 3])
-        """
-        check_choice("method", method, ("keep", "components"))
-        join = self._join(radius, n_threads)
-        return join.kept() if method == "keep" else join.components()
-
-    def _join(self, radius: float, n_threads: int | None) -> SelfJoin:
+    def _space(self, order: Array | None, radius: float, n_threads: int) -> Space:
         data = self._state.data
-        radius = exact_radius(data.layout, check_number("radius", radius))
-        return SelfJoin(data, radius, check_threads(n_threads))
+        return CodeSpace(data, order, exact_radius(data.layout, radius), n_threads)
 
     def _accept(self, state: State[Any], X: MatrixLike) -> tuple[State[Any], Matrix]:
         return state, np.atleast_2d(convert_codes(X, None, state.data.layout.n_bits))
@@ -264,6 +278,8 @@ class BinaryIndex(Index[Any]):
         return (state.data, codes[None], True) if codes.ndim == 1 else (state.data, codes, False)
 
     def _find(self, model: Any, scope: Scope, queries: Any, goal: Goal, options: Any) -> Results:
+        if options is not None:
+            return tversky_search.search(scope, queries, goal, options)
         if queries.itemsize > 1:
             check_radius(goal.radius)
             return float_queries.search(scope, queries, goal)
@@ -278,7 +294,7 @@ class ApproximateBinaryIndex(ApproximateIndex, BinaryIndex):
     __slots__ = ()
 
     def __init__(self, n_bits: int, metric: str = "hamming", *, recall: float) -> None:
-        if check_choice("metric", metric, CODE_METRICS) != HAMMING.name:
+        if _code_metric(metric) != HAMMING:
             raise ValueError(
                 f"a recall below 1 needs the metric 'hamming'; {metric!r} is exact only"
             )
@@ -291,6 +307,7 @@ class ApproximateBinaryIndex(ApproximateIndex, BinaryIndex):
         return f"<BinaryIndex({settings}) of {len(self):,} rows>"
 
     _accept, _rows, _queries = BinaryIndex._accept, BinaryIndex._rows, BinaryIndex._queries
+    _space = BinaryIndex._space
 
     def _append(self, data: Dataset, model: Model, rows: Matrix, labels: Columns) -> Dataset:
         return data.appended(labels | {"codes": model.router.encode(rows)})
@@ -310,14 +327,20 @@ class ApproximateBinaryIndex(ApproximateIndex, BinaryIndex):
         return model.router.search_exact(scope, queries, goal)
 
 
+def _code_metric(name: str) -> Metric:
+    check_choice("metric", name, (*CODE_METRICS, JACCARD.name))
+    return TANIMOTO if name == JACCARD.name else METRICS[name]
+
+
 def exact_radius(layout: Layout, radius: float) -> float:
     """The radius that the user means: whole bits, or the fraction that a float stands for."""
     check_radius(radius)
-    if layout.metric != TANIMOTO:
+    if layout.metric == HAMMING:
         return float(math.floor(min(radius, layout.n_bits)))
     if radius >= 1:
         return 1.0
     # 1 - 0.9 falls just short of 1/10, and a returned float32 distance may be further off.
-    fraction = float(Fraction(radius).limit_denominator(layout.n_bits))
+    max_denominator = layout.n_bits * (1 if layout.metric == TANIMOTO else 2)
+    fraction = float(Fraction(radius).limit_denominator(max_denominator))
     stands_for_it = abs(fraction - radius) < 1e-12 or float(np.float32(fraction)) == radius
     return fraction if stands_for_it else radius

@@ -9,13 +9,16 @@ from bitkin.file.atomic import PathLike
 from bitkin.index.binary import ApproximateBinaryIndex, BinaryIndex
 from bitkin.index.hashed import HashIndex
 from bitkin.index.lsh import LSHIndex
+from bitkin.index.text import TextIndex
 from bitkin.index.vector import VectorIndex
 from bitkin.search.ivf.router import MAX_FEATURES, IvfRouter
 from bitkin.storage.dataset import State
 
-AnyIndex: TypeAlias = VectorIndex | BinaryIndex | HashIndex | LSHIndex
+AnyIndex: TypeAlias = VectorIndex | BinaryIndex | HashIndex | LSHIndex | TextIndex
 
-KINDS: dict[str, Any] = {cls.kind: cls for cls in (BinaryIndex, HashIndex, LSHIndex, VectorIndex)}
+KINDS: dict[str, Any] = {
+    cls.kind: cls for cls in (BinaryIndex, HashIndex, LSHIndex, TextIndex, VectorIndex)
+}
 RANDOM_BITS = 256
 MAX_RANDOM_WEIGHTS = 1 << 24  # hashed text can have millions of features
 
@@ -35,7 +38,7 @@ def load(path: PathLike, mmap: bool = False, **own_code: Any) -> AnyIndex:
 
     Returns
     -------
-    VectorIndex, BinaryIndex, HashIndex or LSHIndex
+    VectorIndex, BinaryIndex, HashIndex, LSHIndex or TextIndex
 
     Raises
     ------

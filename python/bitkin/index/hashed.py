@@ -5,7 +5,16 @@ from dataclasses import replace
 from typing import Any, Self, cast
 
 from bitkin._utils.checks import check_choice, check_number
-from bitkin._utils.matrices import Matrix, MatrixLike, take_rows, to_float32, to_library, unit_rows
+from bitkin._utils.matrices import (
+    Matrix,
+    MatrixLike,
+    as_sets,
+    take_rows,
+    to_float32,
+    to_library,
+    unit_rows,
+)
+from bitkin._utils.metrics import JACCARD
 from bitkin.codes.encoder import check_not_negative
 from bitkin.index import forgetting
 from bitkin.index.approximate import ApproximateIndex
@@ -26,8 +35,9 @@ class HashIndex(ApproximateIndex):
     hasher : Hasher
         One that is fitted is copied and kept as it is. Otherwise the index searches exactly until
         it has 256 rows, fits the hasher, and fits it again as the rows double.
-    metric : {"l2", "cosine", "ip", "kernel"}, default="l2"
-        As for `VectorIndex`. "kernel" is the distance under a kernel hasher's kernel.
+    metric : {"l2", "cosine", "ip", "jaccard", "kernel"}, default="l2"
+        As for `VectorIndex`. "kernel" is the distance under a kernel hasher's kernel. "jaccard"
+        reads a row as the set of its columns that are not zero, and stores it as ones.
     lookup : {"scan", "buckets"}, default="scan"
         "scan" reads every code. "buckets" keys hash tables on the code's bits, and probes their
         buckets in order [1]_ until it has enough rows.
@@ -116,7 +126,8 @@ class HashIndex(ApproximateIndex):
         # This is checked even before the hasher is fitted, or one such row would fail every fit.
         if cast(ScanRouter, model.router).hasher.needs_histograms:
             check_not_negative(rows, name)
-        return super()._check_rows(model, rows, name, dim)
+        rows = super()._check_rows(model, rows, name, dim)
+        return as_sets(rows, name) if self.metric == JACCARD.name else rows
 
     def _accept(self, state: ModelState, X: MatrixLike) -> tuple[ModelState, Matrix]:
         accepted, rows = super()._accept(state, X)

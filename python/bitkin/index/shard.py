@@ -27,6 +27,10 @@ def checked_queries(index: Index[Any], Q: MatrixLike) -> Matrix:
     return index._queries(index.state, Q)[1]
 
 
+def check_values(index: Index[Any], queries: Matrix) -> None:
+    index._check_values(queries)
+
+
 def queries_to_measure(index: ApproximateIndex, queries: MatrixLike) -> Matrix:
     """Check the index and the queries as `measure` does."""
     return index._sample_queries(index._measurable_state("measure"), queries)

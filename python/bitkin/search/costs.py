@@ -79,8 +79,8 @@ def list_compaction_queries(n_rows: int, n_eligible: int, n_bits: int, dim: int)
 def ivf_code_length(n_bits: int, error: float, n_rows: int, dim: int, unlike: bool) -> float:
     """A query at k=10 and a recall of 0.95, if codes lose this share of the residuals' variance.
 
-    The counts of candidates are fitted to three code lengths on each of seven data sets. Queries that
-    are `unlike` the rows need far more.
+    The counts of candidates are fitted to three code lengths on each of seven data sets. Queries
+    that are `unlike` the rows need far more.
     """
     spare = 2500 * error**1.2 if unlike else 220 * error**2 * max(0.7, n_rows / 1e5) ** 0.6
     scanning = n_bits * (4 + 0.0018 * 15 * n_rows**0.5 + 0.008 * dim)

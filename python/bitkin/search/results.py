@@ -179,3 +179,12 @@ def merge_ranges(parts: Sequence[RangeResult]) -> RangeResult:
     keys = [np.concatenate(column) for column in (ids, distances, queries)]
     order = np.lexsort(keys)
     return RangeResult(np.sum(offsets, axis=0), keys[1][order], keys[0][order])
+
+
+def with_ties_included(radius: float) -> float:
+    """A radius that holds the fraction which this one stands for.
+
+    1 - 0.9 falls just short of 1/10, and a returned float32 distance may be further off.
+    """
+    may_be_returned = radius < 1 and float(np.float32(radius)) == radius
+    return radius * (1 + 2**-24 * may_be_returned) + 1e-12

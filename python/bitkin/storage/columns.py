@@ -12,6 +12,7 @@ Columns: TypeAlias = dict[str, Array]
 
 # Variable-length rows lie end to end. Each such column names the column of its rows' starts.
 RAGGED = {"entries": "entry_starts", "entry_columns": "entry_starts", "names": "name_starts"}
+RAGGED["members"] = "member_starts"
 STARTS = frozenset(RAGGED.values())
 
 

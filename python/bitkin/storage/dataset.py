@@ -69,7 +69,7 @@ class Dataset:
         columns = in_id_order(concatenate(batches or [empty]))
         return columns["ids"], self.layout.bare(columns["codes"])
 
-    def _find(self, ids: Array) -> Iterator[tuple[int, Segment, Array, Array]]:
+    def locate(self, ids: Array) -> Iterator[tuple[int, Segment, Array, Array]]:
         """For each segment that holds some: its number, itself, their places in `ids`, its rows."""
         positions = self.snapshot.locate(ids)
         if (first := positions.min(initial=MAX_ROWS)) < 0:
@@ -84,7 +84,7 @@ class Dataset:
 
     def take(self, ids: Array) -> Columns:
         """The rows with these ids, of which there is at least one, in order and without codes."""
-        found = list(self._find(ids))
+        found = list(self.locate(ids))
         rows = concatenate([take(segment.rows, rows) for _, segment, _, rows in found])
         if len(found) == 1:
             return rows
@@ -92,13 +92,13 @@ class Dataset:
 
     def take_codes(self, ids: Array) -> Array:
         codes = np.empty((len(ids), -(-self.layout.n_bits // 8)), np.uint8)
-        for _, segment, places, rows in self._find(ids):
+        for _, segment, places, rows in self.locate(ids):
             codes[places] = segment.take_codes(self.layout, rows)
         return codes
 
     def names(self, ids: Array) -> Array:
         names = np.empty(len(ids), object)
-        for _, segment, places, rows in self._find(ids):
+        for _, segment, places, rows in self.locate(ids):
             names[places] = read_names(segment.rows, rows)
         return names
 
@@ -146,7 +146,7 @@ class Dataset:
     def without(self, ids: Array) -> "Dataset":
         """`ids` are distinct. One that is unknown raises KeyError."""
         segments = list(self.segments)
-        for number, segment, _, rows in self._find(ids):
+        for number, segment, _, rows in self.locate(ids):
             segments[number] = segment.without(rows)
         return self.compacted(tuple(segments), self.next_id)
 

@@ -31,7 +31,7 @@ class Layout:
     @cached_property
     def schema(self) -> _core.Schema:
         sizes = self.n_bits, self.dim, self.n_tables, self.key_bits, self.n_lists
-        return _core.Schema(self.metric.native, *sizes, self.p, self.centre)
+        return _core.Schema(self.metric.native, *sizes, self.p, self.centre, self.metric.weights)
 
     @cached_property
     def width(self) -> int:

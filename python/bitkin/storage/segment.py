@@ -16,7 +16,7 @@ ROW_READ_COST = 128
 BUFFER_ROWS = 64  # up to this size, the last segment is rebuilt with each write's rows added
 
 
-def _full_mask(n_rows: int) -> Array:
+def full_mask(n_rows: int) -> Array:
     live = np.zeros(-(-n_rows // _core.TILE_ROWS) * _core.TILE_ROWS // 64, np.uint64)
     live[: n_rows // 64] = 2**64 - 1
     if n_rows % 64:
@@ -24,7 +24,7 @@ def _full_mask(n_rows: int) -> Array:
     return live
 
 
-_shared_full_mask = lru_cache(_core.TILE_ROWS)(_full_mask)
+_shared_full_mask = lru_cache(_core.TILE_ROWS)(full_mask)
 
 
 class Segment(NamedTuple):
@@ -42,7 +42,7 @@ class Segment(NamedTuple):
     @classmethod
     def of(cls, layout: Layout, rows: Columns, arranged: Columns) -> "Segment":
         n_rows, columns = len(rows["ids"]), rows | arranged
-        live = (_shared_full_mask if n_rows <= _core.TILE_ROWS else _full_mask)(n_rows)
+        live = (_shared_full_mask if n_rows <= _core.TILE_ROWS else full_mask)(n_rows)
         nbytes = sum([column.nbytes for column in columns.values()], live.nbytes)
         native = _core.Segment(layout.schema, columns)
         return cls(rows, arranged, native, live, n_rows, n_rows, nbytes, {})

@@ -17,7 +17,7 @@ MAX_DISTANCE = 1e18  # its square must fit float32
 MIN_PROBES = 3  # fewer give no evidence of how the hits thin out
 ROUGH_RECALL = 0.7  # up to this target, the first check may come one probe earlier
 PILOT_SHORTLIST = 500  # at k=1; long enough that few of the pilot's queries are searched again
-# For each neighbour. A check at k candidates always fails by far, and so sets the next far too late.
+# For each neighbour. A check at k candidates fails by far, and so sets the next far too late.
 PILOT_CANDIDATES = 1.3
 # Work grows about as these powers of the tolerance's inverse, and of k or a filter's selectivity.
 TOLERANCE_POWER, SELECTIVITY_POWER = 0.6, 0.5

@@ -1,22 +1,23 @@
 #pragma once
 
+#include <optional>
+
 #include "bitkin/search/pipeline.h"
 
 namespace bitkin {
 
-// `differing` is the Hamming distance between two codes, and `ones` is the sum of their popcounts.
-// Division rounds monotonically, so these values compare as the integer fractions would.
-inline double tanimoto_distance(size_t differing, size_t ones) {
-  return ones > 0 ? double(2 * differing) / double(ones + differing) : 1;
-}
-
-// The exact scan of bit planes, by Tanimoto distance if that is the snapshot's metric, and
+// The exact scan of bit planes, by Tversky's distance if the snapshot's metric is kTanimoto, and
 // otherwise by Hamming distance.
 class PlaneFinder final : public Finder {
  public:
   // `radius` is the search's own, before it is rounded to float32.
-  PlaneFinder(const Snapshot& snapshot, const uint8_t* codes, double radius = kInfinity)
-      : snapshot_(snapshot), codes_(codes), radius_(radius) {}
+  // Any `weights` take the place of the schema's.
+  PlaneFinder(const Snapshot& snapshot, const uint8_t* codes, double radius = kInfinity,
+              std::optional<Tversky> weights = {})
+      : snapshot_(snapshot),
+        codes_(codes),
+        radius_(radius),
+        weights_(weights.value_or(snapshot.schema().weights)) {}
 
   double nanoseconds() const override;
   size_t block() const override { return 256; }
@@ -26,6 +27,7 @@ class PlaneFinder final : public Finder {
   const Snapshot& snapshot_;
   const uint8_t* codes_;
   double radius_;
+  Tversky weights_;
 };
 
 }  // namespace bitkin

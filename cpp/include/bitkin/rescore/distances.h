@@ -60,6 +60,10 @@ Eigen::Array<float, Lanes, 1> sparse_distances(Metric metric, const Sums& dots, 
       return (0 - dots).template cast<float>();
     case Metric::kCosine:
       return (1 - dots / (squares * square).sqrt().max(1e-300)).max(0.0).template cast<float>();
+    case Metric::kJaccard:  // every value is 1
+      return (dots > 0)
+          .select((squares + square - 2 * dots) / (squares + square - dots), 1)
+          .template cast<float>();
     default:
       return (squares + square - 2 * dots).max(0.0).sqrt().template cast<float>();
   }

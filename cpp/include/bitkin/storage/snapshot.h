@@ -5,16 +5,18 @@
 #include <span>
 #include <vector>
 
+#include "bitkin/codes/tversky.h"
 #include "bitkin/search/collector.h"
 #include "bitkin/storage/bit_planes.h"
 #include "bitkin/storage/code_lists.h"
 #include "bitkin/storage/hash_table.h"
 #include "bitkin/storage/inverted_lists.h"
+#include "bitkin/storage/sets.h"
 #include "bitkin/storage/vectors.h"
 
 namespace bitkin {
 
-enum class Metric { kHamming, kTanimoto, kL2, kCosine, kInnerProduct, kLp };
+enum class Metric { kHamming, kTanimoto, kL2, kCosine, kInnerProduct, kLp, kJaccard };
 
 // What all of an index's segments have in common.
 struct Schema {
@@ -25,6 +27,7 @@ struct Schema {
   float p = 2;  // of kLp
   // If set, this mean of `dim` values was subtracted from each dense row before it was stored.
   std::shared_ptr<const std::vector<float>> centre = {};
+  Tversky weights = {};  // of kTanimoto
 
   size_t code_bytes() const { return ceil_div(n_bits, 8); }
   // With p-stable tables, a row's code is its keys and then any short code.
@@ -45,6 +48,7 @@ struct Segment {
   const uint8_t* short_codes = nullptr;  // row-major; see hash_tables/short_codes.h
   InvertedLists lists;
   Vectors vectors;
+  Sets sets;
   bool consecutive_ids = false;  // if so, id() need not read the row's id from memory
 
   int64_t id(size_t row) const { return consecutive_ids ? ids[0] + int64_t(row) : ids[row]; }

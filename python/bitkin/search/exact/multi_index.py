@@ -14,7 +14,6 @@ from bitkin import _core
 from bitkin._core import MultiIndex
 from bitkin._utils.blas import reserve_blas
 from bitkin._utils.matrices import Array
-from bitkin._utils.metrics import TANIMOTO
 from bitkin.search import costs
 from bitkin.search.results import Goal, Results, concatenate_results
 from bitkin.search.router import Scope
@@ -117,8 +116,8 @@ class Workload(NamedTuple):
 
     def bits(self, radius: float) -> int:
         """The Hamming radius that covers this one."""
-        if self.layout.metric == TANIMOTO:
-            radius = radius * self.ones / (1 - radius) if radius < 1 else math.inf
+        if weights := self.layout.metric.weights:
+            radius = radius * self.ones / (1 - radius) / weights[1] if radius < 1 else math.inf
         return int(min(radius, self.layout.n_bits))
 
     def scan_nanoseconds(self, n_rows: int) -> float:

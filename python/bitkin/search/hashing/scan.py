@@ -8,7 +8,7 @@ from typing import Any, Self
 from bitkin import _core
 from bitkin._utils.checks import check_choice, check_count
 from bitkin._utils.matrices import Array, Csr, Matrix, to_float32, unit_rows
-from bitkin._utils.metrics import L2, METRICS, VECTOR_METRICS
+from bitkin._utils.metrics import JACCARD, L2, METRICS, VECTOR_METRICS
 from bitkin.search import costs
 from bitkin.search.hashing import kernel
 from bitkin.search.hashing.fitted_hasher import FittedHasher
@@ -36,7 +36,7 @@ class ScanRouter(Router):
     lookup = "scan"
 
     def __post_init__(self) -> None:
-        check_choice("metric", self.metric, (*VECTOR_METRICS, "kernel"))
+        check_choice("metric", self.metric, (*VECTOR_METRICS, JACCARD.name, "kernel"))
         check_choice("order", self.order, ("qd", "hamming"))
         check_choice("rescore", self.rescore, ("auto", True, False))
         check_count("n_tables", self.n_tables, max_value=MAX_TABLES)

@@ -1,0 +1,1 @@
+"""Corpora of texts, read a batch at a time, and copied without some of their records."""

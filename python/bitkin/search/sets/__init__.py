@@ -1,0 +1,1 @@
+"""Search of texts and other sets by Jaccard distance, through MinHash sketches."""
