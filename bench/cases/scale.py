@@ -12,7 +12,7 @@ import numpy as np
 
 import bitkin
 from bench import datasets
-from bench.harness import Bench, duration, measured
+from bench.harness import Bench, best_seconds, duration, measured, one_by_one
 
 
 def one_size(folder: Path, n_rows: int) -> dict[str, str]:
@@ -27,8 +27,11 @@ def one_size(folder: Path, n_rows: int) -> dict[str, str]:
     size, index = index.nbytes, None
     index, load, load_peak = measured(lambda: bitkin.load(folder / "index", mmap=True))
     _, first, _ = measured(lambda: index.search(queries[0]))
-    _, single, _ = measured(lambda: [index.search(query) for query in queries[:40]])
-    _, batch, search_peak = measured(lambda: index.search(queries))
+    _, _, search_peak = measured(lambda: index.search(queries))  # this maps the pages in
+    few = queries[: len(queries) // 4]
+    times = best_seconds(
+        {"single": one_by_one(index.search, few), "batch": lambda: index.search(queries)}
+    )
     return {
         "index": f"{index.kind}, {n_rows:,} rows",
         "size": f"{size / 1e6:,.0f} MB",
@@ -37,8 +40,8 @@ def one_size(folder: Path, n_rows: int) -> dict[str, str]:
         "save": duration(save),
         "map and verify": duration(load),
         "first query": duration(first),
-        "single query": duration(single / 40),
-        "in a batch": duration(batch / len(queries)),
+        "single query": duration(times["single"] / len(few)),
+        "in a batch": duration(times["batch"] / len(queries)),
         "memory when mapped": f"{(load_peak + search_peak) / 1e6:,.0f} MB",
     }
 

@@ -1,13 +1,16 @@
-"""Exact Tanimoto search of 1M synthetic fingerprints, time a query"""
+"""Exact search of 1M synthetic fingerprints, time a query; and Butina's clusters of real ones"""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
-from FPSim2.FPSim2lib import GenericSearch
-from rdkit import DataStructs
+from FPSim2.FPSim2lib import GenericSearch, SubstructureScreenout, TverskySearch
+from rdkit import Chem, DataStructs, RDConfig, rdBase
+from rdkit.Chem.rdFingerprintGenerator import GetMorganGenerator
+from rdkit.ML.Cluster import Butina
 from usearch.index import MetricKind, search
 
 import bitkin
@@ -16,6 +19,7 @@ from bench.harness import Bench, Call, one_by_one
 from bitkin._utils.matrices import Array
 
 N_ROWS, N_QUERIES, THRESHOLD = 1_000_000, 64, 0.7
+TVERSKY, BUTINA_RADIUS = (0.9, 0.1), 0.351
 
 
 def fpsim2_rows(codes: Array) -> Array:
@@ -40,6 +44,72 @@ class FPSim2:
             np.searchsorted(self.ones, row[-1] / threshold + 1e-6) if threshold else len(self.ones)
         )
         return GenericSearch(row, self.rows, threshold, k, 0, start, end)
+
+    def weighted(self, query: Array, name: str) -> Any:
+        """By Dice's or Tversky's similarity, or the substructure screen."""
+        row, ones = fpsim2_rows(query[None])[0], np.arange(1, 8 * len(query) + 1)
+        alpha, beta = {"Dice": (0.5, 0.5), "Tversky": TVERSKY, "screen": (1, 0)}[name]
+        common = np.minimum(ones, float(row[-1]))
+        best = common / (common + alpha * (row[-1] - common) + beta * (ones - common))
+        possible = ones[best >= (1 if name == "screen" else THRESHOLD) - 1e-6]
+        bounds = np.searchsorted(self.ones, [possible[0], possible[-1] + 1]).tolist()
+        if name == "Dice":
+            return GenericSearch(row, self.rows, THRESHOLD, 0, 1, *bounds)
+        if name == "Tversky":
+            return TverskySearch(row, self.rows, THRESHOLD, *TVERSKY, *bounds)
+        return SubstructureScreenout(row, self.rows, *bounds)
+
+
+def compare_weighted(bench: Bench, n_bits: int) -> None:
+    """The screen's queries are stored rows with half of their ones cleared."""
+    codes = datasets.fingerprints(N_ROWS, n_bits)
+    queries, fpsim2 = datasets.fingerprints(N_QUERIES, n_bits, seed=1), FPSim2(codes)
+    index = bitkin.BinaryIndex(n_bits, "dice")
+    index.add(codes)
+    parts = codes[:N_QUERIES] & datasets.uniform_codes(N_QUERIES, n_bits)
+    near = partial(index.range_search, radius=1 - THRESHOLD)
+    searches: dict[str, Any] = {
+        "Dice": near,
+        "Tversky": partial(near, tversky=TVERSKY),
+        "screen": index.supersets,
+    }
+    with ThreadPoolExecutor(max(bench.thread_counts)) as pool:
+        for name, ours in searches.items():
+            asked, theirs = (
+                parts if name == "screen" else queries,
+                partial(fpsim2.weighted, name=name),
+            )
+            # FPSim2 compares in float32, and so may leave out a row at the very threshold.
+            assert (
+                0
+                <= len(ours(asked).ids) - sum(map(len, map(theirs, asked)))
+                <= 0.05 * len(ours(asked).ids)
+            )
+            batch = {"FPSim2": partial(lambda f, Q: list(pool.map(f, Q)), theirs, asked)}
+            bench.race(f"{n_bits} bits, {name}, batch", partial(ours, asked), batch, N_QUERIES)
+            single = {"FPSim2": partial(lambda f, Q: list(map(f, Q)), theirs, asked)}
+            bench.race(f"{n_bits} bits, {name}, single", one_by_one(ours, asked), single, N_QUERIES)
+
+
+def compare_butina(bench: Bench) -> None:
+    """From the fingerprints of the National Cancer Institute's compounds that come with RDKit."""
+    lines = Path(RDConfig.RDDataDir, "NCI", "first_5K.smi").read_text().splitlines()
+    with rdBase.BlockLogs():
+        molecules = list(filter(None, (Chem.MolFromSmiles(line.split()[0]) for line in lines)))
+    rows = list(GetMorganGenerator(radius=2, fpSize=2048).GetFingerprints(molecules))
+
+    def ours() -> Any:
+        index = bitkin.BinaryIndex(2048, "tanimoto")
+        index.add(rows)
+        return index.groups(BUTINA_RADIUS, "butina")
+
+    def theirs() -> Any:
+        bulk = partial(DataStructs.BulkTanimotoSimilarity, returnDistance=True)
+        lower = np.concatenate([bulk(rows[n], rows[:n]) for n in range(1, len(rows))])
+        return Butina.ClusterData(lower, len(rows), BUTINA_RADIUS, isDistData=True)
+
+    assert set(ours().kept_ids) == {cluster[0] for cluster in theirs()}
+    bench.race(f"Butina, {len(rows):,} molecules", ours, {"RDKit": theirs})
 
 
 def compare(bench: Bench, n_bits: int) -> None:
@@ -86,5 +156,9 @@ def compare(bench: Bench, n_bits: int) -> None:
 
 def run(bench: Bench) -> None:
     for n_bits in (1024, 2048):
-        if bench.wants(f"{n_bits} bits"):
+        if bench.wants(f"{n_bits} bits, top 10, similarity"):
             compare(bench, n_bits)
+        if bench.wants(f"{n_bits} bits, "):
+            compare_weighted(bench, n_bits)
+    if bench.wants("Butina, "):
+        compare_butina(bench)

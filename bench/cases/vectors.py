@@ -17,7 +17,17 @@ from bench.harness import Bench, best_seconds, duration, min_setting, one_by_one
 from bench.vector_peers import PEERS, Config, Search, Setting
 from bitkin._utils.matrices import Array
 
-SETS = ("sift", "wordnet", "fashion", "states", "headwords", "attention", "vocabulary", "factors")
+SETS = (
+    "sift",
+    "wordnet",
+    "fashion",
+    "states",
+    "headwords",
+    "attention",
+    "vocabulary",
+    "factors",
+    "views",
+)
 RECALLS, KS = (0.95, 0.99), (10, 100)
 N_QUERIES, N_SINGLE = 1000, 300
 SLOWEST_CONTENDER = 2  # a setting that takes this many times the best so far is not tuned further

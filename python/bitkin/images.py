@@ -14,9 +14,13 @@ from bitkin._utils.matrices import Array
 from bitkin._utils.threads import map_in_order
 from bitkin.file.atomic import PathLike
 
-HASH_SIZE = 16  # a hash is the signs of this many frequencies each way
-N_BITS = HASH_SIZE**2
-RADIUS = 40  # copies are within this many bits; docs/benchmarks.md has the measurements
+HASH_SIZE = 16  # ImageHash's pHash is the signs of this many frequencies each way
+# That hash ignores colour and brightness, so four means follow it, each in unary: luma, the two
+# chromas, and saturation. Their bits are these thresholds, which were set by hand.
+_STEPS = np.arange(64)
+THRESHOLDS = np.array([2 + 4 * _STEPS, 81 + 1.5 * _STEPS, 81 + 1.5 * _STEPS, 2 + _STEPS / 2])
+N_BITS = HASH_SIZE**2 + THRESHOLDS.size
+RADIUS = 32  # copies are within this many bits; docs/benchmarks.md has the measurements
 THUMBNAIL = 4 * HASH_SIZE  # the side of the square that ImageHash transforms
 # A thumbnail that is within this many grey levels of a smooth ramp, in root mean square, is flat.
 MIN_DETAIL = 1.5
@@ -34,9 +38,10 @@ class Hashed(NamedTuple):
 
 
 def hash_images(paths: Iterable[PathLike], *, n_threads: int | None = None) -> Array:
-    """Compute a 256-bit perceptual hash of each image file. It needs the extra `images`.
+    """Compute a 512-bit perceptual hash of each image file. It needs the extra `images`.
 
-    Resized, recompressed and EXIF-rotated copies of a photograph are within about 40 bits of it.
+    Half of it is ImageHash's pHash, and half describes the colours. Resized, recompressed and
+    EXIF-rotated copies of a photograph are within about 32 bits of it.
     A flat image, such as a blank page or a clear sky, has no detail to hash. Its code is a checksum
     of its file, so it matches only its exact copies.
 
@@ -49,8 +54,8 @@ def hash_images(paths: Iterable[PathLike], *, n_threads: int | None = None) -> A
 
     Returns
     -------
-    ndarray of uint8, shape (n_images, 32)
-        Codes for a `BinaryIndex(256)`.
+    ndarray of uint8, shape (n_images, 64)
+        Codes for a `BinaryIndex(512)`.
 
     Raises
     ------
@@ -65,9 +70,9 @@ def hash_images(paths: Iterable[PathLike], *, n_threads: int | None = None) -> A
     >>> photograph = Image.fromarray(load_sample_image("china.jpg"))
     >>> photograph.save("large.png")
     >>> photograph.reduce(3).save("small.jpg")
-    >>> index = bitkin.BinaryIndex(256)
+    >>> index = bitkin.BinaryIndex(512)
     >>> _ = index.add(bitkin.hash_images(["large.png", "small.jpg"]))
-    >>> index.groups(radius=40).kept_ids.tolist()
+    >>> index.groups(radius=32).kept_ids.tolist()
     [0, 0]
     """
     if isinstance(paths, str | bytes | os.PathLike):
@@ -87,30 +92,29 @@ def hash_each(paths: Iterable[PathLike], n_threads: int = 0) -> Iterator[Hashed 
 
     def hashed(path: PathLike) -> Hashed | str:
         try:
-            image, n_pixels = upright(path, "L", 2 * THUMBNAIL)
-            thumbnail = image.resize((THUMBNAIL, THUMBNAIL), reducing_gap=3)
-            if _detail(np.asarray(thumbnail, np.float32)) < MIN_DETAIL:
+            image, n_pixels = upright(path, 2 * THUMBNAIL)
+            thumbnail = image.resize((THUMBNAIL, THUMBNAIL), reducing_gap=3).convert("YCbCr")
+            if _detail(np.asarray(luma := thumbnail.getchannel(0), np.float32)) < MIN_DETAIL:
                 return Hashed(_checksum(path), n_pixels, True)
         except MemoryError:
             raise
         except Exception as error:  # decoders raise many kinds for a damaged file
             return getattr(error, "strerror", None) or f"it cannot be read as an image ({error})"
-        return Hashed(
-            np.packbits(imagehash.phash(thumbnail, HASH_SIZE).hash).tobytes(), n_pixels, False
-        )
+        bits = np.append(imagehash.phash(luma, HASH_SIZE).hash, _colour_bits(thumbnail))
+        return Hashed(np.packbits(bits).tobytes(), n_pixels, False)
 
     n_threads = min(n_threads or _core.available_cpus(), _core.available_cpus())
     return map_in_order(hashed, paths, n_threads, 16 * n_threads)
 
 
-def upright(path: PathLike, mode: str, min_side: int) -> tuple[Any, int]:
-    """The image as a viewer shows it, perhaps reduced, and its full number of pixels."""
+def upright(path: PathLike, min_side: int) -> tuple[Any, int]:
+    """The image in RGB as a viewer shows it, perhaps reduced, and its full number of pixels."""
     from PIL import Image, ImageOps
 
     Image.init()
     with Image.open(path, formats=[name for name in FORMATS if name in Image.OPEN]) as file:
         n_pixels = file.width * file.height
-        file.draft(mode, (min_side, min_side))  # a JPEG then decodes at as little as an eighth
+        file.draft("RGB", (min_side, min_side))  # a JPEG then decodes at as little as an eighth
         ImageOps.exif_transpose(file, in_place=True)
         image: Any = file
         if image.mode.startswith(("I", "F")):  # converting would clip these at 255
@@ -120,7 +124,13 @@ def upright(path: PathLike, mode: str, min_side: int) -> tuple[Any, int]:
         if image.has_transparency_data:
             backdrop = Image.new("RGBA", image.size, (BACKGROUND,) * 3)
             image = Image.alpha_composite(backdrop, image.convert("RGBA"))
-        return image.convert(mode), n_pixels
+        return image.convert("RGB"), n_pixels
+
+
+def _colour_bits(thumbnail: Any) -> Array:
+    pixels = np.asarray(thumbnail.reduce(4), np.float32).reshape(-1, 3)
+    saturation = np.hypot(*(pixels[:, 1:] - 128).T).mean()
+    return np.asarray(np.append(pixels.mean(axis=0), saturation)[:, None] > THRESHOLDS)
 
 
 def _detail(levels: Array) -> float:
@@ -135,4 +145,6 @@ def _checksum(path: PathLike) -> bytes:
     with open(path, "rb") as file:
         while block := file.read(1 << 20):
             checksum.update(block)
-    return checksum.digest() + xxhash.xxh3_128_digest(checksum.digest())
+    return b"".join(
+        xxhash.xxh3_128_digest(checksum.digest(), seed) for seed in range(N_BITS // 128)
+    )

@@ -233,7 +233,7 @@ def photographs(tmp_path):
         smaller.resize((160, 107)).save(folder.parent / f"{number}.webp")
         exif[0x0112] = 6
         smaller.rotate(90, expand=True).save(folder.parent / f"{number}-turned.jpeg", exif=exif)
-        Image.fromarray(np.uint16(smaller.convert("L")) * 257).save(folder.parent / f"{number}.tif")
+        smaller.convert("CMYK").save(folder.parent / f"{number}.tif")
         names = (f"photos/{number}{end}" for end in (".JPG", ".webp", "-turned.jpeg", ".tif"))
         copies |= dict.fromkeys(names, f"photos/more/{number}.PNG")
     ramp = np.linspace(100, 140, 300).astype(np.uint8)
@@ -265,18 +265,29 @@ def test_copies_of_photographs_are_found_and_the_largest_is_kept(dedup, photogra
     assert [row["against_name"] for row in rows] == ["photos/more/0.PNG", "photos/more/1.PNG"]
 
 
+def test_other_colours_are_another_picture_but_another_depth_is_not(tmp_path):
+    photograph = Image.fromarray(load_sample_images().images[1])
+    grey, swapped = photograph.convert("L"), Image.merge("RGB", photograph.split()[::-1])
+    pictures = photograph, swapped, grey, Image.fromarray(np.uint16(grey) * 257)
+    for number, picture in enumerate(pictures):
+        picture.save(tmp_path / f"{number}.png")
+    index = bitkin.BinaryIndex(images.N_BITS)
+    index.add(bitkin.hash_images(sorted(tmp_path.iterdir())))
+    assert index.groups(images.RADIUS).kept_ids.tolist() == [0, 1, 2, 2]
+
+
 def test_hash_images_is_imagehashs_phash_and_names_a_bad_file(photographs, tmp_path):
     import imagehash
 
     path = tmp_path / "photos/more/0.PNG"
     with Image.open(path) as image:
         plain = bitkin.as_codes([imagehash.phash(image, images.HASH_SIZE)])
-    assert np.unpackbits(bitkin.hash_images([path]) ^ plain).sum() <= 8
+    assert np.unpackbits(bitkin.hash_images([path])[:, :32] ^ plain).sum() <= 8
     with pytest.raises(ValueError, match=r"cut\.jpg: it cannot be read"):
         bitkin.hash_images([path, path.with_name("cut.jpg")])
     with pytest.raises(TypeError, match="list of files"):
         bitkin.hash_images(path)
-    assert bitkin.hash_images([]).shape == (0, 32)
+    assert bitkin.hash_images([]).shape == (0, 64)
 
 
 @pytest.mark.parametrize("name", ["x.npy", "x.csv", "x.parquet", "x.jsonl"])

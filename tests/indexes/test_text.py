@@ -94,6 +94,16 @@ def test_a_code_point_is_read_alike_by_itself_and_in_a_text_that_is_normalised_w
     assert all(map(np.array_equal, sets[: len(characters)], sets[len(characters) :]))
 
 
+def test_every_byte_of_a_word_counts_wherever_the_word_stands():
+    words = {"a" * n + end for n in range(70) for end in ("", "b", "é", "éb", "_", "9")} - {""}
+    index = TextIndex(1)
+    index.add([" ".join(words).upper(), "".join(map(chr, range(128))) * 2])
+    index.add(["," * (n % 67) + word + "@[`{/:" * (n % 5) for n, word in enumerate(words)])
+    together, ascii, *apart = index.rows(index.ids)
+    assert np.array_equal(together, np.sort(np.concatenate(apart)))
+    assert (len(together), len(ascii)) == (len(words), 3)
+
+
 @pytest.mark.parametrize("n_members", [5, 20, 2000])
 def test_sketches_agree_as_often_as_the_sets_are_similar(rng, n_members):
     members = rng.integers(2**63, size=(400, n_members), dtype=np.uint64)

@@ -94,7 +94,7 @@ class PhotographCorpus(Corpus):
 
     def previews(self, ids: Array) -> list[Preview]:
         def preview(id: int) -> Preview:
-            image = images.upright(self.index.names(id), "RGB", PREVIEW_SIDE)[0]
+            image = images.upright(self.index.names(id), PREVIEW_SIDE)[0]
             image.thumbnail((PREVIEW_SIDE, PREVIEW_SIDE))
             image.save(jpeg := io.BytesIO(), "JPEG", comment=b"")
             pixels, n_bytes = self._sizes[id]

@@ -1,5 +1,5 @@
 """JSON Lines. Arrow parses a batch, and one that it refuses is read line by line, which either
-names the fault or passes over something harmless, such as ids of mixed types."""
+names the fault or passes over something harmless, such as ids of mixed types or a very long line."""
 
 import codecs
 import json
@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 from pyarrow import json as arrow_json
 
@@ -39,7 +40,9 @@ class JsonLines(StreamSource):
             file.read(3 * file.peek(3).startswith(codecs.BOM_UTF8))
             line = 1
             while lines := file.read(BATCH_BYTES) + file.readline():
-                n_lines = lines.count(b"\n") + (not lines.endswith(b"\n"))
+                n_lines = 1 + int(
+                    np.count_nonzero(np.frombuffer(lines, np.uint8)[:-1] == ord("\n"))
+                )
                 yield Batch(partial(_read, lines, line, n_lines, columns, schema), len(lines))
                 line += n_lines
 
