@@ -1,6 +1,7 @@
 """Every code block of the manual, run in order in a folder that has the files it names."""
 
 import importlib.util
+import json
 import os
 import re
 import subprocess
@@ -22,6 +23,7 @@ PRINTS = {
     "README": r"recall +0\.9[3-8]",
     "embeddings": r"\A\['title 7', ",
     "duplicates": r"\Aphotos/0-small.jpg repeats photos/0-large.jpg\nphotos/1-small.jpg repeats",
+    "duplicate-text": r"\A20 duplicates\n",
     "text": r"\A\[('[^']*(bird|prey|eagle|wing|nest|beak)[^']*',? ?){5}\]",
     "streams": r"class: 0\.[89]",
     "molecules": r"\Amol 0: 1.00\n",
@@ -55,6 +57,10 @@ def folder(tmp_path, rng):
     ]
     posts = [" ".join(rng.choice(topics[n % 3].split(), 4)) for n in range(400)]
     (tmp_path / "posts.txt").write_text("\n".join(posts))
+    texts = [" ".join(map(str, rng.integers(999, size=50))) for _ in range(100)]
+    for name, own in ("corpus", texts + [f"{t} more" for t in texts[:20]]), ("test", texts[:3]):
+        lines = (json.dumps({"text": text}) + "\n" for text in own)
+        (tmp_path / f"{name}.jsonl").write_text("".join(lines))
     digits = load_digits()
     np.savez(tmp_path / "stream.npz", X=digits.data, y=digits.target)
     codes = truth.clustered_codes(rng, 100, 168)

@@ -68,6 +68,18 @@ def test_inverted_lists_of_codes_open_whole_and_can_grow():
     assert index.search(new, 1).ids.ravel().tolist() == added.tolist()
 
 
+def test_stored_shingles_and_sketches_still_match_those_of_their_texts():
+    index = bitkin.load(TESTS / "format_3" / "text.bitkin", mmap=True)
+    texts = json.loads((TESTS / "format_3" / "text.json").read_text())
+    assert (len(index), index.names([0, 1]), index.ngram) == (len(texts), ["first", None], 3)
+    fresh = bitkin.TextIndex(3)
+    fresh.add(texts)
+    for column in "members", "member_starts", "sketches", "digests":
+        old, new = (each.state.data.segments[0].rows[column] for each in (index, fresh))
+        np.testing.assert_array_equal(old, new)
+    assert index.add([texts[0].upper()]) == index.pairs(0).right
+
+
 def keys_of(node, path=""):
     if isinstance(node, dict):
         return {path}.union(*(keys_of(value, f"{path}/{key}") for key, value in node.items()))
@@ -76,7 +88,7 @@ def keys_of(node, path=""):
     )
 
 
-@pytest.mark.parametrize("name", [*METRICS, "code_lists"])
+@pytest.mark.parametrize("name", [*METRICS, "code_lists", "text"])
 def test_renaming_a_field_does_not_change_the_files_keys(name, tmp_path):
     def keys(path):
         with zipfile.ZipFile(path) as members:

@@ -20,7 +20,7 @@ LONGEST_SIDE = 2560
 
 
 def write_copies(source: Path, folder: Path, number: int) -> None:
-    """The original, as a JPEG, and five copies. A file's name starts with its photograph's number."""
+    """The original, as a JPEG, and five copies. Their names start with the number."""
     image, exif = Image.open(source).convert("RGB"), Image.Exif()
     image.thumbnail((LONGEST_SIDE, LONGEST_SIDE))
     exif[0x0112] = 6  # to be turned a quarter clockwise

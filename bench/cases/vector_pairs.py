@@ -30,7 +30,7 @@ def keys_of(index: Any, rows: Array, numbers: Array, square: float) -> Array:
 
 
 def faiss_times(rows: Array, square: float, true: Array) -> Iterator[tuple[float, str]]:
-    """Its search is timed on some of the rows, and scaled up. A pair may be found from either end."""
+    """Its search is timed on some of the rows, and scaled up. Either end may find a pair."""
     ends = np.unique([true // len(rows), true % len(rows)])
     for n_lists in (round(factor * len(rows) ** 0.5) for factor in (1, 3)):
         start, index = time.perf_counter(), faiss.index_factory(rows.shape[1], f"IVF{n_lists},Flat")

@@ -288,7 +288,7 @@ class BinaryIndex(Index[Any]):
         return multi_index.search(scope, queries, goal)
 
 
-class ApproximateBinaryIndex(ApproximateIndex, BinaryIndex):
+class ApproximateBinaryIndex(ApproximateIndex, BinaryIndex):  # type: ignore[misc]
     """What `BinaryIndex` makes for a recall below 1. Pickles name this class."""
 
     __slots__ = ()

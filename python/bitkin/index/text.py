@@ -201,6 +201,7 @@ class TextIndex(Index[SetSettings]):
         self, Q: Any, goal: Goal, allow: Any, deny: Any, n_threads: int | None, recall: float | None
     ) -> Results:
         recall = self.recall if recall is None else check_recall(recall)
+        queries: Any
         queries, is_single = set_rows(Q, self._state.model, "Q", check_threads(n_threads))
         found = self._search(queries, goal, allow, deny, n_threads, recall)
         return Neighbors(found.distances[0], found.ids[0]) if is_single and goal.k else found

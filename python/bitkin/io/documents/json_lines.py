@@ -1,5 +1,5 @@
 """JSON Lines. Arrow parses a batch, and one that it refuses is read line by line, which either
-names the fault or passes over something harmless, such as ids of mixed types or a very long line."""
+names the fault or passes over something harmless, such as mixed ids or a very long line."""
 
 import codecs
 import json

@@ -48,9 +48,9 @@ class SetRows:
         return n_rows, self.nbytes // (4 * n_rows + 1)
 
     def __getitem__(self, rows: Array | slice) -> "SetRows":
-        if isinstance(rows, slice) and len(rows := np.arange(self.shape[0])[rows]) == self.shape[0]:
-            return self
-        return SetRows(take(self.columns, rows))
+        chosen = np.arange(self.shape[0])[rows]
+        is_whole = isinstance(rows, slice) and len(chosen) == self.shape[0]
+        return self if is_whole else SetRows(take(self.columns, chosen))
 
 
 def shingled(texts: Texts, settings: SetSettings, n_threads: int = 0) -> SetRows:

@@ -7,6 +7,7 @@ import numpy as np
 
 from bitkin._utils.checks import MAX_ROWS
 from bitkin.search.sets.rows import SET_LAYOUT, SetRows
+from bitkin.storage.columns import Columns
 from bitkin.storage.dataset import Dataset, too_many_rows
 from bitkin.storage.segment import Segment
 
@@ -27,7 +28,7 @@ def spilled(batches: Iterable[SetRows], file: BinaryIO) -> Dataset:
     file.flush()
     if not (n_rows := len(starts) // 8 - 1):
         return Dataset(SET_LAYOUT)
-    rows = {
+    rows: Columns = {
         "ids": np.arange(n_rows),
         "member_file": np.array([file.fileno()], np.int32),
         "member_starts": np.frombuffer(starts, np.int64),

@@ -14,8 +14,18 @@ from bitkin import _core
 from bitkin._utils.matrices import Array
 
 # In the scripts whose characters' names start so, words are written without spaces.
-UNSPACED = ("CJK ", "IDEOGRAPHIC ", "HIRAGANA ", "KATAKANA", "YI ", "THAI ", "LAO ", "KHMER ")
-UNSPACED += ("MYANMAR ", "TIBETAN ")
+UNSPACED = (
+    "CJK ",
+    "IDEOGRAPHIC ",
+    "HIRAGANA ",
+    "KATAKANA",
+    "YI ",
+    "THAI ",
+    "LAO ",
+    "KHMER ",
+    "MYANMAR ",
+    "TIBETAN ",
+)
 HANGUL_VOWELS_AND_FINALS = range(0x1161, 0x11C3)  # they join the letter before them
 
 # Entries are filled as they are met. Threads take no lock, and at worst fill one twice.
@@ -27,7 +37,7 @@ class Texts(NamedTuple):
     """UTF-8 texts, end to end."""
 
     starts: Array
-    bytes: Array
+    data: Array
 
     @classmethod
     def of_bytes(cls, texts: list[bytes]) -> Self:
