@@ -143,6 +143,17 @@ def test_against_lists_the_rows_that_leak_and_no_copies_among_themselves(dedup):
     assert Path("safe.jsonl").read_text() == as_lines({"text": t} for t in ["new", "new", ""])
 
 
+def test_gaps_in_a_table_and_the_case_of_its_headings_do_no_harm(dedup):
+    Path("x.jsonl").write_text(
+        as_lines([{"score": None}, {"text": LONG}, {"text": LONG, "score": 1}])
+    )
+    Path("x.csv").write_text("TEXT,Score\nnul\0here,1\nsame words,N/A\nsame words,-3\n")
+    for name in "x.jsonl", "x.csv":
+        assert ids(dedup(f"{name} --text text --keep score")[0]) == [(1, 2)]
+    Path("empty.csv").touch()
+    assert "is empty" in dedup("empty.csv --text text", fails=True)[1]
+
+
 def test_a_folder_of_texts_is_copied_without_its_duplicates(dedup):
     for name, data in {
         "a.txt": LONG.encode(),
@@ -267,8 +278,13 @@ def test_copies_of_photographs_are_found_and_the_largest_is_kept(dedup, photogra
 
 def test_other_colours_are_another_picture_but_another_depth_is_not(tmp_path):
     photograph = Image.fromarray(load_sample_images().images[1])
-    grey, swapped = photograph.convert("L"), Image.merge("RGB", photograph.split()[::-1])
-    pictures = photograph, swapped, grey, Image.fromarray(np.uint16(grey) * 257)
+    grey, purple = photograph.convert("L"), Image.new("RGB", photograph.size, "purple")
+    pictures = (
+        photograph,
+        Image.blend(photograph, purple, 0.5),
+        grey,
+        Image.fromarray(np.uint16(grey) * 257),
+    )
     for number, picture in enumerate(pictures):
         picture.save(tmp_path / f"{number}.png")
     index = bitkin.BinaryIndex(images.N_BITS)

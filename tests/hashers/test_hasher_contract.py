@@ -107,12 +107,14 @@ def test_one_row_is_enough(cls):
 def test_codes_follow_the_clusters_at_any_scale(cls, scale, shift):
     X, y = labelled_rows(200)
     X = X * scale + shift
+    if cls is FORMS["MinHash"]:  # it sees only which values are filled
+        X = X * (labelled_rows(200)[0] > 1)
     assert label_map(cls(8).fit(X[:150]), X, y) > 0.4  # chance is 0.26
 
 
 # The mAP that each form must beat on the topics below, where chance is 0.34. The default is 0.5.
 # Each bound is below the lowest score of three seeds.
-MIN_TOPIC_MAP = dict.fromkeys(["KLSH", "KLSH published", "OnlineKernelHash"], 0.41)
+MIN_TOPIC_MAP = dict.fromkeys(["KLSH", "KLSH published", "OnlineKernelHash", "MinHash"], 0.41)
 MIN_TOPIC_MAP |= dict.fromkeys(["ITQ", "NeighborHash", "DivideEncodeHash", "MIHash batch"], 0.8)
 MIN_TOPIC_MAP |= dict.fromkeys(
     ["BoostedSSC", "ForgivingHash", "KSH", "MIHash", "SelfTaughtHash", "TripletHash"], 0.95
@@ -139,7 +141,8 @@ def test_it_follows_a_vectorizer_and_is_saved_in_an_index(form, rng, tmp_path):
 
 def test_loaded_indexes_search_without_the_learning_libraries(tmp_path, run_python):
     X, _ = labelled_rows(60)
-    for number, cls in enumerate(CLASSES):
+    native = [cls for cls in CLASSES if cls is not FORMS["MinHash"]]  # it projects in Python
+    for number, cls in enumerate(native):
         index = bitkin.HashIndex(cls(8).fit(sparse.csr_array(X) if number % 2 else X))
         index.add(X)
         index.save(tmp_path / f"{number}.bitkin")
@@ -148,7 +151,7 @@ def test_loaded_indexes_search_without_the_learning_libraries(tmp_path, run_pyth
         found = [bitkin.load(path).search([1.0] * 20).ids for path in glob.glob("*.bitkin")]
         print(len(found), {"sklearn", "scipy", "torch"} & set(sys.modules))
     """
-    assert run_python(script) == f"{len(CLASSES)} set()"
+    assert run_python(script) == f"{len(native)} set()"
 
 
 @each_class

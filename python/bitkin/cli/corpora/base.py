@@ -13,6 +13,7 @@ from bitkin.cli.inputs import READING
 from bitkin.index.base import Index
 from bitkin.storage.dataset import NO_IDS
 
+_MISSING = ["", "nan", "na", "n/a", "null", "none"]
 _DATE = r"^\d{4}-\d\d-\d\d([ T].*)?$"
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 
@@ -81,7 +82,7 @@ def best_first(cells: Any, column: str) -> Array:
     from pyarrow import compute
 
     cells = compute.utf8_trim_whitespace(cells)
-    is_missing = compute.is_in(compute.utf8_lower(cells), pa.array(["", "nan"], cells.type))
+    is_missing = compute.is_in(compute.utf8_lower(cells), pa.array(_MISSING, cells.type))
     cells = compute.if_else(is_missing, None, cells)
     if cells.null_count == len(cells) > 0:
         raise ValueError(f"the column {column!r} of --keep has no values")

@@ -82,7 +82,7 @@ class PhotographCorpus(Corpus):
         counts = {
             "are flat, and match only exact copies": self._n_flat,
             "could not be read": self._n_skipped,
-            "other files are not images": self._n_others,
+            "other files are not images (to compare texts, pass --text)": self._n_others,
         }
         return [f"{count:,} {what}" for what, count in counts.items() if count]
 

@@ -94,15 +94,7 @@ class TextCorpus(Corpus):
             roles["names"] = names or usual[0]
         if is_input and keep not in (None, "first", *SIZES):
             roles["keep"] = keep
-        for role, heading in roles.items():
-            if headings and headings.count(heading) != 1:
-                fault = "two columns" if heading in headings else "no column"
-                known = ", ".join(map(repr, filter(None, headings)))[:300]
-                raise ValueError(
-                    f"it has {fault} {heading!r} for --{role}"
-                    + (known and f"; its columns are {known}")
-                )
-        return roles
+        return {role: _heading_for(role, wanted, headings) for role, wanted in roles.items()}
 
     def _sets(self) -> Iterator[SetRows]:
         n_cpus, sizes = _core.available_cpus(), [source.n_bytes for source in self._sources]
@@ -186,6 +178,20 @@ class TextCorpus(Corpus):
                     previews.append(Preview(f"{len(text):,} characters", text[:PREVIEW_CHARACTERS]))
                 first += len(texts)
         return previews
+
+
+def _heading_for(role: str, wanted: str, headings: list[str]) -> str:
+    """Letter case matters only where it tells two headings apart."""
+    found = [h for h in headings if h == wanted] or [
+        h for h in headings if h.lower() == wanted.lower()
+    ]
+    if len(found) != 1:
+        known = ", ".join(map(repr, filter(None, headings)))[:300]
+        raise ValueError(
+            f"it has {'two columns' if found else 'no column'} {wanted!r} for --{role}"
+            + (known and f"; its columns are {known}")
+        )
+    return found[0]
 
 
 def _without_nulls(texts: Any) -> Any:

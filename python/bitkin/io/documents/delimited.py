@@ -36,10 +36,10 @@ class Lines(StreamSource):
         with unpacked(self.path) as file, io.TextIOWrapper(file, self._codec, newline="") as lines:
             try:
                 first = next(lines, "")
+                if "\0" in first:  # as in UTF-16
+                    raise UnicodeError
                 yield BOM * first.startswith(BOM)
                 for number, line in enumerate(chain([first.removeprefix(BOM)], lines), 1):  # noqa: B007
-                    if "\0" in line:
-                        raise UnicodeError
                     yield line
             except UnicodeError:
                 raise not_text_error(number, self.encoding) from None
@@ -83,7 +83,10 @@ class Delimited(Lines):
         # The header is the first line that has the column, split into the most cells.
         self._header_line, self._delimiter, self.headings = min(
             splits or [(0, ",", [])],
-            key=lambda s: (s[0] if text_column in s[2] else len(top) + s[0], -len(s[2])),
+            key=lambda s: (
+                s[0] if text_column.lower() in map(str.lower, s[2]) else len(top) + s[0],
+                -len(s[2]),
+            ),
         )
 
     def _records(self) -> Iterator[tuple[str, list[str] | None]]:

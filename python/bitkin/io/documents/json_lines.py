@@ -5,6 +5,7 @@ import codecs
 import json
 from collections.abc import Iterator
 from functools import partial
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,17 +14,19 @@ from pyarrow import json as arrow_json
 
 from bitkin.io.documents.source import BATCH_BYTES, Batch, StreamSource, strings, unpacked
 
+SAMPLE_RECORDS = 100  # these give the headings and their types
 ARROW_TYPES = {int: pa.int64(), float: pa.float64(), bool: pa.bool_()}
 
 
 class JsonLines(StreamSource):
     def __init__(self, path: str) -> None:
         super().__init__(path)
-        self._first: dict[str, Any] = {}
-        for line, (piece, is_record) in enumerate(self.pieces()):
-            if is_record:
-                self._first = _record(piece, line)
-                break
+        records = (
+            _record(text, line) for line, (text, is_record) in enumerate(self.pieces()) if is_record
+        )
+        self._first: dict[str, Any] = {}  # each key's first value
+        for record in islice(records, SAMPLE_RECORDS):
+            self._first |= {k: v for k, v in record.items() if self._first.get(k) is None}
         self.headings = list(self._first)
 
     def pieces(self) -> Iterator[tuple[bytes, bool]]:

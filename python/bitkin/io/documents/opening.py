@@ -54,6 +54,8 @@ def open_source(path: str, text_column: str, format: str | None, encoding: str |
 def _format_of(path: str, is_table: bool, encoding: str | None) -> str | None:
     with unpacked(path) as file:
         head = file.read(1024)
+    if not head:
+        raise ValueError("the file is empty")
     if head.startswith(b"PAR1"):
         return "parquet"
     for signature, what in OTHERS.items():

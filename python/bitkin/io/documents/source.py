@@ -20,7 +20,7 @@ class Batch(NamedTuple):
 
 
 class Source(ABC):
-    headings: list[str]  # those of the first record
+    headings: list[str]  # those of the first records
     n_bytes: int | None = None  # None if that is not known before it is read
 
     def __init__(self, path: str) -> None:
