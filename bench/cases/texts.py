@@ -5,7 +5,6 @@ import os
 import re
 import subprocess
 import sys
-import time
 import unicodedata
 from collections.abc import Iterator
 from itertools import islice
@@ -76,12 +75,26 @@ def race(bench: Bench, name: str, path: Path) -> None:
             "bitkin": duration(own),
             "peak": f"{peak / 1e6:.0f} MB",
         }
-        for peer in filter(bench.names, PEERS):
+        for peer in PEERS:
             step = DATASKETCH_STEP if peer == "datasketch" else 1
             given = sample if step > 1 else path
             seconds = step * timed("bench.text_peers", peer, given, RACED, threads)[0]
             row[peer] = f"{duration(seconds)}, {seconds / own:.1f}x"
         bench.row(row)
+
+
+def grow(bench: Bench, name: str, path: Path) -> None:
+    """On every CPU."""
+    tenth = derived(f"{name}-tenth", islice(texts_of(path), 0, None, 10))
+    for similarity in SIMILARITIES:
+        seconds, peak = dedup(path, similarity)
+        row = {
+            "set": name,
+            "similarity": similarity,
+            "time": duration(seconds),
+            "peak": f"{peak / 1e6:.0f} MB",
+        }
+        bench.row(row | {"over a tenth's": f"{seconds / dedup(tenth, similarity)[0]:.1f}x"})
 
 
 def shingle_hashes(text: str) -> Array:
@@ -112,12 +125,10 @@ def judge(bench: Bench, name: str, path: Path) -> None:
     index = bitkin.TextIndex()
     index.add(texts)
     for similarity in SIMILARITIES:
-        start, (left, right, _) = time.perf_counter(), index.pairs(1 - similarity)
-        seconds = time.perf_counter() - start
+        left, right, _ = index.pairs(1 - similarity)
         found = (left * len(sets) + right)[np.isin(left, judged) | np.isin(right, judged)]
         true = np.unique(keys[exact >= similarity])
         n_right = np.isin(found, true).sum()
-        own_seconds, peak = dedup(path, similarity)
         bench.row(
             {
                 "set": name,
@@ -125,8 +136,7 @@ def judge(bench: Bench, name: str, path: Path) -> None:
                 "true pairs judged": f"{len(true):,}",
                 "precision": f"{n_right / len(found):.4f}",
                 "recall": f"{n_right / len(true):.4f}",
-                "all pairs": f"{len(left):,} in {duration(seconds)}",
-                "`bitkin dedup`": f"{duration(own_seconds)}, {peak / 1e6:.0f} MB",
+                "all pairs": f"{len(left):,}",
             }
         )
 
@@ -136,15 +146,6 @@ def run(bench: Bench) -> None:
         raise SystemExit(f"{long} is missing (see docs/benchmarks.md)")
     short = derived("short", islice(short_texts(long), N_SHORT))
     sets = {name: {"texts": long, "short": short}[name] for name in bench.data("texts", "short")}
-    for name, path in sets.items():
-        race(bench, name, path)
-    for name, path in sets.items() if bench.names("recall") else ():
-        judge(bench, name, path)
-    for name, path in sets.items() if bench.names("growth") else ():
-        tenth = derived(f"{name}-tenth", islice(texts_of(path), 0, None, 10))
-        bench.row(
-            {
-                "set": name,
-                "time over a tenth's": f"{dedup(path, RACED)[0] / dedup(tenth, RACED)[0]:.1f}x",
-            }
-        )
+    for part, measure in {"race": race, "growth": grow, "recall": judge}.items():
+        for name, path in sets.items() if bench.wants(part) else ():
+            measure(bench, name, path)

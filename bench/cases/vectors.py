@@ -134,7 +134,10 @@ def race(searches: dict[str, Search], queries: Array, is_single: bool) -> str:
     wrap = one_by_one if is_single else partial
     calls = {name: wrap(search, queries[:n_queries]) for name, search in searches.items()}
     times = {name: t / n_queries for name, t in best_seconds(calls, rounds=4).items()}
-    own, peer = times.pop("bitkin"), min(times, key=times.__getitem__)
+    own = times.pop("bitkin")
+    if not times:
+        return duration(own)
+    peer = min(times, key=times.__getitem__)
     return (
         f"{duration(own)}; {peer.split('/')[0]} {duration(times[peer])}; {times[peer] / own:.1f}x"
     )
@@ -159,10 +162,7 @@ def compare(bench: Bench, data: datasets.Dataset) -> None:
                 "our recall": f"{recall:.3f}",
             }
             for mode in "batch", "single":
-                times = searches and race(
-                    {"bitkin": ours} | searches, data.queries, mode == "single"
-                )
-                row[mode] = times or "no peer gives the recall"
+                row[mode] = race({"bitkin": ours} | searches, data.queries, mode == "single")
             bench.row(row | {"threads": threads})
 
 

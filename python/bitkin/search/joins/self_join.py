@@ -19,6 +19,7 @@ BYTES_PER_PAIR = 56  # the peak memory of `pairs`, which holds each in a batch, 
 CROWD = 256  # a class with this many neighbours is in a crowd, whose pairs are not listed
 SAMPLE_STEP = 64  # one class in this many is asked whether it stands in a crowd
 MAX_WASTED = 16  # neighbours a class, past which `kept` first finds those that cannot be kept
+MIN_CROWD_SHARE = 0.25  # if it finds this share of a block so, it begins the next in the same way
 TOO_MANY = "stream them with iter_pairs, or use count_pairs or groups"
 
 
@@ -36,25 +37,27 @@ class SelfJoin:
 
         With `keeps`, a class that has a neighbour in the mask already need not join it.
         """
-        first, size = 0, FIRST_BLOCK
+        first, size, in_crowd = 0, FIRST_BLOCK, False
         with progress_bar("comparing", self.n_classes) as advance:
             while first < self.n_classes:
                 block = np.arange(first, min(first + size, self.n_classes))
                 classes = block if skipped is None else block[~skipped[block]]
                 words = slice(first // 64, (first + size) // 64)
                 before = mask[words].copy()
-                set_bits(mask, first, np.ones(len(block), bool))
+                joining = np.ones(len(block), bool)
+                if in_crowd:
+                    joining = np.diff(self._near(classes, mask).offsets) == 0
+                set_bits(mask, first, joining)
                 n_results = self._estimate(classes, mask)
-                if keeps and n_results > MAX_WASTED * len(classes):
-                    mask[words] = before
-                    set_bits(mask, first, np.diff(self._near(classes, mask).offsets) == 0)
-                    n_results = self._estimate(classes, mask)
+                if keeps and not in_crowd and n_results > MAX_WASTED * len(classes):
+                    mask[words], in_crowd = before, True
+                    continue
                 if n_results > 2 * BATCH_PAIRS and size > MIN_BLOCK:
                     mask[words], size = before, max(MIN_BLOCK, size // 256 * 64)
                     continue
                 yield classes, self._near(classes, mask)
                 advance(len(block))
-                first += size
+                first, in_crowd = first + size, joining.mean() < 1 - MIN_CROWD_SHARE
                 size = min(2 * size, self.space.max_block) if n_results < BATCH_PAIRS / 2 else size
 
     def _estimate(self, classes: Array, mask: Array) -> float:
