@@ -62,6 +62,7 @@ def kill(client, address):
 
 
 LOCAL_CLASSES = [bitkin.BinaryIndex, bitkin.VectorIndex, bitkin.HashIndex, bitkin.LSHIndex]
+LOCAL_CLASSES += [bitkin.TextIndex]
 # These describe one model, and each shard may have its own.
 LOCAL_ONLY = {"state", "kind", "hasher", "partial_fit", "predict", "n_tables", "n_hashes", "width"}
 

@@ -39,6 +39,7 @@ def test_exact_shards_give_one_indexs_groups(client, rng, kind):
             sharded.groups(radius, order=[1500])
         options = {"tversky": (0.9, 0.1)} if kind == "dice" else {}
         assert same(sharded.search(rows[:9], **options), single.search(rows[:9], **options))
+        assert not options or same(sharded.supersets(rows[:9] & 3), single.supersets(rows[:9] & 3))
 
 
 def test_approximate_shards_keep_the_recall_of_pairs(client, rng):

@@ -37,7 +37,8 @@ void check_row(const RowKernels& kernel, StoredRow row, const std::vector<double
     float each[2];
     reduction.each({row.raw, &row.scale, &row.offset, twice, 2}, dim, query.data(), each);
     CHECK(close(single, expected) && each[0] == single && each[1] == single);
-    const RowAddress address{row.raw, &row.scale, &row.offset}, with_lead[3] = {address, address, address};
+    const RowAddress address{row.raw, &row.scale, &row.offset},
+        with_lead[3] = {address, address, address};
     reduction.scattered(with_lead, 2, 1, dim, query.data(), each);
     CHECK(each[0] == single && each[1] == single);
   };

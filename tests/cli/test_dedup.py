@@ -166,6 +166,8 @@ def test_a_folder_of_texts_is_copied_without_its_duplicates(dedup):
         (path := Path("in", name)).parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(data)
     Path("in/0link.txt").symlink_to("a.txt")
+    Path("in/z").rename("outside")
+    Path("in/z").symlink_to("../outside")
     rows, messages = dedup("in --keep longest --write-clean out")
     assert [(row["name"], row["kept_name"]) for row in rows] == [("in/a.txt", "in/b/long.md")]
     assert "skipped in/b/c.bin: it is not text" in messages
@@ -362,3 +364,5 @@ def test_wide_sets_build_search_and_join(dedup, capfd):
     out = capfd.readouterr().out
     assert "TextIndex" in out
     assert out.splitlines()[-1].endswith(",1,0.5")
+    assert main("search s.bitkin --id 2 --radius 0.3 --recall 1".split()) == 0
+    assert capfd.readouterr().out.splitlines()[1:] == ["0,1,2,0.0", "0,2,0,0.25"]

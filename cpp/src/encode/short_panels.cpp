@@ -60,7 +60,8 @@ void ShortPanels::dots(const Matrix& rows, float* out, Scratch& scratch) const {
   scratch.scales.resize(rows.n_rows);
   for (size_t i = 0; i < rows.n_rows; ++i)
     scratch.scales[i] = round_to_shorts(rows.row(i), rows.dim, &scratch.rows[i * width_]);
-  const void* columns = is_in_bytes() ? static_cast<const void*>(byte_pairs_.data()) : pairs_.data();
+  const void* columns =
+      is_in_bytes() ? static_cast<const void*>(byte_pairs_.data()) : pairs_.data();
   (is_in_bytes() ? kernels().short_byte_dots : kernels().short_dots)(
       {scratch.rows.data(), scratch.scales.data(), rows.n_rows, 2 * width_, columns, starts_.data(),
        scales_.data(), biases_.data(), stride(), out});

@@ -5,7 +5,7 @@ import shutil
 from argparse import ArgumentParser, Namespace
 from tempfile import TemporaryDirectory
 
-from bitkin._utils.metrics import CODE_METRICS
+from bitkin._utils.metrics import CODE_METRICS, JACCARD
 from bitkin.cli import indexes
 from bitkin.cli.inputs import add_reading_arguments, blaming, read_rows
 from bitkin.cli.output import check_not_an_input, is_stream, opened
@@ -49,8 +49,8 @@ def run(arguments: Namespace) -> None:
         metric = indexes.metric_of(rows, arguments.metric)
         given = {"recall": arguments.recall, "store": arguments.store}
         settings = {name: value for name, value in given.items() if value is not None}
-        if arguments.store and metric in CODE_METRICS:
-            raise ValueError("--store is for vectors; codes are kept as they are")
+        if arguments.store and metric in (*CODE_METRICS, JACCARD.name):
+            raise ValueError("--store is for vectors; codes and sets are kept as they are")
         index = indexes.new_index(rows, metric, arguments.bits, arguments.hasher, **settings)
         if isinstance(index, HashIndex) and arguments.hasher:
             if index.hasher.needs_labels and rows.labels is None:

@@ -15,7 +15,7 @@ import numpy as np
 import bitkin
 from bitkin._utils.checks import check_count
 from bitkin._utils.extras import require
-from bitkin._utils.metrics import CODE_METRICS
+from bitkin._utils.metrics import CODE_METRICS, JACCARD, TANIMOTO
 from bitkin.cli import indexes
 from bitkin.cli.inputs import add_reading_arguments, blaming, codes_of, read_rows
 from bitkin.cli.output import add_output_arguments, check_not_an_input, check_output, write
@@ -65,6 +65,7 @@ def run(arguments: Namespace) -> None:
     rows = read_rows(arguments.file, arguments)
     with blaming(arguments.file):
         metric = indexes.metric_of(rows, arguments.metric)
+        metric = TANIMOTO.name if metric == JACCARD.name else metric  # sets are compared as codes
         if metric == "l1":
             raise ValueError("eval compares indexes under l2, cosine or ip")
         candidates = _candidates(rows, metric, arguments)

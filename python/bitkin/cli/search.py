@@ -17,6 +17,7 @@ from bitkin.cli.inputs import (
 from bitkin.cli.output import Batch, add_output_arguments, check_output, write
 from bitkin.index.approximate import ApproximateIndex
 from bitkin.index.factory import load
+from bitkin.index.text import TextIndex
 from bitkin.io.rows import Rows
 
 EXAMPLE = """\
@@ -45,12 +46,14 @@ def run(arguments: Namespace) -> None:
         raise ValueError("give either a file of queries, or --name or --id")
     check_output(arguments, [arguments.index, arguments.queries, arguments.names_file])
     index = load(arguments.index, mmap=True)
-    if arguments.recall is not None and not isinstance(index, ApproximateIndex):
+    if arguments.recall is not None and not isinstance(index, ApproximateIndex | TextIndex):
         raise ValueError("--recall does not apply to this index, which is always exact")
     if arguments.queries is None:
         check_nothing_to_read(arguments)
         ids = [*index.ids_of(arguments.name or []).tolist(), *(arguments.id or [])]
-        queries = Rows(index.rows(ids), index.names(ids).copy if index.has_names else None)
+        stored = index.rows(ids)
+        stored = np.fromiter(stored, object) if isinstance(index, TextIndex) else stored
+        queries = Rows(stored, index.names(ids).copy if index.has_names else None)
         write(_results(index, queries, arguments), arguments)
         return
     queries = read_rows(arguments.queries, arguments, index)

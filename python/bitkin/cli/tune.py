@@ -13,6 +13,7 @@ from bitkin.cli.inputs import (
 from bitkin.file.atomic import locked
 from bitkin.index.approximate import ApproximateIndex
 from bitkin.index.factory import load
+from bitkin.index.text import TextIndex
 from bitkin.tuning.report import TuneReport
 
 EXAMPLE = """\
@@ -51,6 +52,8 @@ def run(arguments: Namespace) -> None:
 
 def _open(path: str) -> ApproximateIndex:
     if not isinstance(index := load(path, mmap=True), ApproximateIndex):
+        if isinstance(index, TextIndex):
+            raise ValueError(f"{path} is a TextIndex, whose recall needs no tuning")
         raise ValueError(f"{path} is a {index.kind} with no --recall, which is always exact")
     return index
 

@@ -37,6 +37,7 @@ from bitkin.index.joining import complete_order
 from bitkin.index.lsh import LSHIndex
 from bitkin.index.protocol import SearchIndex
 from bitkin.index.subset import Subset
+from bitkin.index.text import TextIndex
 from bitkin.index.vector import VectorIndex
 from bitkin.search.hashing.fitted_hasher import WithGraph
 from bitkin.search.results import Groups, Neighbors, Pairs, RangeResult
@@ -445,6 +446,16 @@ class ShardedIndex:
         return cast(BinaryIndex, self._empty).n_bits
 
     @property
+    def ngram(self) -> int:
+        """How many words or characters make a shingle, for `TextIndex` shards."""
+        return cast(TextIndex, self._empty).ngram
+
+    @property
+    def unit(self) -> str:
+        """What shingles are made of, for `TextIndex` shards."""
+        return cast(TextIndex, self._empty).unit
+
+    @property
     def n_features(self) -> int | None:
         """The width of float rows. None until the first rows, or a fitted hasher, fix it."""
         return cast(ApproximateIndex, self._empty).n_features
@@ -672,6 +683,41 @@ class ShardedIndex:
         options = {"allow": allow, "deny": deny, "n_threads": n_threads, "recall": recall}
         with self._lock:
             return self._searched().range_search(Q, radius, tversky=tversky, **options)
+
+    def supersets(
+        self,
+        Q: MatrixLike,
+        *,
+        allow: IdsLike | None = None,
+        deny: IdsLike | None = None,
+        n_threads: int | None = None,
+    ) -> RangeResult:
+        """Find the rows that have all of each query's ones, for `BinaryIndex` shards.
+
+        Parameters
+        ----------
+        Q : codes, in any form that `as_codes` accepts
+        allow, deny : array-like of int64, or one such for each query, optional
+        n_threads : int, optional
+            These are as for `search`.
+
+        Returns
+        -------
+        RangeResult
+
+        Examples
+        --------
+        >>> import bitkin
+        >>> from bitkin.distributed import ShardedIndex
+        >>> with ShardedIndex(bitkin.BinaryIndex(64, "tanimoto"), client) as index:
+        ...     _ = index.add([0b0001, 0b1111, 0b0110])
+        ...     index.supersets(0b0010).ids.tolist()
+        [1, 2]
+        """
+        if not isinstance(self._empty, BinaryIndex):
+            raise TypeError(f"supersets needs shards that are BinaryIndex, not {self._empty.kind}")
+        with self._lock:
+            return self._searched().supersets(Q, allow=allow, deny=deny, n_threads=n_threads)
 
     def subset(self, ids: IdsLike) -> Subset:
         """Make a filter to search many times, over the index as it is now.

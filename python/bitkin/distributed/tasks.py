@@ -148,11 +148,9 @@ def train(empty: ApproximateIndex, y: Any, n_rows: int | None, *parts: Any) -> A
     return empty
 
 
-def search(
-    index: Index[Any], verb: str, Q: Any, k_or_radius: float, options: dict[str, Any]
-) -> Any:
+def search(index: Index[Any], verb: str, Q: Any, options: dict[str, Any]) -> Any:
     options = {"n_threads": get_worker().state.nthreads} | options
-    return getattr(index, verb)(Q, k_or_radius, **options)
+    return getattr(index, verb)(Q, **options)
 
 
 def search_settings(index: ApproximateIndex, queries: Any, k: int) -> dict[str, Any] | None:

@@ -34,6 +34,8 @@ class PhotographCorpus(Corpus):
                 f"images have no --similarity; --radius is the most of {images.N_BITS} bits "
                 f"that may differ, by default {images.RADIUS}"
             )
+        if arguments.write_clean and not os.path.isdir(arguments.files[0]):
+            raise ValueError("--write-clean copies a folder of images, not one image")
         self.radius = images.RADIUS if arguments.radius is None else arguments.radius
         self.index, self._folder = BinaryIndex(images.N_BITS), arguments.files[0]
         self._n_others = self._n_skipped = self._n_flat = 0
@@ -47,6 +49,8 @@ class PhotographCorpus(Corpus):
             self.order = by_bytes[highest_first(pixels[by_bytes])]
         if arguments.against:
             self.references = self._add(arguments.against)
+            if not len(self.references):
+                raise ValueError(f"{arguments.against} has no readable images but the inputs' own")
 
     def _add(self, given: str) -> Array:
         found = (

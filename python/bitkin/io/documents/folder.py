@@ -13,18 +13,20 @@ PATH = "path"
 
 
 def files_in(folder: str) -> list[str]:
-    """Their paths from the folder on, in order. Hidden files and folders are left out, and so are
-    links: a link would pass for a copy of its own target."""
+    """Their paths from the folder on, in order. Hidden files and folders are left out, and so is a
+    link to a file that is listed already, which would pass for a copy of it."""
 
     def fail(error: OSError) -> None:
         raise error
 
-    found = []
+    paths: list[Path] = []
     for parent, folders, names in os.walk(folder, onerror=fail):
         folders[:] = [name for name in folders if not name.startswith(".")]
-        paths = (Path(parent, name) for name in names if not name.startswith("."))
-        found += [str(p.relative_to(folder)) for p in paths if p.is_file() and not p.is_symlink()]
-    return sorted(found)
+        paths += [Path(parent, name) for name in names if not name.startswith(".")]
+    by_target: dict[str, str] = {}
+    for path in sorted(filter(Path.is_file, paths), key=lambda path: (path.is_symlink(), path)):
+        by_target.setdefault(os.path.realpath(path), str(path.relative_to(folder)))
+    return sorted(by_target.values())
 
 
 def copy_files(folder: str, names: Iterable[str], target: str) -> None:

@@ -28,7 +28,8 @@ def open_source(path: str, text_column: str, format: str | None, encoding: str |
         )
     parts = [path]
     if os.path.isdir(path):
-        names = files_in(path)
+        if not (names := files_in(path)):
+            raise ValueError("the folder has no files")
         if not (text_column and (parts := parquet_parts(path, names))):
             return TextFolder(path, names, encoding)
         format = "parquet"
