@@ -74,7 +74,13 @@ Array<uint8_t> encode(const IvfCodec& codec, py::handle given) {
   return codes;
 }
 
-py::dict lists_from_codes(const Schema& schema, py::handle given) {
+// `allocate(shape, dtype)` makes the arrays, which may have to be larger than memory.
+template <class T>
+Array<T> allocated(py::handle allocate, std::initializer_list<size_t> shape) {
+  return view<T>(allocate(std::vector(shape), py::dtype::of<T>()), shape, "a new array");
+}
+
+py::dict lists_from_codes(const Schema& schema, py::handle given, py::handle allocate) {
   const size_t row_bytes = schema.code_bytes();
   require(schema.n_lists > 0, "the layout has no lists");
   const auto codes = view<uint8_t>(given, {kAny, row_bytes}, "codes");
@@ -82,9 +88,12 @@ py::dict lists_from_codes(const Schema& schema, py::handle given) {
   Array<uint32_t> starts(schema.n_lists + 1);
   count_list_slots(codes.data(), n_rows, row_bytes, schema.n_lists, starts.mutable_data());
   const size_t n_slots = starts.at(schema.n_lists), padded = n_slots + InvertedLists::kPadding;
-  Array<uint32_t> rows(padded);
-  Array<float> constants(padded), factors(padded), excesses(padded), bounds(2 * schema.n_lists);
-  Array<uint8_t> slot_codes(n_slots * (row_bytes - sizeof(CodeHeader)) + InvertedLists::kPadding);
+  auto rows = allocated<uint32_t>(allocate, {padded});
+  const auto floats = [&](size_t n) { return allocated<float>(allocate, {n}); };
+  auto constants = floats(padded), factors = floats(padded), excesses = floats(padded);
+  auto bounds = floats(2 * schema.n_lists);
+  auto slot_codes = allocated<uint8_t>(
+      allocate, {n_slots * (row_bytes - sizeof(CodeHeader)) + InvertedLists::kPadding});
   run_job(1, [&](Job&) {
     fill_list_slots(codes.data(), n_rows, row_bytes, schema.n_lists, starts.data(),
                     rows.mutable_data(), constants.mutable_data(), factors.mutable_data(),
@@ -95,9 +104,9 @@ py::dict lists_from_codes(const Schema& schema, py::handle given) {
                   "list_bounds"_a = bounds, "list_codes"_a = slot_codes);
 }
 
-Array<uint8_t> codes_from_lists(const Schema& schema, const Segment& segment) {
+Array<uint8_t> codes_from_lists(const Schema& schema, const Segment& segment, py::handle allocate) {
   require(segment.lists.starts, "the segment has no lists");
-  Array<uint8_t> codes({segment.n_rows, schema.code_bytes()});
+  auto codes = allocated<uint8_t>(allocate, {segment.n_rows, schema.code_bytes()});
   uint8_t* out = codes.mutable_data();
   run_job(1, [&](Job&) {
     std::fill_n(out, segment.n_rows * schema.code_bytes(), 0);

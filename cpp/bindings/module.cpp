@@ -1,4 +1,4 @@
-#include "bitkin/parallel/cpus.h"
+#include "bitkin/parallel/quotas.h"
 #include "bitkin/simd/kernels.h"
 #include "support.h"
 
@@ -30,6 +30,7 @@ True
   });
   module.def("available_cpus", available_cpus);
   module.def("cpu_quota", cpu_quota);
+  module.def("memory_quota", memory_quota);
   module.def("aligned_empty", aligned_empty);
   bind_encoder(module);
   bind_storage(module);

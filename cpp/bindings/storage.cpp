@@ -156,7 +156,12 @@ Segment segment_view(const Schema& schema, const py::dict& columns) {
                       {schema.n_tables, ceil_div(n, kBlockRows), schema.code_bytes(), kBlockRows});
   segment.short_codes = column<uint8_t>(columns, "short_codes", {n, schema.short_code_bytes()});
   segment.lists = lists_view(schema, columns, n);
-  segment.vectors = vectors_view(schema, columns, n);
+  segment.vectors = segment.vectors_in_order = vectors_view(schema, columns, n);
+  if (columns.contains("scattered_vectors")) {
+    const py::array scattered = columns["scattered_vectors"], rows = columns["vectors"];
+    require(scattered.nbytes() == rows.nbytes(), "the two views of the rows differ");
+    segment.vectors.raw = scattered.data();
+  }
   segment.sets = sets_view(columns, n);
   return segment;
 }
@@ -226,6 +231,14 @@ Snapshot with_compact_lists(const Snapshot& snapshot) {
   std::optional<Snapshot> result;
   run_job(1, [&](Job& job) { result = snapshot.with_compact_lists(job); });
   return std::move(*result);
+}
+
+Segment segment_with_compact_lists(const Segment& segment, const Schema& schema, py::handle given) {
+  require(segment.lists.starts, "the segment has no lists");
+  const uint64_t* mask = view<uint64_t>(given, {segment.mask_words()}, "mask").data();
+  Segment result;
+  run_job(1, [&](Job& job) { result = segment.with_compact_lists(schema, mask, job); });
+  return result;
 }
 
 py::dict planes_from_codes(const Schema& schema, py::handle codes) {
@@ -329,6 +342,7 @@ void bind_storage(py::module_& module) {
            "weights"_a = py::none());
   py::class_<Segment>(module, "Segment")
       .def(py::init(&segment_view), py::keep_alive<1, 3>())
+      .def("with_compact_lists", segment_with_compact_lists, py::keep_alive<0, 1>())
       .def("codes_from_planes", codes_from_planes)
       .def("rows_from_planes", rows_from_planes);
   py::class_<Snapshot>(module, "Snapshot")

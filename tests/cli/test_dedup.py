@@ -364,5 +364,5 @@ def test_wide_sets_build_search_and_join(dedup, capfd):
     out = capfd.readouterr().out
     assert "TextIndex" in out
     assert out.splitlines()[-1].endswith(",1,0.5")
-    assert main("search s.bitkin --id 2 --radius 0.3 --recall 1".split()) == 0
+    assert main(["search", "s.bitkin", "--id", "2", "--radius", "0.3", "--recall", "1"]) == 0
     assert capfd.readouterr().out.splitlines()[1:] == ["0,1,2,0.0", "0,2,0,0.25"]

@@ -14,6 +14,7 @@ import pytest
 
 import bitkin
 from bitkin import _core
+from bitkin._utils.memory import MappedFile
 from bitkin.file.atomic import locked
 
 
@@ -65,7 +66,7 @@ def test_locks_exclude_where_they_need_a_file_open_for_writing(tmp_path, monkeyp
     assert (file.read_text(), list(tmp_path.iterdir())) == ("60", [file])
 
 
-def test_refused_advice_and_folder_syncs_fail_nothing(index, tmp_path, monkeypatch):
+def test_refused_advice_and_folder_syncs_fail_nothing(tmp_path, monkeypatch):
     def files_only(descriptor, fsync=os.fsync):
         (refuse(errno.EINVAL) if stat.S_ISDIR(os.fstat(descriptor).st_mode) else fsync)(descriptor)
 
@@ -75,6 +76,8 @@ def test_refused_advice_and_folder_syncs_fail_nothing(index, tmp_path, monkeypat
     monkeypatch.setattr(os, "fsync", files_only)
     monkeypatch.setattr(os, "posix_fadvise", refuse(errno.ENOSYS), raising=False)
     monkeypatch.setattr(mmap, "mmap", LockedPages)
+    monkeypatch.setattr(MappedFile, "madvise", LockedPages.madvise)
+    (index := bitkin.VectorIndex()).add([[0.5, 1.5]])
     index.save(tmp_path / "index")
     assert len(bitkin.load(tmp_path / "index", mmap=True)) == len(index)
 

@@ -12,7 +12,7 @@
 #include <vector>
 
 #include "bitkin/costs.h"
-#include "bitkin/parallel/cpus.h"
+#include "bitkin/parallel/quotas.h"
 
 namespace bitkin {
 

@@ -17,6 +17,12 @@ constexpr size_t kRowsAtOnce = 256;
 constexpr size_t kMinQueriesForPanels = 6;  // fewer would waste most of a panel's lanes
 constexpr size_t kRowsPerProduct = 48;
 constexpr size_t kRowsPerCheckpoint = 1024;
+constexpr size_t kMaxGapToReadThrough = 32;  // rows; a disk reads that many as fast as it seeks
+
+const Vectors& vectors_to_scan(const Snapshot& snapshot, const Part& part) {
+  const bool is_dense = snapshot.n_rows() <= kMaxGapToReadThrough * snapshot.n_eligible();
+  return is_dense ? part.segment->vectors_in_order : part.segment->vectors;
+}
 
 // Calls callback(part, rows) on the task's eligible rows, a few at a time.
 template <class Callback>
@@ -74,7 +80,7 @@ void find_by_products(Task& task, const std::vector<DenseQuery>& queries) {
     centre_terms[q] = queries[q].centre_product() + margin * std::abs(queries[q].centre_product());
 
   for_eligible_rows(task, [&](const Part& part, std::span<uint32_t> rows) {
-    const Vectors& vectors = part.segment->vectors;
+    const Vectors& vectors = vectors_to_scan(task.snapshot, part);
     for (size_t i = 0; i < rows.size(); ++i) vectors.decode(rows[i], decoded.row(i).data());
     const Matrix block{rows.size(), dim, decoded.data()};
     if (dots)
@@ -187,7 +193,7 @@ void ExactDistances::find(Task& task) const {
   for_eligible_rows(task, [&](const Part& part, std::span<uint32_t> eligible) {
     float distances[kRowsPerProduct];
     for (size_t q = 0; q < queries.size(); ++q) {
-      queries[q].distances(part.segment->vectors, eligible, distances);
+      queries[q].distances(vectors_to_scan(task.snapshot, part), eligible, distances);
       for (size_t i = 0; i < eligible.size(); ++i)
         part.offer(task.collectors[q], distances[i], eligible[i]);
     }

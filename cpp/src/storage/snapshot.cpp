@@ -41,7 +41,27 @@ void find_rows(const Segment& segment, std::span<const int64_t> ids, Job& job, F
   }
 }
 
+constexpr double kMaxSlotsPerEligibleRow = 16;
+
+bool has_eligible_row(const Part& part, size_t list) {
+  const InvertedLists& lists = part.segment->lists;
+  const size_t first = lists.starts[list], end = lists.starts[list + 1];
+  // Rows rise in a list, so a later slot with row 0 is padding.
+  for (size_t slot = first; slot < end && (slot == first || lists.rows[slot] > 0); ++slot)
+    if (part.eligible(lists.rows[slot])) return true;
+  return false;
+}
+
 }  // namespace
+
+Segment Segment::with_compact_lists(const Schema& schema, const uint64_t* mask, Job& job) const {
+  const auto own = std::make_shared<CompactLists>(
+      lists, schema.n_lists, schema.code_bytes() - sizeof(CodeHeader), mask, job);
+  Segment result = *this;
+  result.lists = own->view();
+  result.own_lists = own;
+  return result;
+}
 
 Snapshot::Snapshot(Schema schema, std::vector<Part> parts, size_t n_eligible)
     : schema_(schema), parts_(std::move(parts)), n_eligible_(n_eligible) {
@@ -101,10 +121,19 @@ Snapshot Snapshot::exclude(std::span<const int64_t> ids, Job& job) const {
 
 Snapshot Snapshot::skipping_empty_lists(std::span<const uint32_t* const> row_lists) const {
   const size_t n_lists = schema_.n_lists;
+  const double dense_slots_per_row = kMaxSlotsPerEligibleRow * n_eligible_ / n_rows_;
   std::vector<float> penalties(n_lists, kInfinity);
-  for (size_t p = 0; p < row_lists.size(); ++p)
-    parts_[p].for_eligible(
-        [&](size_t row) { penalties[std::min<size_t>(row_lists[p][row], n_lists - 1)] = 0; });
+  for (size_t p = 0; p < row_lists.size(); ++p) {
+    const Part& part = parts_[p];
+    // Where many of the lists' rows are eligible, a list's first few soon show one.
+    if (part.segment->lists.n_slots <= dense_slots_per_row * part.segment->n_rows) {
+      for (size_t list = 0; list < n_lists; ++list)
+        if (penalties[list] != 0 && has_eligible_row(part, list)) penalties[list] = 0;
+    } else {
+      part.for_eligible(
+          [&](size_t row) { penalties[std::min<size_t>(row_lists[p][row], n_lists - 1)] = 0; });
+    }
+  }
   // A search ranks at least one list, even if the write buffer has all of the eligible rows.
   *std::ranges::min_element(penalties) = 0;
   Snapshot result = *this;
@@ -114,15 +143,11 @@ Snapshot Snapshot::skipping_empty_lists(std::span<const uint32_t* const> row_lis
 }
 
 Snapshot Snapshot::with_compact_lists(Job& job) const {
-  const auto own = std::make_shared<std::deque<std::pair<Segment, CompactLists>>>();
+  const auto own = std::make_shared<std::deque<Segment>>();
   Snapshot result = *this;
   for (size_t p = 0; p < parts_with_lists().size(); ++p) {
-    const Part& part = parts_[p];
-    auto& [segment, lists] = own->emplace_back(
-        *part.segment, CompactLists(part.segment->lists, schema_.n_lists,
-                                    schema_.code_bytes() - sizeof(CodeHeader), part.mask, job));
-    segment.lists = lists.view();
-    result.parts_[p].segment = &segment;
+    own->push_back(parts_[p].segment->with_compact_lists(schema_, parts_[p].mask, job));
+    result.parts_[p].segment = &own->back();
   }
   result.own_segments_ = own;
   result.n_listed_ = n_eligible_;

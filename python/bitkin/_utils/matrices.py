@@ -1,12 +1,13 @@
 """Users' rows, dense or sparse, as the float32 matrices that the core reads."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from bitkin import _core
+from bitkin._utils.memory import pageable
 
 
 class SparseMatrix(Protocol):
@@ -197,7 +198,7 @@ def unit_rows(rows: Matrix) -> Matrix:
     factors = _core.inverse_norms(rows)
     if isinstance(rows, Csr):
         return rows._replace(values=rows.values * np.repeat(factors, np.diff(rows.starts)))
-    return rows * factors[:, None]
+    return np.asarray(np.multiply(rows, factors[:, None], out=pageable(rows.shape, np.float32)))
 
 
 def dense_sample(X: Matrix, max_rows: int, rng: "np.random.Generator") -> Array:
@@ -217,6 +218,16 @@ def row_blocks(X: Matrix, max_rows: int = 1 << 18, dense: bool = False) -> list[
     if 0 < n_rows <= step:
         return [slice(0, n_rows)]
     return [slice(first, min(first + step, n_rows)) for first in range(0, n_rows, step)]
+
+
+def by_blocks(
+    shape: tuple[int, ...], dtype: Any, read: Callable[[slice], Any], sources: Sequence[Array] = ()
+) -> Array:
+    """A matrix that may be larger than memory, from a function that gives a block of its rows."""
+    out = pageable(shape, dtype, sources)
+    for block in row_blocks(out, 4096):
+        out[block] = read(block)
+    return out
 
 
 def first_beyond(X: Matrix, limit: float) -> tuple[int, float] | None:

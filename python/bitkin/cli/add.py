@@ -21,5 +21,5 @@ def run(arguments: Namespace) -> None:
     with locked(arguments.index):
         index = load(arguments.index, mmap=True)
         indexes.add_files(index, arguments.files, arguments)
-        index.save(arguments.index)
+        index.save(arguments.index, overwrite=True)  # the lock is held already
     indexes.report_saved(index, arguments.index)

@@ -45,7 +45,7 @@ def run(arguments: Namespace) -> None:
         return
     with locked(arguments.index):
         report = _report(index := _open(arguments.index), arguments)
-        index.save(arguments.index)
+        index.save(arguments.index, overwrite=True)  # the lock is held already
     _print(report, arguments.k)
     indexes.report_saved(index, arguments.index)
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 from bitkin.file import archive
 from bitkin.file.atomic import locked, reserve
 from bitkin.file.serialization import pack
+from bitkin.file.source import Source
 from bitkin.index.base import Index
 from bitkin.index.factory import restored
 
@@ -21,29 +22,37 @@ class Manifest(NamedTuple):
     next_id: int
     files: list[str]
     sizes: list[int]  # each shard's number of rows
+    source: Source | None  # the manifest that the index was loaded from
 
 
-def save(folder: Path, manifest: Manifest, write_shards: Callable[[list[str]], None]) -> list[str]:
+def save(
+    folder: Path, manifest: Manifest, overwrite: bool, write_shards: Callable[[list[str]], None]
+) -> Manifest:
     """New shard files never replace old ones, so only the manifest's renaming changes the index."""
+    source = manifest.source
     folder.mkdir(exist_ok=True)
     token = os.urandom(16).hex()
     files = [f"shard-{number}-{token}.bitkin" for number in range(len(manifest.sizes))]
     empty = pack(manifest.empty.kind, manifest.empty.state, manifest.empty.metadata)
     state = {"empty": empty, "next_id": manifest.next_id, "files": files, "sizes": manifest.sizes}
     with locked(folder):
+        if source and source.is_at(folder / MANIFEST) and not overwrite:
+            source.check_unchanged(folder)
         before = _manifest_inode(folder)
         try:
             _keep_access(folder, files)
             write_shards([str(folder / name) for name in files])
             if not all(_size(folder / name) for name in files):
                 raise OSError(f"{folder} is not one folder that the client and the workers share")
-            archive.write(folder / MANIFEST, {"kind": "ShardedIndex"} | state)
+            saved = archive.write(folder / MANIFEST, {"kind": "ShardedIndex"} | state)
         except BaseException:
             if _manifest_inode(folder) == before:
                 _delete(folder, lambda name: name in files)
             raise
         _delete(folder, lambda name: name not in files)
-    return [str(folder / name) for name in files]
+    if source and source.is_at(folder / MANIFEST):
+        source = source._replace(fingerprint=saved)
+    return manifest._replace(files=[str(folder / name) for name in files], source=source)
 
 
 def _keep_access(folder: Path, files: list[str]) -> None:
@@ -80,4 +89,5 @@ def read_manifest(folder: Path, own_code: dict[str, Any]) -> Manifest:
             if not (_SHARD_FILE.fullmatch(name) and (folder / name).is_file()):
                 raise ValueError(f"the shard {name} is missing")
         paths = [str(folder / name) for name in files]
-        return Manifest(restored(saved["empty"]), int(saved["next_id"]), paths, sizes)
+        source = Source.of(folder / MANIFEST, saved["fingerprint"])
+        return Manifest(restored(saved["empty"]), int(saved["next_id"]), paths, sizes, source)

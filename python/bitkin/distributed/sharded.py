@@ -27,6 +27,7 @@ from bitkin.distributed.writes import Write
 from bitkin.file.archive import CorruptIndexError
 from bitkin.file.atomic import PathLike, locked
 from bitkin.file.serialization import pack
+from bitkin.file.source import Source
 from bitkin.index.approximate import ApproximateIndex
 from bitkin.index.base import Index
 from bitkin.index.binary import BinaryIndex
@@ -101,6 +102,7 @@ class ShardedIndex:
         "_lock",
         "_next_id",
         "_shards",
+        "_source",
         "client",
         "metadata",
     )
@@ -142,6 +144,7 @@ class ShardedIndex:
         # The empty index has the shards' settings and shared model, and checks input for them.
         self._empty, self._next_id, self._lock = copy.copy(empty), next_id, threading.RLock()
         self.metadata = dict(empty.metadata)
+        self._source: Source | None = None
         self.client = client or local_client(n_workers)
         self._shards = Shards(Cluster(self.client), n_shards, replicas)
         self._finalizer = weakref.finalize(self, _close, self._shards, client is None)
@@ -897,7 +900,7 @@ class ShardedIndex:
 
     # Saving
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the index, with its `metadata`, to a folder that `ShardedIndex.load` opens.
 
         Parameters
@@ -905,6 +908,8 @@ class ShardedIndex:
         path : str or path-like
             A folder that the client and the workers share. After a crash or an error, it holds the
             whole old index or the whole new one.
+        overwrite : bool, default=False
+            As for `VectorIndex.save`.
 
         Examples
         --------
@@ -928,8 +933,9 @@ class ShardedIndex:
         with self._lock:
             self._empty.metadata = self.metadata
             sizes = [shard.n_rows for shard in shards.primaries]
-            manifest = folder.Manifest(self._empty, self._next_id, [], sizes)
-            paths = folder.save(Path(path).absolute(), manifest, write_shards)
+            manifest = folder.Manifest(self._empty, self._next_id, [], sizes, self._source)
+            saved = folder.save(Path(path).absolute(), manifest, overwrite, write_shards)
+            paths, self._source = saved.files, saved.source
             own_code = user_objects_in(pack(self._empty.kind, self._empty.state, {})["model"])
             shards.restart_journal(
                 [Change(tasks.start_from_file, (p, False, own_code)) for p in paths]
@@ -985,8 +991,10 @@ class ShardedIndex:
         """
         self = cls.__new__(cls)
         with locked(path):
-            empty, next_id, paths, sizes = folder.read_manifest(Path(path).absolute(), own_code)
+            manifest = folder.read_manifest(Path(path).absolute(), own_code)
+            empty, next_id, paths, sizes, source = manifest
             self._open(empty, next_id, client, len(paths), n_workers, replicas)
+            self._source = source
             self._create_shards(
                 lambda number: Change(tasks.start_from_file, (paths[number], mmap, own_code))
             )

@@ -4,7 +4,6 @@ import errno
 import io
 import json
 import math
-import mmap
 import os
 import re
 import struct
@@ -19,9 +18,9 @@ import xxhash
 from numpy.lib import format as npy
 
 from bitkin._utils.matrices import Array
+from bitkin._utils.memory import MappedFile, empty, release_pages
 from bitkin._utils.user_code import UserObject
 from bitkin.file.atomic import PathLike, replacing, start_writing_out
-from bitkin.storage.columns import empty
 
 FORMAT_VERSION = 3
 MANIFEST = "manifest.json"
@@ -77,8 +76,8 @@ def _chunks(data: Array) -> Iterator[memoryview]:
     return (flat[at : at + CHUNK_BYTES].data for at in range(0, len(flat), CHUNK_BYTES))
 
 
-def write(path: PathLike, state: dict[str, Any]) -> None:
-    """Save a tree of dicts, sequences, scalars, arrays and UserObjects."""
+def write(path: PathLike, state: dict[str, Any]) -> str:
+    """Save a tree of dicts, sequences, scalars, arrays and UserObjects. Gives its `fingerprint`."""
     with replacing(path) as file, zipfile.ZipFile(file, "w") as archive:
         writer = _Writer(file, archive)
         tree = writer.pack(state)
@@ -91,6 +90,18 @@ def write(path: PathLike, state: dict[str, Any]) -> None:
         if len(text := json.dumps(manifest).encode()) > MAX_MANIFEST_BYTES:
             raise ValueError(f"the settings take over {MAX_MANIFEST_BYTES} bytes as JSON")
         archive.writestr(zipfile.ZipInfo(MANIFEST), text)
+    return xxhash.xxh3_128_hexdigest(text)
+
+
+def fingerprint(path: PathLike) -> str | None:
+    """Equal for files of equal contents. None if there is no file, or it holds no manifest."""
+    if not os.path.isfile(path):
+        return None
+    try:
+        with zipfile.ZipFile(path) as archive, archive.open(MANIFEST) as manifest:
+            return xxhash.xxh3_128_hexdigest(manifest.read(MAX_MANIFEST_BYTES))
+    except (zipfile.BadZipFile, KeyError, EOFError, RuntimeError, ValueError):
+        return None
 
 
 class _Writer:
@@ -148,7 +159,7 @@ def reading(path: PathLike, mapped: bool, user_objects: Mapping[str, Any]) -> It
 
 
 def read(file: io.BufferedReader, mapped: bool, user_objects: Mapping[str, Any]) -> Any:
-    """The saved tree, with every member verified. Damage raises whatever its parser raises."""
+    """The verified tree, and its "fingerprint". Damage raises whatever its parser raises."""
     archive = zipfile.ZipFile(file)
     if any(info.compress_type != zipfile.ZIP_STORED for info in archive.infolist()):
         raise ValueError("a member is compressed")
@@ -156,18 +167,18 @@ def read(file: io.BufferedReader, mapped: bool, user_objects: Mapping[str, Any])
         raise ValueError("the members are larger than the file")
     if archive.getinfo(MANIFEST).file_size > MAX_MANIFEST_BYTES:
         raise ValueError("the manifest is too large")
-    manifest = json.loads(archive.read(MANIFEST))
+    manifest = json.loads(text := archive.read(MANIFEST))
     if manifest["format"] != "bitkin":
         raise ValueError("the manifest is not bitkin's")
     check_version(manifest["version"])
-    mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if mapped else None
+    mapping = MappedFile.of(file.fileno()) if mapped else None
     arrays = {
         name: _read_member(archive, file, mapping, name, checksum)
         for name, checksum in manifest["xxh3"].items()
     }
-    if mapping is not None:  # verifying touched every page, and searches need only a few
-        with suppress(OSError):  # locked pages refuse the advice
-            mapping.madvise(mmap.MADV_DONTNEED)
+    for name, array in arrays.items():
+        if name.endswith("-vectors.npy"):  # verifying touched every page; searches need only a few
+            release_pages(array)
     unused = set(user_objects)
 
     def unpack(value: Any) -> Any:
@@ -190,13 +201,13 @@ def read(file: io.BufferedReader, mapped: bool, user_objects: Mapping[str, Any])
     state = unpack(manifest["state"])
     if unused:
         raise CannotLoad(f"this index takes no argument {unused.pop()!r} at load")
-    return state
+    return state | {"fingerprint": xxhash.xxh3_128_hexdigest(text)}
 
 
 def _read_member(
     archive: zipfile.ZipFile,
     file: io.BufferedReader,
-    mapping: mmap.mmap | None,
+    mapping: MappedFile | None,
     name: str,
     expected: str,
 ) -> Array:

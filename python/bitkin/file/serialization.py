@@ -33,7 +33,7 @@ from bitkin.storage.segment import Segment
 from bitkin.storage.vectors import STORES, stored_columns
 from bitkin.tuning.calibration import Calibration, OperatingPoint
 from bitkin.tuning.maintenance import calibrated, reencoded
-from bitkin.tuning.model import CODES, Model
+from bitkin.tuning.model import CODES, Model, ModelState
 
 Tree = dict[str, Any]
 
@@ -83,11 +83,8 @@ def _fields(cls: type, saved: Tree, **converted: Any) -> Tree:
 def pack(kind: str, state: State[Any], metadata: dict[str, Any]) -> Tree:
     """Removed rows are left out. Segments come lazily, so only one is ever copied at a time."""
     (data, model), layout = state, state.data.layout
-    arrangement, keys = COLUMNS[layout.arrangement]
-    segments = (
-        {"rows": s.rows, "arranged": {keys.get(name, name): a for name, a in s.arranged.items()}}
-        for s in (segment.compacted(layout) for segment in data.segments)
-    )
+    arrangement = COLUMNS[layout.arrangement][0]
+    segments = (pack_segment(layout, segment.compacted(layout)) for segment in data.segments)
     saved_layout = _saved(Layout, layout, metric=layout.metric.name, arrangement=arrangement)
     return {
         "kind": kind,
@@ -95,6 +92,13 @@ def pack(kind: str, state: State[Any], metadata: dict[str, Any]) -> Tree:
         "model": {} if model is None else _pack_model(model),
         "table": {"layout": saved_layout, "next_id": data.next_id, "segments": segments},
     }
+
+
+def pack_segment(layout: Layout, segment: Segment) -> Tree:
+    """With its removed rows, and without its mask."""
+    keys = COLUMNS[layout.arrangement][1]
+    arranged = {keys.get(name, name): column for name, column in segment.arranged.items()}
+    return {"rows": segment.rows, "arranged": arranged}
 
 
 def _pack_model(model: Model | SetSettings) -> Tree:
@@ -137,11 +141,8 @@ def unpack(saved: Tree) -> tuple[State[Any], dict[str, Any]]:
         if (data := _unpack_dataset(table, SET_COLUMNS)).layout != SET_LAYOUT:
             raise ValueError("the rows' layout is not that of sets")
         return State(data, SetSettings(**_fields(SetSettings, tree))), metadata
-    router = replace(_unpack_router(saved["kind"], tree["router"]), origin=tree.get("origin"))
-    model = Model(router, **_fields(Model, tree))
-    if isinstance(model.tuned_queries, list):
-        model = model._replace(tuned_queries=Csr._make(model.tuned_queries))
-    check_choice("store", model.store, [CODES] if of_codes else [*STORES, None])
+    model = unpack_model(saved["kind"], tree)
+    router = model.router
     is_unit = METRICS[table["layout"]["metric"]].unit_rows
     store = None if of_codes else model.store
     columns = stored_columns(store, bool(model.sparse), is_unit) if store else set()
@@ -158,37 +159,56 @@ def unpack(saved: Tree) -> tuple[State[Any], dict[str, Any]]:
     if has_old_lists:
         data, new_model = reencoded(data, model, router)
         model = new_model._replace(until_training=model.until_training)
+    return with_calibration(data, model, tree), metadata
+
+
+def unpack_model(kind: str, saved: Tree) -> Model:
+    """Without its calibration."""
+    router = replace(_unpack_router(kind, saved["router"]), origin=saved.get("origin"))
+    model = Model(router, **_fields(Model, saved))
+    if isinstance(model.tuned_queries, list):
+        model = model._replace(tuned_queries=Csr._make(model.tuned_queries))
+    check_choice("store", model.store, [CODES] if kind == "BinaryIndex" else [*STORES, None])
+    return model
+
+
+def with_calibration(data: Dataset, model: Model, saved: Tree) -> ModelState:
     # A calibration holds only for the predictors that it was made with. Format 1 had none.
-    if tree["plan"].get("predictors") != predictors_checksum(of_codes):
-        return calibrated(data, model), metadata
-    calibration = _unpack_calibration(tree["plan"])
-    if calibration.ks and not router.traits.is_trained:
+    if saved["plan"].get("predictors") != predictors_checksum(model.store == CODES):
+        return calibrated(data, model)
+    calibration = _unpack_calibration(saved["plan"])
+    if calibration.ks and not model.router.traits.is_trained:
         raise ValueError("there is a calibration, but nothing has been learned")
-    return State(data, model._replace(calibration=calibration)), metadata
+    return State(data, model._replace(calibration=calibration))
 
 
-def _unpack_dataset(saved: Tree, stored: set[str]) -> Dataset:
-    tree = saved["layout"]
-    arrangement = {name: ours for ours, (name, _) in COLUMNS.items()}[tree["arrangement"]]
-    layout = Layout(
-        **_fields(Layout, tree, metric=METRICS[tree["metric"]], arrangement=arrangement)
-    )
+def unpack_layout(saved: Tree) -> Layout:
+    arrangement = {name: ours for ours, (name, _) in COLUMNS.items()}[saved["arrangement"]]
+    metric = METRICS[saved["metric"]]
+    return Layout(**_fields(Layout, saved, metric=metric, arrangement=arrangement))
+
+
+def unpack_segment(layout: Layout, saved: Tree, stored: set[str], is_last: bool) -> Segment:
+    arrangement, rows, arranged = layout.arrangement, saved["rows"], saved["arranged"]
     names = {key: name for name, key in COLUMNS[arrangement][1].items()}
     if arrangement == "keys" and layout.n_bits > 32 * layout.n_tables:
         names["short_codes"] = "short_codes"
+    check_shapes(rows)
+    named = {"names", "name_starts"} if "names" in rows else set()
+    is_buffer = arrangement in ("lists", "keys") and not arranged and is_last
+    optional = {"slot_rows", "table_keys"} if arrangement else set()
+    has_codes = names.keys() <= arranged.keys() <= names.keys() | optional
+    if rows.keys() != {"ids", *stored, *named} or not (has_codes or is_buffer):
+        raise ValueError("a segment has the wrong columns")
+    return Segment.of(layout, rows, {names.get(key, key): a for key, a in arranged.items()})
+
+
+def _unpack_dataset(saved: Tree, stored: set[str]) -> Dataset:
+    layout = unpack_layout(saved["layout"])
     data = Dataset(layout, (), check_count("next_id", saved["next_id"], 0, 2**63))
     for number, segment in enumerate(saved["segments"], 1):
-        rows, arranged = segment["rows"], segment["arranged"]
-        check_shapes(rows)
-        named = {"names", "name_starts"} if "names" in rows else set()
-        is_last = number == len(saved["segments"])
-        is_buffer = arrangement in ("lists", "keys") and not arranged and is_last
-        optional = {"slot_rows", "table_keys"} if arrangement else set()
-        has_codes = names.keys() <= arranged.keys() <= names.keys() | optional
-        if rows.keys() != {"ids", *stored, *named} or not (has_codes or is_buffer):
-            raise ValueError("a segment has the wrong columns")
-        new = Segment.of(layout, rows, {names.get(key, key): a for key, a in arranged.items()})
-        if (ids := rows["ids"])[-1] >= data.next_id:
+        new = unpack_segment(layout, segment, stored, is_last=number == len(saved["segments"]))
+        if (ids := new.rows["ids"])[-1] >= data.next_id:
             raise ValueError("an id is above the id counter")
         if any(s.rows["ids"][-1] >= ids[0] for s in data.segments) and data.contains(ids).any():
             raise ValueError("an id is repeated")

@@ -137,8 +137,8 @@ class ApproximateIndex(Index[Model]):
     def _after_write(
         self, before: ModelState, data: Dataset, n_added: int, removed: Array
     ) -> ModelState:
-        state = forgetting.after_removal(before, data, removed)
-        return maintenance.after_write(*state, n_added, len(removed))
+        data, model = forgetting.after_removal(before, data, removed)
+        return maintenance.maintained(data, maintenance.counted(model, n_added, len(removed)))
 
     def _space(self, order: Array | None, radius: float, n_threads: int) -> Space:
         if not self._state.model.router.traits.rescores:

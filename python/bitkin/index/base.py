@@ -5,6 +5,7 @@ import os
 import threading
 import weakref
 from abc import abstractmethod
+from contextlib import nullcontext
 from functools import partial
 from numbers import Integral
 from typing import Any, ClassVar, Generic, Self
@@ -13,9 +14,19 @@ import numpy as np
 
 from bitkin import _core
 from bitkin._utils.checks import MAX_ROWS, check_count, check_number, check_threads
-from bitkin._utils.matrices import Array, Csr, Matrix, MatrixLike, aligned, check_values, take_rows
+from bitkin._utils.matrices import (
+    Array,
+    Csr,
+    Matrix,
+    MatrixLike,
+    aligned,
+    by_blocks,
+    check_values,
+    take_rows,
+)
 from bitkin.file import archive, serialization
-from bitkin.file.atomic import PathLike
+from bitkin.file.atomic import PathLike, locked
+from bitkin.file.source import Source
 from bitkin.index.filters import Filter, one_id_set
 from bitkin.index.ids import (
     IdsLike,
@@ -47,11 +58,12 @@ class Index(Joins, Generic[ModelT]):
     state once and takes no lock, so it never waits, and never mixes two models.
     """
 
-    __slots__ = ("__weakref__", "_lock", "_state", "metadata")
+    __slots__ = ("__weakref__", "_lock", "_source", "_state", "metadata")
     kind: ClassVar[str]  # names the class in saved files
 
     def _start(self, state: State[ModelT], metadata: dict[str, Any] | None = None) -> Self:
         self._state, self._lock, self.metadata = state, threading.Lock(), dict(metadata or {})
+        self._source: Source | None = None
         _indexes.add(self)
         return self
 
@@ -176,7 +188,7 @@ class Index(Joins, Generic[ModelT]):
                 labels = {"ids": ids[part].copy()}
                 if names is not None:
                     labels |= name_columns(names[part].tolist())
-                data = self._append(data, state.model, take_rows(rows, part), labels)
+                data = self._append(data, state.model, _taken(rows, part), labels)
             self._state = self._after_write(state, data, n_rows, replaced)
         return ids
 
@@ -452,13 +464,16 @@ class Index(Joins, Generic[ModelT]):
 
     # Saving
 
-    def save(self, path: PathLike) -> None:
+    def save(self, path: PathLike, *, overwrite: bool = False) -> None:
         """Write the index, with its `metadata`, to one checksummed file that `bitkin.load` opens.
 
         Parameters
         ----------
         path : str or path-like
             After a crash or an error, it holds the whole old file or the whole new one.
+        overwrite : bool, default=False
+            Save over the file that the index was loaded from, even if another writer has replaced
+            it since. Otherwise that raises FileExistsError. Other files are always replaced.
 
         Examples
         --------
@@ -469,11 +484,20 @@ class Index(Joins, Generic[ModelT]):
         >>> len(bitkin.load("hashes.bitkin"))
         3
         """
-        archive.write(path, serialization.pack(self.kind, self._state, self.metadata))
+        is_source = self._source is not None and self._source.is_at(path)
+        is_guarded = is_source and not overwrite and os.path.exists(path)
+        with locked(path) if is_guarded else nullcontext():
+            if self._source and is_guarded:
+                self._source.check_unchanged(path)
+            saved = archive.write(path, serialization.pack(self.kind, self._state, self.metadata))
+            if is_source:
+                self._source = Source.of(path, saved)
 
     def __copy__(self) -> Self:
         """The two share their rows, which never change, so this costs nothing."""
-        return type(self).__new__(type(self))._start(self._state, self.metadata)
+        twin = type(self).__new__(type(self))._start(self._state, self.metadata)
+        twin._source = self._source
+        return twin
 
     def __getstate__(self) -> dict[str, Any]:
         saved = serialization.pack(self.kind, self._state, self.metadata)
@@ -491,6 +515,13 @@ def top_k(k: int) -> Goal:
 
 def within(radius: float) -> Goal:
     return Goal(radius=check_number("radius", radius))
+
+
+def _taken(rows: Matrix, part: Array | slice) -> Matrix:
+    """Like `take_rows`, for dense rows that may be larger than memory."""
+    if isinstance(part, slice) or not isinstance(rows, np.ndarray):
+        return take_rows(rows, part)
+    return by_blocks((len(part), rows.shape[1]), rows.dtype, lambda at: rows[part[at]], [rows])
 
 
 def _filtered(scope: Scope, n_queries: int, goal: Goal) -> Scope:

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 from bitkin._utils.matrices import is_sparse
 from bitkin.file import archive
 from bitkin.file.atomic import PathLike
+from bitkin.file.source import Source
 from bitkin.index.binary import ApproximateBinaryIndex, BinaryIndex
 from bitkin.index.hashed import HashIndex
 from bitkin.index.lsh import LSHIndex
@@ -53,7 +54,9 @@ def load(path: PathLike, mmap: bool = False, **own_code: Any) -> AnyIndex:
     <VectorIndex(metric='cosine', recall=0.95) of 0 rows>
     """
     with archive.reading(path, mmap, own_code) as saved:
-        return restored(saved)
+        index = restored(saved)
+    index._source = Source.of(path, saved["fingerprint"])
+    return index
 
 
 def restored(saved: dict[str, Any]) -> AnyIndex:

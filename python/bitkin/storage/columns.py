@@ -1,12 +1,12 @@
 """Rows as named, parallel arrays."""
 
 from collections.abc import Sequence
-from typing import Any, TypeAlias
+from typing import TypeAlias
 
 import numpy as np
 
-from bitkin import _core
 from bitkin._utils.matrices import Array, ragged_positions
+from bitkin._utils.memory import empty, for_scattered_reads, pageable
 
 Columns: TypeAlias = dict[str, Array]
 
@@ -14,14 +14,16 @@ Columns: TypeAlias = dict[str, Array]
 RAGGED = {"entries": "entry_starts", "entry_columns": "entry_starts", "names": "name_starts"}
 RAGGED["members"] = "member_starts"
 STARTS = frozenset(RAGGED.values())
+MAX_GAP_TO_READ_THROUGH = 32  # rows; a disk reads that many as fast as it seeks
 
 
-def empty(shape: Sequence[int], dtype: Any) -> Array:
-    """An array on a cache line, so that a row spans as few lines as it can."""
-    return _core.aligned_empty(shape, np.dtype(dtype))
+def _room(name: str, n_rows: int, sources: list[Array], for_segment: bool) -> Array:
+    """A segment's columns may outgrow the memory, and its vectors stay in a file once in one."""
+    shape, dtype = (n_rows, *sources[0].shape[1:]), np.result_type(*sources)
+    return pageable(shape, dtype, sources * (name == "vectors")) if for_segment else empty(shape, dtype)
 
 
-def take(columns: Columns, rows: Array) -> Columns:
+def take(columns: Columns, rows: Array, for_segment: bool = False) -> Columns:
     ragged = {name: ragged_positions(columns[name], rows) for name in STARTS & columns.keys()}
     taken = {}
     for name, column in columns.items():
@@ -29,7 +31,9 @@ def take(columns: Columns, rows: Array) -> Columns:
             taken[name] = ragged[name][1]
         else:
             at = ragged[RAGGED[name]][0] if name in RAGGED else rows
-            out = empty((len(at), *column.shape[1:]), column.dtype)
+            out = _room(name, len(at), [column], for_segment)
+            if name == "vectors" and len(at) * MAX_GAP_TO_READ_THROUGH < len(column):
+                column = for_scattered_reads(column)
             taken[name] = np.take(column, at, axis=0, out=out, mode="clip")  # "raise" would buffer
     return taken
 
@@ -37,21 +41,21 @@ def take(columns: Columns, rows: Array) -> Columns:
 def in_id_order(columns: Columns) -> Columns:
     ids = columns["ids"]
     is_sorted = not np.count_nonzero(ids[1:] <= ids[:-1])
-    return columns if is_sorted else take(columns, ids.argsort(kind="stable"))
+    return columns if is_sorted else take(columns, ids.argsort(kind="stable"), for_segment=True)
 
 
-def concatenate(batches: Sequence[Columns]) -> Columns:
+def concatenate(batches: Sequence[Columns], for_segment: bool = False) -> Columns:
     if len(batches) == 1:
         return batches[0]
     if any("names" in batch for batch in batches):
         batches = [b if "names" in b else b | name_columns([None] * len(b["ids"])) for b in batches]
     joined = {}
-    for name, first in batches[0].items():
+    for name in batches[0]:
         parts = [batch[name] for batch in batches]
         if name in STARTS:
             joined[name] = np.cumsum(np.concatenate([[0], *(p[1:] - p[:-1] for p in parts)]))
-        elif name == "vectors":
-            out = empty((sum(map(len, parts)), first.shape[1]), np.result_type(*parts))
+        elif name == "vectors" or for_segment:
+            out = _room(name, sum(map(len, parts)), parts, for_segment)
             joined[name] = np.concatenate(parts, out=out)
         else:
             joined[name] = np.concatenate(parts)

@@ -145,10 +145,14 @@ class Dataset:
 
     def without(self, ids: Array) -> "Dataset":
         """`ids` are distinct. One that is unknown raises KeyError."""
+        return self.compacted(self.segments_without(ids), self.next_id)
+
+    def segments_without(self, ids: Array) -> tuple[Segment, ...]:
+        """The same segments, under new masks."""
         segments = list(self.segments)
         for number, segment, _, rows in self.locate(ids):
             segments[number] = segment.without(rows)
-        return self.compacted(tuple(segments), self.next_id)
+        return tuple(segments)
 
     def reencoded(self, layout: Layout, encode: Callable[[Segment], Array]) -> "Dataset":
         segments = tuple(segment.with_codes(layout, encode(segment)) for segment in self.segments)
@@ -175,10 +179,15 @@ class Dataset:
         merged = [
             group[0]
             if len(group) == 1 and n_live > MIN_LIVE_SHARE * group[0].n_rows
-            else Segment.build(layout, in_id_order(concatenate([s.batch(layout) for s in group])))
+            else _merged(layout, group)
             for group, n_live, _ in groups
         ]
         return Dataset(layout, tuple(merged), next_id)
+
+
+def _merged(layout: Layout, segments: list[Segment]) -> Segment:
+    rows = concatenate([segment.batch(layout) for segment in segments], for_segment=True)
+    return Segment.build(layout, in_id_order(rows))
 
 
 class State(NamedTuple, Generic[ModelT]):

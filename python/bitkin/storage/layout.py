@@ -9,9 +9,10 @@ import numpy as np
 
 from bitkin import _core
 from bitkin._utils.matrices import Array
+from bitkin._utils.memory import empty, pageable
 from bitkin._utils.metrics import CODE_METRICS, Metric
 from bitkin.storage import code_lists
-from bitkin.storage.columns import Columns, empty
+from bitkin.storage.columns import Columns
 
 
 @dataclass(frozen=True)
@@ -120,8 +121,8 @@ ARRANGEMENTS = {
         lambda layout, arranged, segment: code_lists.read(layout.schema, arranged, segment),
     ),
     "lists": Arrangement(
-        lambda layout, codes: _core.lists_from_codes(layout.schema, codes),
-        lambda layout, arranged, segment: _core.codes_from_lists(layout.schema, segment),
+        lambda layout, codes: _core.lists_from_codes(layout.schema, codes, pageable),
+        lambda layout, arranged, segment: _core.codes_from_lists(layout.schema, segment, pageable),
     ),
     "buckets": Arrangement(_buckets_from_codes, _codes_from_buckets),
     "keys": Arrangement(_keys_from_codes, _codes_from_keys),

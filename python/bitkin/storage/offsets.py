@@ -7,6 +7,7 @@ The centre is for the float16 and int8 stores, and concerns only what they keep.
 import numpy as np
 
 from bitkin._utils.matrices import Array
+from bitkin._utils.memory import pageable
 
 SAMPLE_ROWS = 1024
 FAR = 2.0**8  # at this many times their spread from zero, float32 rows lose a third of their digits
@@ -32,7 +33,7 @@ def choose_origin(rows: Array) -> Array | None:
 
 def relative_to(origin: Array, rows: Array) -> Array:
     with np.errstate(over="ignore"):  # what overflows is refused as infinite
-        return np.asarray(np.subtract(rows, origin, out=np.empty(rows.shape, np.float32)))
+        return np.asarray(np.subtract(rows, origin, out=pageable(rows.shape, np.float32)))
 
 
 def choose_centre(rows: Array, store: str | None, unit: bool) -> Array | None:

@@ -7,6 +7,7 @@ import numpy as np
 
 from bitkin import _core
 from bitkin._utils.matrices import Array
+from bitkin._utils.memory import MIN_SPILLED_BYTES, for_scattered_reads
 from bitkin.storage.code_lists import RowSlots
 from bitkin.storage.columns import Columns, take
 from bitkin.storage.layout import Layout
@@ -44,6 +45,8 @@ class Segment(NamedTuple):
         n_rows, columns = len(rows["ids"]), rows | arranged
         live = (_shared_full_mask if n_rows <= _core.TILE_ROWS else full_mask)(n_rows)
         nbytes = sum([column.nbytes for column in columns.values()], live.nbytes)
+        if (vectors := rows.get("vectors")) is not None and vectors.nbytes >= MIN_SPILLED_BYTES:
+            columns["scattered_vectors"] = for_scattered_reads(vectors)
         native = _core.Segment(layout.schema, columns)
         return cls(rows, arranged, native, live, n_rows, n_rows, nbytes, {})
 
@@ -93,7 +96,9 @@ class Segment(NamedTuple):
     def batch(self, layout: Layout) -> Columns:
         """The live rows, as `build` takes them."""
         columns = self.rows | {"codes": self.codes(layout)} if self.arranged else self.rows
-        return columns if self.n_live == self.n_rows else take(columns, self.live_rows())
+        if self.n_live == self.n_rows:
+            return columns
+        return take(columns, self.live_rows(), for_segment=True)
 
     def compacted(self, layout: Layout) -> "Segment":
         """Without its removed rows, and giving the same answers."""

@@ -15,9 +15,10 @@ from bitkin._utils.matrices import (
     to_float32,
     unit_rows,
 )
+from bitkin._utils.memory import empty, pageable
 from bitkin._utils.metrics import L2
 from bitkin._utils.progress import with_progress
-from bitkin.storage.columns import Columns, empty
+from bitkin.storage.columns import Columns
 from bitkin.storage.layout import Layout
 
 STORES = {"float32": np.float32, "float16": np.float16, "int8": np.uint8}
@@ -55,7 +56,7 @@ def store_rows(X: Matrix, store: str, layout: Layout) -> Columns:
         }
     else:
         as_bytes = store != "int8" and centre is None and _all_bytes(X)
-        raw = empty(X.shape, np.uint8 if as_bytes else STORES[store])
+        raw = pageable(X.shape, np.uint8 if as_bytes else STORES[store], [X])
         columns = {"vectors": raw}
     if unit or store == "int8":
         columns["scales"] = np.ones(n_rows, np.float32)

@@ -5,7 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from bitkin._utils.matrices import Array, Matrix, row_blocks
+from bitkin._utils.matrices import BLOCK_VALUES, Array, Matrix, by_blocks, row_blocks
+from bitkin._utils.memory import pageable
 from bitkin._utils.metrics import HAMMING
 from bitkin._utils.progress import with_progress
 from bitkin.search.exact import postings
@@ -29,14 +30,26 @@ CALIBRATION_SHARE = 0.25  # recall is measured again once this share of the rows
 DRIFT_SHARE, MIN_DRIFT_ROWS, DRIFT_QUERIES, DRIFT_COST = 1 / 16, 256, 64, 1.5
 
 
-def after_write(data: Dataset, model: Model, n_added: int, n_removed: int) -> ModelState:
-    model = model._replace(
+def counted(model: Model, n_added: int, n_removed: int) -> Model:
+    return model._replace(
         until_training=model.until_training - n_added,
         until_calibration=model.until_calibration - n_added - n_removed,
         until_drift_check=model.until_drift_check - n_added,
     )
+
+
+def _may_train(data: Dataset, model: Model) -> bool:
     is_due = min(model.until_training, model.until_drift_check) <= 0
-    if is_due and not model.is_pinned and model.can_train(data.n_rows):
+    return is_due and not model.is_pinned and model.can_train(data.n_rows)
+
+
+def is_due(data: Dataset, model: Model) -> bool:
+    """Whether `maintained` has anything to do."""
+    return model.until_calibration <= 0 or _may_train(data, model)
+
+
+def maintained(data: Dataset, model: Model) -> ModelState:
+    if _may_train(data, model):
         if model.until_training <= 0:
             return retrained(data, model)
         newest = data.ids_by_age()[-_drift_rows(data.n_rows) :]
@@ -70,6 +83,9 @@ def stored_rows(data: Dataset, ids: Array) -> Matrix:
     """As the router takes them: codes, or float32."""
     if data.layout.metric == HAMMING:
         return data.take_codes(ids)
+    if len(ids) * data.layout.dim > BLOCK_VALUES and "vectors" in data.segments[0].rows:
+        shape = len(ids), data.layout.dim
+        return by_blocks(shape, np.float32, lambda at: read_rows(data.take(ids[at]), data.layout))
     return read_rows(data.take(ids), data.layout)
 
 
@@ -107,7 +123,7 @@ def encode_blocks(router: Router, rows: Matrix, read: Callable[[slice], Matrix])
     for block in with_progress(row_blocks(rows), n_rows, "encoding"):
         if len(some := router.encode(read(block))) == n_rows:
             return some
-        codes = codes if block.start else np.empty((n_rows, some.shape[1]), np.uint8)
+        codes = codes if block.start else pageable((n_rows, some.shape[1]), np.uint8)
         codes[block] = some
     return codes
 

@@ -16,6 +16,7 @@ DISPLACEMENT = 24  # the nearest rows hidden from a displaced query; overlapping
 # of at least this share.
 COPY_DISTANCE, COPY_GAP = 0.45, 0.15
 MAX_HIDDEN_SHARE = 0.1  # of the rows at one time
+BLOCK_QUERIES = 100  # np.isin takes several times its input's memory
 
 
 class QueryGroup(NamedTuple):
@@ -57,10 +58,11 @@ def query_sample(
         for some in np.split(np.arange(len(ids)), np.flatnonzero(np.diff(numbers)) + 1):
             near = ids[some][np.arange(ids.shape[1]) < n_hidden[some, None]]
             hidden = np.concatenate([own_ids[some], near])
-            visible = np.where(np.isin(ids[some], hidden), np.nan, distances[some])
-            yield QueryGroup(
-                scope.excluding(hidden), take_rows(rows, some), np.sort(visible, axis=1)
-            )
+            rest, visible = scope.excluding(hidden), distances[some]
+            for block in np.array_split(np.arange(len(some)), len(some) // BLOCK_QUERIES + 1):
+                is_hidden = np.isin(ids[some[block]], hidden)
+                visible[block] = np.sort(np.where(is_hidden, np.nan, visible[block]), axis=1)
+            yield QueryGroup(rest, take_rows(rows, some), visible)
 
     displaced = list(groups(np.maximum(n_copies, min(DISPLACEMENT, ids.shape[1] // 8))))
     if given is None:

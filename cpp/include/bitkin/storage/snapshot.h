@@ -47,13 +47,17 @@ struct Segment {
   const uint8_t* table_codes = nullptr;  // for each hash table, byte blocks in its slots' order
   const uint8_t* short_codes = nullptr;  // row-major; see hash_tables/short_codes.h
   InvertedLists lists;
-  Vectors vectors;
+  // The same rows twice. In a mapped file, only a read of the second fetches the pages around it.
+  Vectors vectors, vectors_in_order;
   Sets sets;
   bool consecutive_ids = false;  // if so, id() need not read the row's id from memory
+  std::shared_ptr<const void> own_lists;
 
   int64_t id(size_t row) const { return consecutive_ids ? ids[0] + int64_t(row) : ids[row]; }
   // A mask has one bit a row, in whole tiles.
   size_t mask_words() const { return ceil_div(n_rows, kTileRows) * kTileWords; }
+  // Returns a segment of the same rows, whose own inverted lists hold only those that a mask leaves.
+  Segment with_compact_lists(const Schema& schema, const uint64_t* mask, Job& job) const;
 };
 
 // A segment, and which of its rows a search may return.

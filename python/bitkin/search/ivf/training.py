@@ -7,7 +7,7 @@ import numpy as np
 
 from bitkin import _core
 from bitkin._utils.kmeans import kmeans, suits_int8
-from bitkin._utils.matrices import Array
+from bitkin._utils.matrices import Array, by_blocks
 from bitkin.codes.encoder import Encoder, affine
 from bitkin.search import costs
 
@@ -93,6 +93,11 @@ def deal_bits(depths: Array, spreads: Array) -> Array:
     return runs.reshape(-1, 2).copy()
 
 
+def _projected(rows: Array, axes: Array, mean: Array) -> Array:
+    project = Encoder([affine(axes, mean)]).project
+    return by_blocks((len(rows), axes.shape[1]), np.float32, lambda at: project(rows[at]))
+
+
 def train_codebook(
     rows: Array, n_rows: int, by_product: bool, budget: Budget, rng: "np.random.Generator"
 ) -> Codebook:
@@ -109,15 +114,17 @@ def train_codebook(
     if axes.shape[1] < min(dim, AXIS_UNIT):
         extra = rng.standard_normal((dim, min(dim, AXIS_UNIT) - axes.shape[1]))
         axes = np.linalg.qr(np.hstack([axes, extra]))[0].astype(np.float32)
-    total = mean_squares(Encoder([affine(axes, mean)]).project(few))
+    total = mean_squares(_projected(few, axes, mean))
 
     n_clustered = -(-axes_holding(total, 0.95) // AXIS_UNIT) * AXIS_UNIT
     n_clustered = min(n_clustered, len(total), MAX_CLUSTERED_AXES)
-    points = Encoder([affine(axes[:, :n_clustered], mean)]).project(rows)
+    points = _projected(rows, axes[:, :n_clustered], mean)
     n_lists = min(list_count(n_rows), max(1, len(rows) // 8))
     centroids, lists = kmeans(points, n_lists, budget.n_rounds, rng)
     variances = total.copy()
-    variances[:n_clustered] = mean_squares(points[::4] - centroids[lists[::4]])
+    some, own = points[::4], lists[::4]
+    residuals = by_blocks(some.shape, np.float32, lambda at: some[at] - centroids[own[at]])
+    variances[:n_clustered] = mean_squares(residuals)
     between = np.maximum(0, total - variances)
     variances = np.maximum(variances, max(1e-36, 1e-9 * total.max()))
 
