@@ -68,7 +68,7 @@ def symphony(data: Dataset) -> Iterator[Config]:
 
 
 @cache
-def _zvec() -> Any:
+def zvec_module() -> Any:
     import zvec
 
     zvec.init(log_level=zvec.LogLevel.ERROR, query_threads=1)
@@ -77,7 +77,7 @@ def _zvec() -> Any:
 
 def zvec_vamana(data: Dataset) -> Iterator[Config]:
     """It takes one query a call, so it is timed on one thread only."""
-    zvec = _zvec()
+    zvec = zvec_module()
     # Its uniform 7-bit codes are the fastest, but are only for Euclidean distance.
     by_product = data.metric == "ip"
     graph = zvec.VamanaIndexParam(

@@ -14,6 +14,7 @@ from numpydoc.docscrape import NumpyDocString, Parameter  # type: ignore[import-
 
 import bitkin
 from bitkin import distributed, evaluation, hashers
+from bitkin.collection.results import Hit, Record
 from bitkin.hashers.live import LiveModel
 from bitkin.index.subset import Subset
 from bitkin.io.rows import Rows
@@ -27,7 +28,7 @@ NOTICE = "<!-- docs/make_reference.py writes this page from the docstrings. Edit
 # Users receive these, and never call their constructors.
 RESULTS = [Neighbors, RangeResult, Pairs, Groups, TuneReport, Prediction, Rows, Matches]
 RESULTS += [evaluation.HammingRanking, evaluation.RadiusScores, evaluation.Collapse]
-RESULTS += [evaluation.Trial, Subset]
+RESULTS += [evaluation.Trial, Subset, Hit, Record]
 
 
 class Page(NamedTuple):
@@ -51,6 +52,13 @@ PAGES = [
             *(bitkin.VectorIndex, bitkin.BinaryIndex, bitkin.HashIndex, bitkin.LSHIndex),
             *(bitkin.TextIndex, Subset, bitkin.SearchIndex, bitkin.load, bitkin.CorruptIndexError),
         ],
+    ),
+    Page(
+        "collection",
+        "Collection",
+        "Import `Collection` from `bitkin`. `Hit` and `Record` are only returned. The guide is "
+        "[Collections](../collections.md).",
+        [bitkin.Collection, Hit, Record],
     ),
     Page(
         "results",

@@ -14,6 +14,8 @@ LAYERS += [
     "search.hashing",
     "file.serialization",
     "index",
+    "collection",
+    "langchain",
     "evaluation",
     "io",
     "images",

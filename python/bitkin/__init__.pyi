@@ -3,6 +3,7 @@ from . import evaluation as evaluation
 from . import hashers as hashers
 from ._core import simd as simd
 from .codes.convert import as_codes as as_codes
+from .collection.collection import Collection as Collection
 from .file.archive import CorruptIndexError as CorruptIndexError
 from .hashers import ITQ as ITQ
 from .hashers import KLSH as KLSH

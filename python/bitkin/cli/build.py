@@ -6,7 +6,7 @@ from argparse import ArgumentParser, Namespace
 from tempfile import TemporaryDirectory
 
 from bitkin._utils.metrics import CODE_METRICS, JACCARD
-from bitkin.cli import indexes
+from bitkin.cli import collections, indexes
 from bitkin.cli.inputs import add_reading_arguments, blaming, read_rows
 from bitkin.cli.output import check_not_an_input, is_stream, opened
 from bitkin.file.atomic import check_writable
@@ -15,6 +15,7 @@ from bitkin.storage.vectors import STORES
 
 EXAMPLE = """\
   bitkin build embeddings.parquet -o docs.bitkin --metric cosine
+  bitkin build passages.parquet -o docs.db --collection
   bitkin build molecules.fps.gz -o molecules.bitkin
   bitkin build tfidf.npz -o posts.bitkin --hasher SelfTaughtHash:32"""
 
@@ -23,6 +24,13 @@ def add_arguments(parser: ArgumentParser) -> None:
     indexes.add_file_arguments(parser)
     parser.add_argument("-o", "--output", required=True, metavar="INDEX")
     parser.add_argument("--force", action="store_true", help="replace INDEX if it exists")
+    parser.add_argument(
+        "--collection",
+        action="store_true",
+        help="make a folder with keys, and a table's other columns as fields to filter by; its "
+        "metric is cosine by default",
+    )
+    collections.add_text_argument(parser)
     indexes.add_metric_argument(parser)
     parser.add_argument("--recall", type=float, help="default: 0.95 for vectors, and 1 for hashes")
     parser.add_argument("--store", choices=STORES, help="how vectors are kept (default: float32)")
@@ -36,6 +44,9 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    if arguments.collection:
+        return collections.build(arguments)
+    collections.refuse_options(arguments, "text", "needs --collection")
     path, *others = arguments.files
     check_not_an_input(arguments.output, [*arguments.files, arguments.names_file])
     if not (streamed := is_stream(arguments.output)):

@@ -13,6 +13,7 @@ from bitkin.cli import indexes, report
 from bitkin.cli.corpora.base import Corpus
 from bitkin.cli.inputs import add_reading_arguments
 from bitkin.cli.output import Batch, add_output_arguments, check_not_an_input, check_output, write
+from bitkin.collection.folder import is_collection
 from bitkin.file.archive import is_index
 from bitkin.file.atomic import check_writable, creating, replacing
 from bitkin.index.joining import METHODS, across
@@ -85,6 +86,8 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
+    if path := next(filter(is_collection, arguments.files), None):
+        raise ValueError(f"{path} is a collection; run dedup on the files that it is built from")
     _check_options(arguments)
     _check_targets(arguments)
     corpus = _corpus_of(arguments)

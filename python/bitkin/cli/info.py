@@ -1,10 +1,11 @@
-"""Describe an index, after verifying its checksums; or say how a data file is read."""
+"""Describe an index or a collection, after verifying its vectors; or say how a file is read."""
 
 import json
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
 from bitkin._utils.matrices import is_sparse
+from bitkin.cli import collections
 from bitkin.cli.inputs import (
     add_reading_arguments,
     blaming,
@@ -12,6 +13,7 @@ from bitkin.cli.inputs import (
     codes_of,
     read_rows,
 )
+from bitkin.collection.folder import is_collection
 from bitkin.file.archive import is_index
 from bitkin.index.factory import load
 from bitkin.io.rows import Rows
@@ -27,7 +29,10 @@ def add_arguments(parser: ArgumentParser) -> None:
 
 
 def run(arguments: Namespace) -> None:
-    if is_index(arguments.file):
+    if is_collection(arguments.file):
+        check_nothing_to_read(arguments)
+        facts = collections.facts(arguments.file)
+    elif is_index(arguments.file):
         check_nothing_to_read(arguments)
         facts = _of_index(load(arguments.file, mmap=True))
     else:

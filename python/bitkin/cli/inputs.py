@@ -61,7 +61,9 @@ def check_nothing_to_read(arguments: Namespace) -> None:
             raise ValueError(f"--{option.replace('_', '-')} is for a data file, and none is read")
 
 
-def read_rows(path: str, arguments: Namespace, index: Index[Any] | None = None) -> Rows:
+def read_rows(
+    path: str, arguments: Namespace, index: Index[Any] | None = None, other_columns: bool = False
+) -> Rows:
     """Read a file by the conventions of the files that are already in the index."""
     conventions = {} if index is None else index.metadata.get(CONVENTIONS, {})
     options = Options(
@@ -81,9 +83,8 @@ def read_rows(path: str, arguments: Namespace, index: Index[Any] | None = None) 
             raise ValueError("--names-file names the rows of one file, and excludes --no-names")
         options = replace(options, names=None, encoding=None)
     source = "/dev/stdin" if path == "-" else path
-    rows = read_file(
-        source, options, zero_based=conventions.get("zero_based"), encoding=arguments.encoding
-    )
+    defaults = {"zero_based": conventions.get("zero_based"), "encoding": arguments.encoding}
+    rows = read_file(source, options, other_columns=other_columns, **defaults)
     if arguments.codes and rows.n_bits:
         raise ValueError(f"{path} holds hashes already, so --codes does not apply")
     if rows.data.ndim == 1 and not (rows.data.dtype.kind in "iu" and rows.data.itemsize == 8):

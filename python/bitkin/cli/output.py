@@ -17,7 +17,9 @@ import numpy as np
 from bitkin.file.archive import is_index
 from bitkin.file.atomic import check_writable, replacing
 
-Batch: TypeAlias = dict[str, Any]  # a column is an array of numbers, or a list of text and None
+Batch: TypeAlias = dict[
+    str, Any
+]  # a column is an array of numbers, or a list of text, dicts and None
 
 SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet"}
 STDOUT = ("-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")
@@ -83,6 +85,7 @@ def _format(arguments: Namespace) -> str:
 def write(batches: Iterable[Batch], arguments: Namespace) -> None:
     """Write one or more batches of results. A file appears whole or not at all."""
     format = _format(arguments)
+    batches = batches if format == "jsonl" else map(_with_dicts_as_text, batches)
     with opened(arguments.output) as file:
         if format == "parquet":
             _write_parquet(batches, file)
@@ -90,6 +93,14 @@ def write(batches: Iterable[Batch], arguments: Namespace) -> None:
         for number, batch in enumerate(batches):
             text = {"csv": _csv, "jsonl": _json, "table": _aligned}[format](batch, number == 0)
             file.write(text.encode(errors="backslashreplace"))
+
+
+def _with_dicts_as_text(batch: Batch) -> Batch:
+    def as_text(column: Any) -> Any:
+        holds_dicts = isinstance(column, list) and column and isinstance(column[0], dict)
+        return [json.dumps(item, ensure_ascii=False) for item in column] if holds_dicts else column
+
+    return {heading: as_text(column) for heading, column in batch.items()}
 
 
 def _values(column: Any) -> list[Any]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from bitkin._utils.progress import with_progress
+from bitkin.cli import collections
 from bitkin.cli.inputs import (
     add_reading_arguments,
     blaming,
@@ -15,6 +16,7 @@ from bitkin.cli.inputs import (
     read_rows,
 )
 from bitkin.cli.output import Batch, add_output_arguments, check_output, write
+from bitkin.collection.folder import is_collection
 from bitkin.index.approximate import ApproximateIndex
 from bitkin.index.factory import load
 from bitkin.index.text import TextIndex
@@ -23,6 +25,7 @@ from bitkin.io.rows import Rows
 EXAMPLE = """\
   bitkin search docs.bitkin queries.npy -k 5 -o results.csv
   bitkin search words.bitkin --name king
+  bitkin search docs.db queries.npy --where '{"year": {"$gte": 2020}}'
   echo 8f373714acfcf4d0 | bitkin search photos.bitkin - --radius 6"""
 BATCH_RESULTS = 1 << 17
 
@@ -37,14 +40,21 @@ def add_arguments(parser: ArgumentParser) -> None:
     goal.add_argument("--radius", type=float, help="instead, all rows at this distance or nearer")
     parser.add_argument("--recall", type=float, help="default: the index's own")
     parser.add_argument("--threads", type=int, help="default: one for each CPU")
+    add = parser.add_argument_group("for a collection").add_argument
+    add("--where", metavar="JSON", help="a filter on the fields")
+    add("--text", metavar="WORDS", help="rank by these too, or with no queries by these alone")
+    add("--group-by", metavar="FIELD", help="only the best record for each value")
     add_output_arguments(parser)
     add_reading_arguments(parser)
 
 
 def run(arguments: Namespace) -> None:
+    check_output(arguments, [arguments.index, arguments.queries, arguments.names_file])
+    if is_collection(arguments.index):
+        return collections.search(arguments)
+    collections.refuse_options(arguments, "where text group_by", "is for a collection")
     if (arguments.queries is None) == (not arguments.name and not arguments.id):
         raise ValueError("give either a file of queries, or --name or --id")
-    check_output(arguments, [arguments.index, arguments.queries, arguments.names_file])
     index = load(arguments.index, mmap=True)
     if arguments.recall is not None and not isinstance(index, ApproximateIndex | TextIndex):
         raise ValueError("--recall does not apply to this index, which is always exact")

@@ -10,6 +10,7 @@ from bitkin.cli.inputs import (
     queries_of,
     read_rows,
 )
+from bitkin.collection.folder import is_collection
 from bitkin.file.atomic import locked
 from bitkin.index.approximate import ApproximateIndex
 from bitkin.index.factory import load
@@ -51,6 +52,8 @@ def run(arguments: Namespace) -> None:
 
 
 def _open(path: str) -> ApproximateIndex:
+    if is_collection(path):
+        raise ValueError(f"{path} is a collection, which tunes itself; search takes --recall")
     if not isinstance(index := load(path, mmap=True), ApproximateIndex):
         if isinstance(index, TextIndex):
             raise ValueError(f"{path} is a TextIndex, whose recall needs no tuning")

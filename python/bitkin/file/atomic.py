@@ -139,9 +139,13 @@ def replacing(path: PathLike) -> Iterator[BinaryIO]:
     except BaseException:
         temporary.unlink(missing_ok=True)
         raise
-    # The new file is in place by now, and a caller that saw an error would repeat its change.
+    sync_folder(target.parent)
+
+
+def sync_folder(path: PathLike) -> None:
+    """Never fails: the new entry is in place, and a caller that saw an error would repeat it."""
     with suppress(OSError):
-        folder = os.open(target.parent, os.O_RDONLY)
+        folder = os.open(path, os.O_RDONLY)
         try:
             _sync(folder)
         finally:
@@ -164,3 +168,4 @@ def creating(path: PathLike) -> Iterator[str]:
         if os.path.lexists(target):
             raise FileExistsError(errno.EEXIST, os.strerror(errno.EEXIST), str(path))
         made.rename(target)
+    sync_folder(target.parent)

@@ -62,6 +62,8 @@ def load(path: PathLike, mmap: bool = False, **own_code: Any) -> AnyIndex:
 def restored(saved: dict[str, Any]) -> AnyIndex:
     if saved["kind"] == "ShardedIndex":
         raise archive.CannotLoad("open its folder with bitkin.distributed.ShardedIndex.load")
+    if saved["kind"] == "Collection":
+        raise archive.CannotLoad("open its folder with bitkin.Collection")
     cls = KINDS[saved["kind"]]
     has_lists = cls is BinaryIndex and saved.get("model")
     index: AnyIndex = object.__new__(ApproximateBinaryIndex if has_lists else cls)

@@ -16,6 +16,7 @@ from bitkin._utils.matrices import Array
 from bitkin.codes import hexadecimal
 from bitkin.codes.convert import as_codes
 from bitkin.io import cells
+from bitkin.io.other_columns import OtherColumns
 from bitkin.io.roles import Field, Roles, span
 from bitkin.io.rows import Options, Rows
 from bitkin.io.text import shown
@@ -67,6 +68,8 @@ def rows_of(source: Source, roles: Roles, options: Options, only_hex: bool = Fal
     if roles.ids:
         ids = _integers(trim(others[roles.ids]))
         rows.ids = ids if ids is not None and np.diff(np.sort(ids)).all() else None
+    if roles.kept:
+        rows.other_columns = OtherColumns({f.heading: _values(trim(others[f])) for f in roles.kept})
     if roles.labels:
         rows.labels = _integers(labels := trim(others[roles.labels]))
         if rows.labels is None:
@@ -146,6 +149,16 @@ def _as_text(column: Any, field: Field) -> Any:
         if not is_bytes(column.type):
             raise ValueError(f"{field} holds {column.type}, not a name or class a row") from None
         return pa.array([(item or b"").hex() for item in column.to_pylist()], pa.large_string())
+
+
+def _values(column: Any) -> list[Any]:
+    """As a collection's fields can hold them."""
+    if pa.types.is_timestamp(column.type):  # Python has no nanoseconds
+        column = column.cast(pa.timestamp("us", column.type.tz), safe=False)
+    values: list[Any] = column.to_pylist()
+    if pa.types.is_time(column.type) or pa.types.is_duration(column.type):
+        return [None if value is None else str(value) for value in values]
+    return values
 
 
 def _strings(column: Any) -> list[str]:

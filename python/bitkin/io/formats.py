@@ -14,7 +14,7 @@ class Reader(NamedTuple):
 
 
 _ARRAYS = ("key", "names", "labels")
-_COLUMNS = ("columns", "names", "labels", "dtype")
+_COLUMNS = ("columns", "names", "labels", "dtype", "other_columns")
 _TEXT = ("header", "decimal", "encoding")
 READERS = {
     "npy": Reader("arrays.read_npy"),

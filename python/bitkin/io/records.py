@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -11,6 +12,7 @@ import pyarrow as pa
 from pyarrow import json as arrow_json
 
 from bitkin.io import cells, columns, frames
+from bitkin.io.other_columns import OtherColumns
 from bitkin.io.roles import SAMPLE_ROWS
 from bitkin.io.rows import Options, Rows
 from bitkin.io.text import MAX_LINE_BYTES, Text
@@ -20,15 +22,31 @@ _BLANKS = re.compile(r"\s*")
 
 def read_json(path: str, options: Options) -> Rows:
     text = Text(path, options.encoding)
-    if options.key is None and (rows := _read_objects(text, options)) is not None:
+    # Arrow would drop the keys that the first rows lack, and refuse values of mixed types.
+    if (
+        options.key is None
+        and not options.other_columns
+        and (rows := _read_objects(text, options)) is not None
+    ):
         return rows
     values = list(_values(text.decoded()))
     if options.key is not None:
         if len(values) != 1 or not isinstance(values[0], dict) or options.key not in values[0]:
             raise ValueError(f"it is not one object with the key {options.key!r}")
         values = [values[0][options.key]]
-    table = _columns_of(values[0]) if len(values) == 1 else _columns_of_rows(values)
-    return frames.rows_of_table(_table(table), options)
+    n_heading_rows = None if options.other_columns else SAMPLE_ROWS
+    table = (
+        _columns_of(values[0], n_heading_rows)
+        if len(values) == 1
+        else _columns_of_rows(values, n_heading_rows)
+    )
+    rows = frames.rows_of_table(_table(table), options)
+    if rows.other_columns:
+        kept = rows.other_columns.values
+        rows.other_columns = OtherColumns(
+            {k.strip(): v for k, v in table.items() if k.strip() in kept}
+        )
+    return rows
 
 
 def _read_objects(text: Text, options: Options) -> Rows | None:
@@ -69,16 +87,17 @@ def _is_rows(value: Any) -> bool:
     return isinstance(value, list) and any(isinstance(item, list | dict | str) for item in value)
 
 
-def _columns_of(document: Any) -> dict[str, list[Any]]:
+def _columns_of(document: Any, n_heading_rows: int | None) -> dict[str, list[Any]]:
     """A list holds rows. An object holds a row, a list of rows, columns, or rows by name."""
+    of_rows = partial(_columns_of_rows, n_heading_rows=n_heading_rows)
     if not isinstance(document, dict):
-        return _columns_of_rows(document if _is_rows(document) or document == [] else [document])
+        return of_rows(document if _is_rows(document) or document == [] else [document])
     kinds = set(map(type, document.values()))
     headed = [v for k, v in document.items() if cells.heads_vectors(k) or cells.heads_hashes(k)]
     if headed and kinds == {dict}:  # as pandas writes, each column maps the index to its cells
         return {key: list(map(column.get, headed[0])) for key, column in document.items()}
     if headed and isinstance(headed[0], dict):
-        return _columns_of(headed[0])
+        return _columns_of(headed[0], n_heading_rows)
     tables = {
         key: value
         for key, value in document.items()
@@ -88,25 +107,25 @@ def _columns_of(document: Any) -> dict[str, list[Any]]:
         raise ValueError(f"its lists are {', '.join(tables)[:200]}; choose one with key=NAME")
     rows: Any = next(iter(headed or tables.values()), None)
     if _is_rows(rows) and isinstance(rows[0], dict):
-        return _columns_of_rows(rows)
+        return of_rows(rows)
     if _is_rows(rows):
         return {k: v for k, v in document.items() if isinstance(v, list) and len(v) == len(rows)}
     if headed or len(kinds) > 1:
-        return _columns_of_rows([document])
-    found = _columns_of_rows(list(document.values()))
+        return of_rows([document])
+    found = of_rows(list(document.values()))
     if kinds == {dict} and not any(map(_is_rows, found.values())):
         raise ValueError("its objects may be rows or columns; save it as a list of rows")
     return {"name": list(document)} | found
 
 
-def _columns_of_rows(rows: list[Any]) -> dict[str, list[Any]]:
+def _columns_of_rows(rows: list[Any], n_heading_rows: int | None = None) -> dict[str, list[Any]]:
     objects = [isinstance(row, dict) for row in rows]
     if not any(objects):
         return {"value": rows}
     if not all(objects):
         raise ValueError(f"row {objects.index(False)} is not an object, as other rows are")
     # A key that the first rows lack has no type, and so no role.
-    keys = dict.fromkeys(key for row in rows[:SAMPLE_ROWS] for key in row)
+    keys = dict.fromkeys(key for row in rows[:n_heading_rows] for key in row)
     return {key: [row.get(key) for row in rows] for key in keys}
 
 

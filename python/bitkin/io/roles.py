@@ -49,10 +49,11 @@ class Roles(NamedTuple):
     ids: Field | None = None
     labels: Field | None = None
     may_hold_ids: bool = False  # no heading or argument says that these numbers are data
+    kept: tuple[Field, ...] = ()  # those beside the data, if they were asked for
 
     @property
     def others(self) -> list[Field]:
-        return list(dict.fromkeys(filter(None, [self.names, self.ids, self.labels])))
+        return list(dict.fromkeys(filter(None, [self.names, self.ids, self.labels, *self.kept])))
 
 
 def type_of(column: Sequence[str]) -> Type:
@@ -103,7 +104,16 @@ def choose_roles(fields: list[Field], options: Options) -> Roles:
         names = first(aside["names"] + aside["ids"] + texts + aside["row numbers"] + counters)
     ids = first([f for f in [*aside["ids"], names] if f and cells.heads_ids(f.heading)])
     labels = labels or first(aside["labels"])
-    return Roles(kind, data, names, ids, labels, not chosen and given is not False)
+    kept = _beside(used, fields) if options.other_columns else ()
+    return Roles(kind, data, names, ids, labels, not chosen and given is not False, kept)
+
+
+def _beside(data: set[Field], fields: list[Field]) -> tuple[Field, ...]:
+    """Without those that have no heading, such as the row numbers that pandas writes."""
+    kept = [f for f in fields if f not in data and not re.fullmatch(r"|Unnamed: \d+", f.heading)]
+    for field in kept:
+        find(kept, field.heading)  # refuses a repeated heading
+    return tuple(kept)
 
 
 def find(fields: list[Field], column: Column) -> Field:

@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 
 from bitkin._utils.matrices import Array
 from bitkin.codes.convert import are_bits, as_codes
+from bitkin.io.other_columns import OtherColumns
 
 Column: TypeAlias = str | int
 Buffer: TypeAlias = bytes | mmap.mmap
@@ -29,6 +30,7 @@ class Options:
     n_bits: int | None = None
     dtype: str | None = None
     zero_based: bool | None = None
+    other_columns: bool | None = None  # keep them too; only the commands ask for this
 
 
 @dataclass(eq=False, repr=False)
@@ -72,6 +74,7 @@ class Rows:
     metric: str | None = None
     conventions: dict[str, Any] = field(default_factory=dict)
     distances: Array | None = None
+    other_columns: OtherColumns | None = None
 
     @cached_property
     def names(self) -> list[str] | None:

@@ -87,6 +87,8 @@ class Body:
 
         source = columns.Source(table.num_rows, batches, self._place, columns.trimmed)
         rows = columns.rows_of(source, self.roles, self.options, only_hex)
+        if rows.other_columns:
+            rows.other_columns = rows.other_columns._replace(decimal=self.decimal)
         if self.numbers:
             self._refuse_totals(rows.data)
         return rows

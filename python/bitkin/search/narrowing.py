@@ -23,10 +23,21 @@ MIN_ROWS_TO_SKIP = 512  # fewer are nearly always searched exactly
 
 def skipping_empty_lists(data: Dataset, snapshot: _core.Snapshot) -> _core.Snapshot:
     """`snapshot` is the dataset's own, under a filter."""
-    is_narrow = MIN_ROWS_TO_SKIP <= len(snapshot) <= MAX_LISTED_SHARE * len(data.snapshot)
+    return _skipping(data, snapshot, len(data.snapshot))
+
+
+def _skipping(data: Dataset, snapshot: _core.Snapshot, n_before: int) -> _core.Snapshot:
+    is_narrow = MIN_ROWS_TO_SKIP <= len(snapshot) <= MAX_LISTED_SHARE * n_before
     if not (is_narrow and data.layout.arrangement == "lists"):
         return snapshot
     return snapshot.skipping_empty_lists([_row_lists(s) for s in data.segments if s.arranged])
+
+
+def within(data: Dataset, segments: tuple[Segment, ...]) -> Dataset:
+    """Like `Dataset.narrowed`, from some of its segments under narrower masks."""
+    new = Dataset(data.layout, segments, data.next_id)
+    new.n_rows, new.snapshot = data.n_rows, _skipping(new, new.snapshot, data.n_rows)
+    return new
 
 
 def _row_lists(segment: Segment) -> Array:

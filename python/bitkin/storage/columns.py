@@ -20,7 +20,11 @@ MAX_GAP_TO_READ_THROUGH = 32  # rows; a disk reads that many as fast as it seeks
 def _room(name: str, n_rows: int, sources: list[Array], for_segment: bool) -> Array:
     """A segment's columns may outgrow the memory, and its vectors stay in a file once in one."""
     shape, dtype = (n_rows, *sources[0].shape[1:]), np.result_type(*sources)
-    return pageable(shape, dtype, sources * (name == "vectors")) if for_segment else empty(shape, dtype)
+    return (
+        pageable(shape, dtype, sources * (name == "vectors"))
+        if for_segment
+        else empty(shape, dtype)
+    )
 
 
 def take(columns: Columns, rows: Array, for_segment: bool = False) -> Columns:

@@ -16,7 +16,7 @@ from bitkin.search.results import Goal
 from bitkin.search.router import Scope
 from bitkin.storage.dataset import Dataset
 from bitkin.storage.vectors import store_rows
-from bitkin.tuning.maintenance import after_write
+from bitkin.tuning.maintenance import maintained
 from bitkin.tuning.model import Model
 
 # These were set by hand.
@@ -111,7 +111,7 @@ def approximate_neighbors(X: Array, k: int, recall: float) -> Array:
     layout = router.layout(dim, n_rows)
     data = Dataset(layout).appended({"ids": np.arange(n_rows)} | store_rows(X, "float32", layout))
     model = Model(router, "float32", recall, sparse=False, row_values=dim)
-    data, model = after_write(data, model, n_rows, 0)
+    data, model = maintained(data, model)
     return model.searcher(Scope.whole(data), k, recall).search(to_float32(X), Goal(k))[0].ids
 
 

@@ -1,0 +1,1 @@
+"""`Collection`: records under string keys in SQLite, and their vectors in a `VectorIndex`."""
