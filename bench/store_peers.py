@@ -156,6 +156,8 @@ class Zvec:
 
     def upsert(self, records: Records) -> None:
         self.collection.upsert(self._documents(records))
+
+    def sync(self) -> None:
         self.collection.flush()
 
     def search(self, query: Array, span: Span, width: int) -> list[str]:

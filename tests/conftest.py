@@ -15,6 +15,11 @@ from bitkin.tuning.model import Model
 from indexes.kinds import ROUTED_RECALL
 
 
+def pytest_configure(config):
+    if config.pluginmanager.hasplugin("asyncio"):  # LangChain's suite does not mark its async tests
+        config.option.asyncio_mode = "auto"
+
+
 @pytest.fixture(autouse=True, scope="session")
 def routed_kinds_never_search_exactly():
     """See indexes/kinds.py. At its sizes, exact search would be the quicker."""
@@ -75,3 +80,14 @@ def run_python(tmp_path):
         return done.stdout.strip() if check else done.stderr
 
     return run
+
+
+@pytest.fixture
+def docs_path(tmp_path):
+    return tmp_path / "docs.db"
+
+
+@pytest.fixture
+def docs(docs_path):
+    with bitkin.Collection(docs_path, "l2") as collection:
+        yield collection

@@ -16,7 +16,7 @@ from bench.store_peers import STORES, K, Records, Span, Store
 from bitkin._utils.matrices import Array
 
 NUMBERS, SHARES, RECALL = 1_000_000, (0.5, 0.01, 0.0001), 0.95
-N_QUERIES, MIN_QUERIES, N_WRITES, N_UPSERTS = 400, 10, 30, 100
+N_QUERIES, MIN_QUERIES, N_WRITES, N_UPSERTS = 400, 5, 30, 100
 PASS_SECONDS = 0.5  # a slow store gets fewer queries
 
 
@@ -91,8 +91,8 @@ def searches(store: Store, task: Task, is_new: bool) -> tuple[int, float, float]
         n_passes += is_new
         return task.shifted(n_passes).run(store, width, n_queries, [])
 
-    run(2, min(16, store.max_width))  # the first search of a field reads it
-    seconds = run(3, min(16, store.max_width))[0]
+    run(1, min(16, store.max_width))  # the first search of a field reads it
+    seconds = run(2, min(16, store.max_width))[0]
     n_queries = min(N_QUERIES, max(MIN_QUERIES, int(PASS_SECONDS / seconds)))
     width = store.max_width
     if width > 1:
@@ -121,12 +121,13 @@ def measure(store: Store, records: Records, tasks: dict[str, Task]) -> dict[str,
             results[job] = seconds, f"{recall:.3f}"
         for job, task in tasks.items():
             if not job.startswith("new"):
-                n = N_WRITES if results[job][0] < 0.05 else 5
+                n = N_WRITES if results[job][0] < 0.05 else 2
                 seconds, _ = task.run(store, widths[job], n, rewrites(n))
                 results[f"{job}, after a write"] = seconds, ""
     batches, start = rewrites(N_UPSERTS), time.perf_counter()
     for batch in batches:
         store.upsert(batch)
+        getattr(store, "sync", int)()  # zvec syncs only when asked
     return results | {"upsert of ten rows": ((time.perf_counter() - start) / N_UPSERTS, "")}
 
 
@@ -166,9 +167,10 @@ def run(bench: Bench) -> None:
                 if store == "bitkin" or bench.names(store.split()[0]):
                     for job, result in measure(make(Path(folder, store)), records, tasks).items():
                         table[job][store] = result
+                if store == "bitkin":  # before the peers' threads are there to write too
+                    long_run(bench, name, Path(folder, store), records)
             for job, results in table.items():
                 cells = {s: f"{duration(t)} {note}".strip() for s, (t, note) in results.items()}
                 own = results.pop("bitkin")[0]
                 best = min((seconds for seconds, _ in results.values()), default=np.nan)
                 bench.row({"set": name, "job": job} | cells | {"ratio": f"{best / own:.1f}x"})
-            long_run(bench, name, Path(folder, "bitkin"), records)

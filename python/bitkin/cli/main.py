@@ -27,7 +27,6 @@ FLAGS = {
     r"\bheader=True": "--header",
     r"\b(names|labels|columns|key|format|decimal|encoding|dtype|store)= ?": r"--\1 ",
     r"\bpass n_bits": "pass --bits",
-    r"\bits record, use upsert": "its record, pass --replace",
     r"\buse upsert": "pass --replace; to give the rows new ids, pass --renumber",
 }
 

@@ -195,7 +195,7 @@ class Collection:
             }
             after = view.after([change := Change(rows, np.array(removed, np.int64), kinds)])
             records.delete(connection, removed)
-            records.insert(connection, view.index.state.data.next_id, batch)
+            records.insert(connection, view.index.state.data.next_id, batch, len(view.index))
             self._folder.commit(connection, after, change)
 
     def remove(self, keys: KeysLike | None = None, where: Where | None = None) -> int:
@@ -284,13 +284,13 @@ class Collection:
         with self._folder.transaction() as (connection, view):
             known = records.ids_of(connection, wanted)
             ids = [known[key] for key in wanted if key in known]
-            found = zip(records.read(connection, ids), _vectors(view.index, ids), strict=True)
+            found = zip(*records.read(connection, ids), _vectors(view.index, ids), strict=True)
             results: list[Record | None] = []
             for key in wanted:
                 if key not in known:
                     results.append(None)
                     continue
-                (own, fields, text), vector = next(found)
+                own, fields, text, vector = next(found)
                 if own != key:
                     raise Damage("a key leads to another's record")
                 results.append(Record(key, vector, fields, text))

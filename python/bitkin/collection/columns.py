@@ -7,7 +7,7 @@ integers, and is as exact as Python's own.
 from bisect import bisect_left, bisect_right
 from collections import defaultdict
 from collections.abc import Mapping
-from functools import reduce
+from functools import cached_property, reduce
 from itertools import chain, repeat
 from typing import Any
 
@@ -19,6 +19,8 @@ from bitkin.collection.where import CONNECTIVES, Condition
 
 MISSING = 0  # the rank of no value
 MAX_COMPARISONS = 8  # with more values than this, a table of their ranks is quicker
+# Among many rows, those of under one rank in so many are quicker to list than to compare.
+MIN_SORTED_ROWS, NARROW = 20_000, 50
 
 
 class Ranks:
@@ -29,13 +31,14 @@ class Ranks:
         for value in set(values):
             if value is not None and value == value:
                 by_kind[compared_kind(value)].append(value)
-        self._distinct: list[Any] = [None]
+        distinct: list[Any] = [None]
         self._spans: dict[str, tuple[int, int]] = {}
         for kind, own in by_kind.items():
-            self._spans[kind] = len(self._distinct), len(self._distinct) + len(own)
-            self._distinct += sorted(own)
-        rank_of = dict(zip(self._distinct, range(len(self._distinct)), strict=True))
-        dtype = np.min_scalar_type(len(self._distinct))
+            self._spans[kind] = len(distinct), len(distinct) + len(own)
+            distinct += sorted(own)
+        self._distinct = tuple(distinct)  # the garbage collector would walk a list again and again
+        rank_of = dict(zip(distinct, range(len(distinct)), strict=True))
+        dtype = np.min_scalar_type(len(distinct))
         self._ranks = np.fromiter(map(rank_of.get, values, repeat(MISSING)), dtype, len(values))
 
     def _bounds(self, value: Any) -> tuple[int, int, int, int]:
@@ -46,24 +49,42 @@ class Ranks:
         low = bisect_left(self._distinct, value, first, end)
         return first, low, bisect_right(self._distinct, value, low, min(low + 1, end)), end
 
-    def among(self, values: tuple[Comparable, ...]) -> Array:
-        ranks = [low for _, low, high, _ in map(self._bounds, values) if low < high]
-        if not ranks:
-            return np.zeros(len(self._ranks), bool)
-        if len(ranks) <= MAX_COMPARISONS:
-            return np.asarray(reduce(np.logical_or, [self._ranks == rank for rank in ranks]))
-        table = np.zeros(len(self._distinct), bool)
-        table[ranks] = True
-        return table.take(self._ranks)
+    @cached_property
+    def _sorted(self) -> tuple[Array, Array]:
+        """The rows in order of rank, and where each rank's rows start."""
+        counts = np.bincount(self._ranks, minlength=len(self._distinct))
+        rows = self._ranks.argsort(kind="stable")
+        return rows.astype(np.uint32), np.append(0, counts.cumsum()).astype(np.uint32)
 
-    def compared(self, operator: str, value: Comparable) -> Array:
-        first, low, high, end = self._bounds(value)
-        spans = {"$lt": (first, low), "$lte": (first, high), "$gte": (low, end), "$gt": (high, end)}
-        start, stop = spans[operator]
+    def _between(self, start: int, stop: int) -> Array:
+        if len(self._ranks) > MIN_SORTED_ROWS and (stop - start) * NARROW < len(self._distinct):
+            rows, starts = self._sorted
+            matches = np.zeros(len(rows), bool)
+            matches[rows[starts[start] : starts[stop]]] = True
+            return matches
+        if stop == start + 1:
+            return np.asarray(self._ranks == start)
         matches = self._ranks >= start
         if stop < len(self._distinct):
             matches &= self._ranks < stop
         return matches
+
+    def among(self, values: tuple[Comparable, ...]) -> Array:
+        ranks = [low for _, low, high, _ in map(self._bounds, values) if low < high]
+        if len(ranks) <= MAX_COMPARISONS:
+            parts = [self._between(rank, rank + 1) for rank in ranks] or [self._between(0, 0)]
+            return np.asarray(reduce(np.logical_or, parts))
+        table = np.zeros(len(self._distinct), bool)
+        table[ranks] = True
+        return table.take(self._ranks)
+
+    def within(self, bounds: tuple[tuple[str, Comparable], ...]) -> Array:
+        start, stop = 0, len(self._distinct)
+        for operator, value in bounds:
+            first, low, high, end = self._bounds(value)
+            start = max(start, {"$gte": low, "$gt": high}.get(operator, first))
+            stop = min(stop, {"$lt": low, "$lte": high}.get(operator, end))
+        return self._between(start, max(start, stop))
 
 
 class Column:
@@ -74,11 +95,11 @@ class Column:
         self._items = Ranks(list(chain.from_iterable(lists)))
         self._item_rows = np.arange(len(lists), dtype=np.uint32).repeat(list(map(len, lists)))
 
-    def matches(self, operator: str, operands: tuple[Comparable, ...]) -> Array:
+    def matches(self, operator: str, operands: tuple[Any, ...]) -> Array:
         if operator == "$in":
             return self._values.among(operands)
-        if operator != "$contains":
-            return self._values.compared(operator, operands[0])
+        if operator == "$range":
+            return self._values.within(operands)
         matches = np.zeros(self._n_rows, bool)
         matches[self._item_rows[self._items.among(operands)]] = True
         return matches

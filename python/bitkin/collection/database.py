@@ -21,7 +21,8 @@ SETTINGS = (
     "fullfsync = ON",  # on macOS, fsync leaves the data in the drive's cache
     "secure_delete = FAST",  # some builds would write every freed page again
     "cache_size = -16384",
-    "journal_size_limit = 16777216",
+    "wal_autocheckpoint = 16000",  # pages; a longer wait lets more writes share a page's copying
+    "journal_size_limit = 33554432",
 )
 _SYSTEM_ERRORS = {
     sqlite3.SQLITE_FULL: errno.ENOSPC,
@@ -51,11 +52,13 @@ def patiently(connection: Connection, statement: str, parameters: Sequence[Any] 
                 raise
 
 
-def select_among(connection: Connection, start: str, wanted: Sequence[Any]) -> Iterator[Any]:
+def select_among(connection: Connection, start: str, wanted: Sequence[Any]) -> list[Any]:
     """The rows of a statement that ends in IN."""
+    rows = []
     for first in range(0, len(wanted), MAX_PARAMETERS):
         some = wanted[first : first + MAX_PARAMETERS]
-        yield from connection.execute(f"{start} (?{',?' * (len(some) - 1)})", some).fetchall()
+        rows += connection.execute(f"{start} (?{',?' * (len(some) - 1)})", some).fetchall()
+    return rows
 
 
 class _Slot:

@@ -17,7 +17,7 @@ from bitkin.file.atomic import PathLike, sync_folder
 from bitkin.file.serialization import Tree
 
 APPLICATION_ID, FORMAT_VERSION = 0x6269746B, 1  # "bitk"
-PAGE_BYTES = 2048  # a small write rewrites whole pages, twice
+PAGE_BYTES = 1024  # a small write rewrites about two whole pages for each record
 
 
 def is_collection(path: PathLike) -> bool:
@@ -66,7 +66,7 @@ class Folder:
             patiently(connection, "PRAGMA journal_mode = WAL")
             patiently(connection, "BEGIN IMMEDIATE")
             if not patiently(connection, has_tables):
-                for statement in log.SCHEMA, records.SCHEMA, words.SCHEMA:
+                for statement in log.SCHEMA, records.SCHEMA, records.KEY_INDEX, words.SCHEMA:
                     connection.execute(statement)
                 connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
                 connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from bitkin._utils.matrices import Array, Csr, MatrixLike, as_batch, check_values, to_float32
 from bitkin.collection.ranking import Query
 from bitkin.collection.view import View
@@ -27,6 +29,9 @@ class Queries(NamedTuple):
 
     @classmethod
     def of(cls, view: View, vector: MatrixLike | None, text: Any, where: Any) -> "Queries":
+        is_plain = type(vector) is np.ndarray and vector.ndim == 1 and vector.dtype == np.float32
+        if is_plain and text is None and not isinstance(where, list | tuple) and len(vector):  # type: ignore[arg-type]
+            return cls(vector[None], [None], [condition_of(where, view)], True)  # type: ignore[index]
         has_texts = not isinstance(text, str | None)
         if has_texts and not (
             isinstance(text, Sequence) and all(isinstance(item, str) for item in text)

@@ -41,19 +41,25 @@ class Ranker(NamedTuple):
         return self.filters.index(self.connection, self.view, condition, n_queries)
 
     def _hits(self, ids: list[int], distances: list[Any]) -> list[Hit]:
-        found = zip(records.read(self.connection, ids), distances, strict=True)
-        return [Hit(key, distance, fields, text) for (key, fields, text), distance in found]
+        keys, fields, texts = records.read(self.connection, ids)
+        return list(map(Hit, keys, distances, fields, texts))
+
+    def _nearest(self, vectors: Array, condition: Condition, n_queries: int, k: int) -> list[Hit]:
+        distances, ids = self._index(condition, n_queries).search(vectors, k, **self.options)
+        return self._hits(ids.ravel().tolist(), distances.ravel().tolist())
 
     def nearest(self, vectors: Array, conditions: list[Condition], k: int) -> list[list[Hit]]:
         """Queries that share a filter share a batch."""
+        if len(conditions) == 1:
+            return [self._nearest(vectors, conditions[0], 1, k)]
         places: dict[Condition, list[int]] = defaultdict(list)
         for place, condition in enumerate(conditions):
             places[condition].append(place)
         results: list[list[Hit]] = [[]] * len(conditions)
         for condition, own in places.items():
             some = vectors if len(places) == 1 else vectors[own]
-            distances, ids = self._index(condition, len(own)).search(some, k, **self.options)
-            hits, width = self._hits(ids.ravel().tolist(), distances.ravel().tolist()), ids.shape[1]
+            hits = self._nearest(some, condition, len(own), k)
+            width = len(hits) // len(own)
             for at, place in enumerate(own):
                 results[place] = hits[at * width : (at + 1) * width]
         return results

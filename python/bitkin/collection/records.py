@@ -1,39 +1,45 @@
 """The table of records. A record never changes: an upsert replaces it by one with a new id."""
 
-from collections.abc import Iterator, Sequence
-from itertools import count
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice, repeat
+from operator import add, and_
 from sqlite3 import Connection
+from typing import Any
 
 from xxhash import xxh32_intdigest
 
 from bitkin.collection import values, words
 from bitkin.collection.batches import Batch
-from bitkin.collection.database import Damage, select_among
+from bitkin.collection.database import MAX_PARAMETERS, Damage, select_among
 from bitkin.collection.values import Fields
 
 SCHEMA = """CREATE TABLE records (
-    id INTEGER PRIMARY KEY, key TEXT NOT NULL UNIQUE, checksum INTEGER NOT NULL,
+    id INTEGER PRIMARY KEY, key TEXT NOT NULL, checksum INTEGER NOT NULL,
     fields BLOB NOT NULL, text_checksum INTEGER, text TEXT
 )"""
-BLOCK_ROWS = 1 << 14
+KEY_INDEX = "CREATE UNIQUE INDEX keys ON records (key)"
+BLOCK_ROWS = 1 << 12
 
 
 # SQLite does not notice a changed byte within a value.
-def _checksum(id: int, key: str, fields: bytes) -> int:
-    return xxh32_intdigest(key.encode() + fields, id & 0xFFFFFFFF)
+def _checksums(ids: Iterable[int], keys: Iterable[str], fields: Iterable[bytes]) -> Iterator[int]:
+    contents = map(add, map(str.encode, keys), fields)
+    return map(xxh32_intdigest, contents, map(and_, ids, repeat(0xFFFFFFFF)))
 
 
-def _text_checksum(text: str | None) -> int | None:
-    return None if text is None else xxh32_intdigest(text.encode())
+def _text_checksums(texts: Iterable[str | None]) -> list[int | None]:
+    return [None if text is None else xxh32_intdigest(text.encode()) for text in texts]
 
 
-def _verify(rows: list[tuple[int, str, bytes, int]]) -> None:
-    try:
-        is_sound = all(_checksum(id, key, fields) == own for id, key, fields, own in rows)
-    except (TypeError, AttributeError):
-        is_sound = False
-    if not is_sound:
-        raise Damage("a record fails its checksum")
+def _verified(rows: list[Any]) -> list[Any]:
+    """The columns of rows of ids, keys, fields and checksums, and perhaps texts and theirs."""
+    ids, keys, fields, checksums, *texts = columns = list(zip(*rows, strict=True))
+    with suppress(TypeError, AttributeError):
+        has_sound_texts = not texts or tuple(_text_checksums(texts[0])) == texts[1]
+        if has_sound_texts and tuple(_checksums(ids, keys, fields)) == checksums:
+            return columns
+    raise Damage("a record fails its checksum")
 
 
 def ids_of(connection: Connection, keys: Sequence[str]) -> dict[str, int]:
@@ -43,53 +49,59 @@ def ids_of(connection: Connection, keys: Sequence[str]) -> dict[str, int]:
 
 def keys_of(connection: Connection, ids: list[int]) -> list[str]:
     blocks = (ids[first : first + BLOCK_ROWS] for first in range(0, len(ids), BLOCK_ROWS))
-    return [key for block in blocks for key, _, _ in read(connection, block)]
+    return [key for block in blocks for key in read(connection, block)[0]]
 
 
-def insert(connection: Connection, first_id: int, batch: Batch) -> None:
+def insert(connection: Connection, first_id: int, batch: Batch, n_before: int) -> None:
     keys, fields, texts, _ = batch
-    checksums = map(_checksum, count(first_id), keys, fields)
-    columns = [count(first_id), keys, checksums, fields]
-    if texts.count(None) == len(texts):  # binding None is slow
-        statement = "INSERT INTO records VALUES (?, ?, ?, ?, NULL, NULL)"
-        connection.executemany(statement, zip(*columns, strict=False))
-        return
-    rows = zip(*columns, map(_text_checksum, texts), texts, strict=False)
-    connection.executemany("INSERT INTO records VALUES (?, ?, ?, ?, ?, ?)", rows)
-    words.add(connection, enumerate(texts, first_id))
+    ids, has_texts = range(first_id, first_id + len(keys)), texts.count(None) < len(texts)
+    columns: list[Iterable[Any]] = [ids, keys, _checksums(ids, keys, fields), fields]
+    columns += [_text_checksums(texts), texts] if has_texts else []  # binding None is slow
+    row = "(?,?,?,?,?,?)" if has_texts else "(?,?,?,?,NULL,NULL)"
+    # Sorting all keys afresh is several times as fast as inserting each in its place.
+    if reindexes := len(keys) > max(BLOCK_ROWS, n_before):
+        connection.execute("DROP INDEX keys")
+    parameters = chain.from_iterable(zip(*columns, strict=True))
+    while some := list(islice(parameters, MAX_PARAMETERS // len(columns) * len(columns))):
+        rows = ",".join([row] * (len(some) // len(columns)))
+        connection.execute(f"INSERT INTO records VALUES {rows}", some)
+    if reindexes:
+        connection.execute(KEY_INDEX)
+    if has_texts:
+        words.add(connection, zip(ids, texts, strict=True))
 
 
 def delete(connection: Connection, ids: list[int]) -> None:
     start = "SELECT id, text FROM records WHERE text IS NOT NULL AND id IN"
-    words.remove(connection, select_among(connection, start, ids))
+    for first in range(0, len(ids), BLOCK_ROWS):
+        words.remove(connection, select_among(connection, start, ids[first : first + BLOCK_ROWS]))
     connection.executemany("DELETE FROM records WHERE id = ?", zip(ids))
 
 
-def read(connection: Connection, ids: list[int]) -> list[tuple[str, Fields, str | None]]:
-    """Each one's key, fields and text. A repeated id gets a dict of its own."""
+def read(
+    connection: Connection, ids: list[int]
+) -> tuple[Sequence[str], list[Fields], Sequence[Any]]:
+    """Their keys, fields and texts. A repeated id gets a dict of its own."""
+    if not ids:
+        return [], [], []
     start = "SELECT id, key, fields, checksum, text, text_checksum FROM records WHERE id IN"
     by_id = {row[0]: row for row in select_among(connection, start, ids)}
     try:
-        rows = [by_id[id] for id in ids]
-        is_sound = all(_text_checksum(row[4]) == row[5] for row in rows)
-    except (KeyError, AttributeError):
-        is_sound = False
-    if not is_sound:
-        raise Damage("a record is missing, or its text fails its checksum")
-    _verify([row[:4] for row in rows])
-    decoded = values.decode([row[2] for row in rows])
-    return [(row[1], fields, row[4]) for row, fields in zip(rows, decoded, strict=True)]
+        _, keys, fields, _, texts, _ = _verified(list(map(by_id.__getitem__, ids)))
+    except KeyError:
+        raise Damage("a vector has no record") from None
+    return keys, values.decode(fields), texts
 
 
 def fields_between(
     connection: Connection, first: int, last: int
-) -> Iterator[tuple[list[int], list[Fields]]]:
+) -> Iterator[tuple[Sequence[int], list[Fields]]]:
     """Blocks of ids, in order, and their fields."""
     statement = "SELECT id, key, fields, checksum FROM records WHERE id BETWEEN ? AND ?"
     statement += " ORDER BY id LIMIT ?"
     while rows := connection.execute(statement, (first, last, BLOCK_ROWS)).fetchall():
-        _verify(rows)
-        yield [row[0] for row in rows], values.decode([row[2] for row in rows])
+        ids, _, fields, _ = _verified(rows)
+        yield ids, values.decode(fields)
         if len(rows) < BLOCK_ROWS:
             return
-        first = max(first, rows[-1][0]) + 1
+        first = max(first, ids[-1]) + 1

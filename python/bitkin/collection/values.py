@@ -1,6 +1,6 @@
 """Fields' values: how they are stored, and how filters compare them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import cache
@@ -82,7 +82,7 @@ def encode(records: list[Fields], first_row: int, is_nested: bool) -> list[bytes
         raise
 
 
-def decode(blobs: list[bytes]) -> list[Fields]:
+def decode(blobs: Sequence[bytes]) -> list[Fields]:
     records: list[Fields] = msgpack.unpackb(
         b"".join([b"\xdd", len(blobs).to_bytes(4), *blobs]),  # the header makes them one array
         ext_hook=lambda code, text: _EXTENSIONS[code][1](text.decode()),

@@ -24,7 +24,7 @@ OPERATORS = "$eq", "$ne", *RANGES, "$in", "$nin", "$contains", "$exists", "$not"
 
 
 class Condition(NamedTuple):
-    """A connective of conditions; or "$in", "$contains" or a range, of a field and some values."""
+    """A connective of conditions; or of a field: "$in" or "$contains" values, or "$range" bounds."""
 
     operator: str
     operands: tuple[Any, ...]
@@ -92,21 +92,28 @@ class _Field(NamedTuple):
             return self._condition("$eq", operand)
         if not operand:
             raise ValueError(f"the filter on {self.name!r} has no operator")
-        return all_of([self._condition(*item) for item in operand.items()])
+        bounds, conditions = [], []
+        for operator, value in operand.items():
+            if operator in RANGES:
+                bounds.append((operator, self._needed(operator, self._compared(value))))
+            else:
+                conditions.append(self._condition(operator, value))
+        return all_of(conditions + [Condition("$range", tuple(bounds), self.name)] * bool(bounds))
+
+    def _needed(self, operator: str, value: Comparable) -> Comparable:
+        if value is None:
+            raise ValueError(f"{operator} on {self.name!r} needs a value, not None or NaN")
+        return value
 
     def _condition(self, operator: str, operand: Any) -> Condition:
         if operator in ("$eq", "$ne", "$in", "$nin"):
             given = [operand] if operator in ("$eq", "$ne") else _several(operator, operand)
             condition = Condition("$in", tuple(map(self._compared, given)), self.name)
             return condition if operator in ("$eq", "$in") else condition.negated()
-        if operator in (*RANGES, "$contains") and self._value(operand) is None:
-            raise ValueError(f"{operator} on {self.name!r} needs a value, not {operand!r}")
-        if operator in RANGES:
-            return Condition(operator, (self._compared(operand),), self.name)
         if operator == "$contains":
             if self.kinds and LIST not in self.kinds:
                 raise TypeError(f"$contains is for lists, but {self._described()}")
-            return Condition(operator, (self._value(operand),), self.name)
+            return Condition(operator, (self._needed(operator, self._value(operand)),), self.name)
         if operator == "$exists":
             if not isinstance(operand, bool):
                 raise TypeError(f"$exists takes True or False, not {operand!r}")

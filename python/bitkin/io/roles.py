@@ -182,7 +182,9 @@ def _candidates(free: list[Field], options: Options, headed: bool) -> Iterator[l
         columns for columns in series if cells.mentions_vectors(columns[0].heading)
     ]
 
-    single = [f for f in loose if f.type in LISTS or f in mentioned or _is_headed_hashes(f)]
+    # Beside a collection's vectors, a column headed "code" or "hash" is one more field.
+    headed_hashes = [] if options.other_columns else list(filter(_is_headed_hashes, loose))
+    single = [f for f in loose if f.type in LISTS or f in mentioned or f in headed_hashes]
     numbers = [field for field in of(*NUMBERS) if field not in single]
     has_fractions = len(of("fraction")) > 1
     if series:
