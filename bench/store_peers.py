@@ -22,7 +22,8 @@ class Records(NamedTuple):
     tenants: list[str]
 
     def take(self, rows: range | list[int]) -> "Records":
-        keys, numbers, tenants = ([c[row] for row in rows] for c in (self[0], self[2], self[3]))
+        lists: list[Any] = [self.keys, self.numbers, self.tenants]
+        keys, numbers, tenants = ([own[row] for row in rows] for own in lists)
         return Records(keys, self.vectors[rows], numbers, tenants)
 
     def blocks(self, size: int) -> list["Records"]:

@@ -1,4 +1,4 @@
-"""The hashers that this environment can train."""
+"""The hashers for Hamming distance that this environment can train."""
 
 from importlib.util import find_spec
 
@@ -8,7 +8,7 @@ DEEP = [name for name in hashers.__all__ if ".deep." in getattr(hashers, name)._
 TRAINABLE = [
     name
     for name in hashers.__all__
-    if name != "Hasher" and (name not in DEEP or find_spec("torch"))
+    if name not in ("Hasher", "AdditiveHash") and (name not in DEEP or find_spec("torch"))
 ]
 
 

@@ -29,6 +29,7 @@ PRINTS = {
     "molecules": r"\Amol 0: 1.00\n",
     "scikit-learn": r"\A0\.9\d+\n\(1797, 4\) \(1797, 32\)",
     "asymmetry": r"\A0\.9",
+    "collections": r"\A(notes/finance/travel.md Airline tickets.*\n.*\n)?doc 7\n",
     "distributed": r"\A\[ *7 ",
 }
 
@@ -61,6 +62,19 @@ def folder(tmp_path, rng):
     for name, own in ("corpus", texts + [f"{t} more" for t in texts[:20]]), ("test", texts[:3]):
         lines = (json.dumps({"text": text}) + "\n" for text in own)
         (tmp_path / f"{name}.jsonl").write_text("".join(lines))
+    notes = {
+        "finance/travel": "Book trains early.\n\nAirline tickets are reimbursed within a week.",
+        "finance/payroll": "Salaries are paid monthly.",
+        "legal/flights": "You get your money back for a cancelled flight.",
+    }
+    for name, text in notes.items():
+        (note := tmp_path / "notes" / f"{name}.md").parent.mkdir(parents=True, exist_ok=True)
+        note.write_text(text)
+    passages = (
+        {"id": f"p{n}", "vector": X[n].tolist(), "year": 2000 + n, "text": posts[n]}
+        for n in range(30)
+    )
+    (tmp_path / "passages.jsonl").write_text("\n".join(map(json.dumps, passages)))
     digits = load_digits()
     np.savez(tmp_path / "stream.npz", X=digits.data, y=digits.target)
     codes = truth.clustered_codes(rng, 100, 168)
@@ -76,9 +90,8 @@ def test_a_pages_code_runs(page, folder):
     python, shell = [], [f'bitkin() {{ "{sys.executable}" -m bitkin "$@"; }}']
     for language, code in blocks(page):
         assert language in ("python", "sh")
-        if language == "python" and (
-            "import torch" not in code or importlib.util.find_spec("torch")
-        ):
+        needs = re.findall(r"\b(?:import|from) (torch|sentence_transformers|langchain_core)", code)
+        if language == "python" and all(map(importlib.util.find_spec, needs)):
             python.append(code)
         elif language == "sh" and "pytest" not in code:  # the CI script installs, and runs this
             shell.append(re.sub(r"^pip install \S+ && ", "", code))
@@ -87,7 +100,8 @@ def test_a_pages_code_runs(page, folder):
     done = subprocess.run(
         ["bash", "-euo", "pipefail", "-c", script],
         cwd=folder,
-        env=os.environ | {"MPLBACKEND": "agg"},
+        env=os.environ
+        | {"MPLBACKEND": "agg", "LANGSMITH_TRACING": "false", "HF_HUB_DISABLE_TELEMETRY": "1"},
         capture_output=True,
         text=True,
     )

@@ -42,6 +42,27 @@ void byte_blocks(State& state, const Kernels* set) {
   });
 }
 
+void tables(State& state, const Kernels* set) {
+  const size_t code_bytes = std::min<size_t>(32, state.range(0) / 8), n_rows = 1024, n_queries = 16;
+  const auto codes = noise<uint8_t>(n_rows * code_bytes),
+             entries = noise<uint8_t>(code_bytes * kCodewords);
+  const std::vector<BlockQuery> queries(n_queries, {entries.data(), 0});
+  std::vector<BlockReport> reports(n_queries * n_rows / kMinReportRows + 1);
+  measure(state, n_rows * n_queries, [&] {
+    set->scan_tables({codes.data(), n_rows, code_bytes}, queries.data(), n_queries, reports.data());
+  });
+}
+
+void beam_step(State& state, const Kernels* set) {
+  const size_t n_earlier = std::min<size_t>(31, state.range(0) / 16);
+  const auto values = noise<float>(kCodewords, 8);
+  const std::vector<const float*> rows(n_earlier, values.data());
+  std::vector<float> out(kCodewords);
+  measure(state, kCodewords, [&] {
+    set->extend_beam({rows.data(), n_earlier, values.data(), values.data(), 1, 1, 1}, out.data());
+  });
+}
+
 void code_list(State& state, const Kernels* set) {
   const size_t code_bytes = state.range(0) / 8, n_rows = 300, n_queries = 12;
   const auto codes = noise<uint8_t>(n_rows * code_bytes + kBlockRows);
@@ -178,6 +199,8 @@ const bool registered = [] {
   add("scan_tile", planes<false>);
   add("stream_planes", planes<true>);
   add("scan_blocks", byte_blocks);
+  add("scan_tables", tables);
+  add("extend_beam", beam_step);
   add("scan_code_list", code_list);
   add("score_centroid_planes", centroid_planes);
   add("transpose_squares", transpose_squares);

@@ -82,7 +82,7 @@ Array<T> allocated(py::handle allocate, std::initializer_list<size_t> shape) {
 
 py::dict lists_from_codes(const Schema& schema, py::handle given, py::handle allocate) {
   const size_t row_bytes = schema.code_bytes();
-  require(schema.n_lists > 0, "the layout has no lists");
+  require(schema.n_lists > 0 && row_bytes > sizeof(CodeHeader), "the layout has no lists");
   const auto codes = view<uint8_t>(given, {kAny, row_bytes}, "codes");
   const size_t n_rows = codes.shape(0);
   Array<uint32_t> starts(schema.n_lists + 1);

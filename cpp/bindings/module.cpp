@@ -41,5 +41,6 @@ True
   bind_ivf(module);
   bind_joins(module);
   bind_sets(module);
+  bind_additive(module);
   bind_hex(module);
 }

@@ -83,6 +83,7 @@ InvertedLists lists_view(const Schema& schema, const py::dict& columns, size_t n
   lists.n_slots = lists.starts[schema.n_lists];
   require_offsets(lists.starts, schema.n_lists + 1, lists.n_slots);
   require(schema.n_lists > 0 && lists.n_slots >= n_rows &&
+              schema.code_bytes() > sizeof(CodeHeader) &&
               std::all_of(lists.starts, lists.starts + schema.n_lists + 1,
                           [](uint32_t start) { return start % 4 == 0; }),
           "the lists have impossible sizes");
@@ -309,8 +310,7 @@ Schema make_schema(Metric metric, size_t n_bits, size_t dim, size_t n_tables, si
   require(n_bits <= kMaxBits && dim <= INT32_MAX, "too many bits or features");
   require(key_bits <= 32 && n_tables <= n_bits && n_tables * key_bits <= n_bits,
           "the keys exceed the codes");
-  const size_t header_bits = metric == Metric::kHamming ? 0 : 8 * sizeof(CodeHeader);
-  require(n_lists == 0 || (n_lists < 1 << 24 && n_bits > header_bits), "the lists are impossible");
+  require(n_lists == 0 || (n_lists < 1 << 24 && n_bits > 0), "the lists are impossible");
   require(p > 0 && p <= 2, "p is out of range");
   Schema schema{metric, n_bits, dim, n_tables, key_bits, n_lists, p};
   if (!weights.is_none()) schema.weights = weights_from(weights);

@@ -67,6 +67,7 @@ void bind_hash_tables(py::module_& module);
 void bind_ivf(py::module_& module);
 void bind_joins(py::module_& module);
 void bind_sets(py::module_& module);
+void bind_additive(py::module_& module);
 void bind_hex(py::module_& module);
 
 }  // namespace bitkin::bindings

@@ -9,6 +9,7 @@ from .hashers import ITQ as ITQ
 from .hashers import KLSH as KLSH
 from .hashers import KSH as KSH
 from .hashers import AdaptiveHash as AdaptiveHash
+from .hashers import AdditiveHash as AdditiveHash
 from .hashers import BoostedSSC as BoostedSSC
 from .hashers import DeepHash as DeepHash
 from .hashers import DivideEncodeHash as DivideEncodeHash

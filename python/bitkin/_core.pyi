@@ -272,6 +272,45 @@ def search_sets(
     /,
 ) -> tuple[Array, ...]: ...
 
+# Additive codes
+
+CODEWORDS: int
+MAX_ADDITIVE_BYTES: int
+
+def beam_search(
+    codewords: Array,
+    offsets: Array,
+    penalties: Array,
+    usual_errors: Array,
+    demotion: float,
+    levels: Array,
+    width: int,
+) -> Layer: ...
+
+class TableMap:
+    def __init__(
+        self,
+        weights: Array,
+        bias: Array,
+        centroids: Array | None = None,
+        biases: Array | None = None,
+        int8: bool = False,
+    ) -> None: ...
+
+def search_tables(
+    snapshot: Snapshot,
+    map: TableMap,
+    rows: Matrix,
+    projector: Encoder | Array,
+    goal: _Goal,
+    stages: _Stages | None,
+    tolerance: float,
+    min_rows: int,
+    distances: _Distances | None,
+    n_threads: int,
+    /,
+) -> tuple[Array, ...]: ...
+
 # Inverted lists of codes
 
 class CodeCentroids:

@@ -136,7 +136,7 @@ def test_a_write_costs_a_repeated_filter_only_its_own_rows(large, monkeypatch):
         (key, 0),
         True,
     )
-    assert 0 < len(read) and max(read) < 64  # noqa: PT018
+    assert max(read) < 64
     docs.upsert(key, X[int(key)], {name: column[int(key)] for name, column in columns.items()})
 
 

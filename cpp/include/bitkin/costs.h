@@ -46,6 +46,10 @@ constexpr double exact_query(size_t n_rows, double row_values) {
 
 constexpr double postings_query(size_t n_rows) { return 1000 + 3.0 * double(n_rows); }
 
+constexpr double table_query(size_t n_rows, size_t code_bytes) {
+  return double(code_bytes) * (1000 + 0.02 * double(n_rows));
+}
+
 constexpr double block_query(size_t n_rows, size_t code_bytes) {
   return 1000 + double(n_rows) * double(code_bytes) * 0.012;
 }

@@ -47,7 +47,8 @@ std::optional<size_t> least_quota(const std::string& memberships, const std::str
                                                std::getline(lines, controllers, ':') &&
                                                std::getline(lines, group);) {
     const bool is_version_1 = !controllers.empty();
-    if (is_version_1 && ("," + controllers + ",").find("," + controller + ",") == std::string::npos) continue;
+    if (is_version_1 && ("," + controllers + ",").find("," + controller + ",") == std::string::npos)
+      continue;
     // Every ancestor's quota applies, and a container may see its own group as the root.
     for (size_t end = group.size(); end != std::string::npos; end = group.rfind('/')) {
       group.resize(end);

@@ -18,6 +18,19 @@ BITKIN_INLINE Bytes load_lookup_table(const uint8_t* table) {
 BITKIN_INLINE Bytes look_up(Bytes table, Bytes nibbles) {
   return Bytes(_mm256_shuffle_epi8(__m256i(table), __m256i(nibbles)));
 }
+// Looks up in 256 bytes, 16 at a time. A shuffle gives 0 for an index that the addition has taken
+// past 127, which is every index outside those 16.
+BITKIN_INLINE Bytes look_up_bytes(const uint8_t* table, Bytes numbers) {
+  Bytes low = {}, high = {};
+  BITKIN_UNROLL
+  for (uint8_t first = 0; first < 128; first += 16) {
+    const auto own =
+        Bytes(_mm256_adds_epu8(__m256i((numbers & 127) ^ first), _mm256_set1_epi8(0x70)));
+    low |= look_up(load_lookup_table(table + first), own);
+    high |= look_up(load_lookup_table(table + 128 + first), own);
+  }
+  return Bytes(_mm256_blendv_epi8(__m256i(low), __m256i(high), __m256i(numbers)));
+}
 BITKIN_INLINE Bytes add_saturated(Bytes a, Bytes b) {
   return Bytes(_mm256_adds_epu8(__m256i(a), __m256i(b)));
 }

@@ -33,6 +33,24 @@ BITKIN_INLINE Bytes load_lookup_table(const uint8_t* table) {
 BITKIN_INLINE Bytes look_up(Bytes table, Bytes nibbles) {
   return Bytes(_mm512_shuffle_epi8(__m512i(table), __m512i(nibbles)));
 }
+// Looks up in 256 bytes. Without VBMI only 16-bit words can be permuted, and each holds two
+// entries.
+BITKIN_INLINE Bytes look_up_bytes(const uint8_t* table, Bytes numbers) {
+  const auto even = Shorts(numbers), odd = even >> 8;
+  Shorts pairs[2];
+  BITKIN_UNROLL
+  for (size_t i = 0; i < 2; ++i) {
+    const Shorts own = i ? odd : even;
+    const auto words = __m512i(own >> 1);
+    const auto low =
+        Shorts(_mm512_permutex2var_epi16(load<__m512i>(table), words, load<__m512i>(table + 64)));
+    const auto high = Shorts(
+        _mm512_permutex2var_epi16(load<__m512i>(table + 128), words, load<__m512i>(table + 192)));
+    pairs[i] = (own & 128) != 0 ? high : low;
+  }
+  return Bytes(logic<0xe4>(Bits(pairs[0] >> ((even & 1) << 3)), Bits(pairs[1] << ((~odd & 1) << 3)),
+                           0x00ff00ff - Bits{}));
+}
 BITKIN_INLINE Bytes add_saturated(Bytes a, Bytes b) {
   return Bytes(_mm512_adds_epu8(__m512i(a), __m512i(b)));
 }

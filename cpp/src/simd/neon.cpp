@@ -15,6 +15,14 @@ BITKIN_INLINE Bytes load_lookup_table(const uint8_t* table) { return load<Bytes>
 BITKIN_INLINE Bytes look_up(Bytes table, Bytes nibbles) {
   return Bytes(vqtbl1q_u8(uint8x16_t(table), uint8x16_t(nibbles)));
 }
+// Looks up in 256 bytes, 64 at a time. An index beyond those 64 leaves its lane as it is.
+BITKIN_INLINE Bytes look_up_bytes(const uint8_t* table, Bytes numbers) {
+  uint8x16_t found = {};
+  BITKIN_UNROLL
+  for (size_t first = 0; first < 256; first += 64)
+    found = vqtbx4q_u8(found, vld1q_u8_x4(table + first), uint8x16_t(numbers - uint8_t(first)));
+  return Bytes(found);
+}
 BITKIN_INLINE Bytes add_saturated(Bytes a, Bytes b) {
   return Bytes(vqaddq_u8(uint8x16_t(a), uint8x16_t(b)));
 }

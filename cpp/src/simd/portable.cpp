@@ -15,6 +15,10 @@ inline Bytes look_up(Bytes table, Bytes nibbles) {
   for (size_t i = 0; i < kWidth; ++i) nibbles[i] = table[nibbles[i]];
   return nibbles;
 }
+inline Bytes look_up_bytes(const uint8_t* table, Bytes numbers) {
+  for (size_t i = 0; i < kWidth; ++i) numbers[i] = table[numbers[i]];
+  return numbers;
+}
 BITKIN_INLINE Bytes add_saturated(Bytes a, Bytes b) { return (a + b) | Bytes(a + b < a); }
 inline uint64_t byte_signs(Bytes bytes) {
   uint64_t signs = 0;

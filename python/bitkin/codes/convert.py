@@ -11,6 +11,7 @@ from bitkin import _core
 from bitkin._utils.checks import check_choice, check_count
 from bitkin._utils.matrices import Array, MatrixLike, as_array, is_sparse
 from bitkin.codes import hexadecimal
+from bitkin.codes.additive import check_are_bits
 
 ENCODINGS = (None, "bytes", "ubinary", "binary", "bits", "hex")
 # One code, or an array, list or column of codes.
@@ -57,6 +58,7 @@ def as_codes(
 
 def convert_codes(data: Any, encoding: str | None, n_bits: int | None) -> Array:
     """Like `as_codes`, but a single code stays 1-D."""
+    check_are_bits(data)
     packed = type(data) is np.ndarray and data.dtype == np.uint8 and data.shape[-1:] != (n_bits,)
     if not packed or encoding is not None or data.size == 0:
         if isinstance(data, str | Integral) or _is_bytes(data) or _is_bit_vector(data):

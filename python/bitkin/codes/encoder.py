@@ -33,6 +33,7 @@ LAYER_KINDS: dict[str, Callable[..., _core.Layer]] = {
     "affine": _core.affine,
     "cosine": partial(_core.activation, "cosine"),
     "activation": _core.activation,
+    "beam_search": _core.beam_search,
     "columns": _core.columns,
     "convolution": _core.convolution,
     "spheres": _core.spheres,
@@ -82,6 +83,27 @@ def spheres(centres: Array, radii: ArrayLike) -> Layer:
     """x -> |x - centre| - radius, for each row of `centres`"""
     matrix = np.array(centres.T, np.float32, order="C")
     return Layer("spheres", {"centres": matrix, "radii": np.array(radii, np.float32)})
+
+
+def beam_search(
+    codewords: Array,
+    offsets: ArrayLike,
+    penalties: ArrayLike,
+    usual_errors: ArrayLike,
+    demotion: float,
+    levels: ArrayLike,
+    width: int,
+) -> Layer:
+    """x -> the bits, as 1 and -1, of a codeword from each run of 256 whose sum is near x"""
+    arrays = {
+        "codewords": codewords,
+        "offsets": offsets,
+        "penalties": penalties,
+        "usual_errors": usual_errors,
+        "levels": levels,
+    }
+    arguments = {name: np.array(array, np.float32, order="C") for name, array in arrays.items()}
+    return Layer("beam_search", {**arguments, "demotion": float(demotion), "width": int(width)})
 
 
 def convolution(height: int, width: int, filters: Array, bias: ArrayLike) -> Layer:

@@ -28,10 +28,10 @@ class Queries(NamedTuple):
     is_single: bool
 
     @classmethod
-    def of(cls, view: View, vector: MatrixLike | None, text: Any, where: Any) -> "Queries":
+    def of(cls, view: View, vector: Any, text: Any, where: Any) -> "Queries":
         is_plain = type(vector) is np.ndarray and vector.ndim == 1 and vector.dtype == np.float32
-        if is_plain and text is None and not isinstance(where, list | tuple) and len(vector):  # type: ignore[arg-type]
-            return cls(vector[None], [None], [condition_of(where, view)], True)  # type: ignore[index]
+        if is_plain and text is None and not isinstance(where, list | tuple) and len(vector):
+            return cls(vector[None], [None], [condition_of(where, view)], True)
         has_texts = not isinstance(text, str | None)
         if has_texts and not (
             isinstance(text, Sequence) and all(isinstance(item, str) for item in text)

@@ -24,7 +24,7 @@ OPERATORS = "$eq", "$ne", *RANGES, "$in", "$nin", "$contains", "$exists", "$not"
 
 
 class Condition(NamedTuple):
-    """A connective of conditions; or of a field: "$in" or "$contains" values, or "$range" bounds."""
+    """A connective of conditions, or a field's "$in" or "$contains" values or "$range" bounds."""
 
     operator: str
     operands: tuple[Any, ...]

@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 
 from bitkin._utils.checks import check_count
 from bitkin._utils.matrices import Array
+from bitkin.codes.additive import check_are_bits
 from bitkin.hashers.training import measures
 from bitkin.hashers.training.measures import Collapse as Collapse
 
@@ -22,6 +23,7 @@ def are_unpacked(codes: Array) -> bool:
 
 
 def as_rows(codes: Any, name: str = "codes") -> Array:
+    check_are_bits(codes)
     array = np.asarray(codes)
     if array.ndim != 2 or array.size == 0 or not (array.dtype == np.uint8 or are_unpacked(array)):
         raise ValueError(

@@ -3,6 +3,7 @@
 import inspect
 import time
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +14,11 @@ from bitkin.evaluation.results import recall_at_k
 from bitkin.index.approximate import ApproximateIndex
 from bitkin.index.base import Index
 from bitkin.index.binary import BinaryIndex
+from bitkin.index.conversion import for_core
 from bitkin.index.factory import index_for
 from bitkin.index.hashed import HashIndex
+from bitkin.search.results import Goal
+from bitkin.search.router import Scope
 
 RECALLS = (0.8, 0.9, 0.95, 0.99)
 SHORTLIST = 100
@@ -148,6 +152,14 @@ def _code_quality(
     index: HashIndex, X: Any, queries: Any, true_ids: Array, labels: Any, query_labels: Any
 ) -> tuple[float, float | None]:
     router: Any = index.state.model.router
+    if router.hasher.has_tables:  # such codes have no Hamming ranking, so their own stands in
+        data, by_code = index.state.data, replace(router, rescore=False, recall=1.0)
+        goal, rows = (
+            Goal(min(SHORTLIST, X.shape[0])),
+            for_core(index.state.model, as_matrix(queries)),
+        )
+        found = by_code.search_exact(Scope.whole(data), rows, goal).ids
+        return float((found[:, :, None] == true_ids[:, None]).any(axis=1).mean()), None
     projected = router.project_queries(to_float32(as_matrix(queries)))
     codes = np.packbits(projected > 0, axis=1), index.state.data.codes()[1]
     shortlisted = hamming_ranking(*codes, neighbors=true_ids).recall_at_k(

@@ -14,7 +14,7 @@ from bitkin._utils.checks import MAX_ROWS, check_choice, check_count, check_posi
 from bitkin._utils.matrices import Csr, check_features, to_float32
 from bitkin._utils.metrics import CODE_METRICS, METRICS
 from bitkin.search.code_lists.router import Centroids, CodeListRouter
-from bitkin.search.hashing.buckets import LOOKUPS
+from bitkin.search.hashing.additive import Lists, TableScanRouter, router_class
 from bitkin.search.hashing.fitted_hasher import FittedHasher
 from bitkin.search.hashing.scan import ScanRouter
 from bitkin.search.ivf.router import IvfRouter
@@ -116,6 +116,8 @@ def _pack_model(model: Model | SetSettings) -> Tree:
         live = router.live.state() if hasattr(router.live, "state") else router.live
         saved = _saved(ScanRouter, router, hasher=router.hasher.state, live=live)
         saved["lookup"] = router.lookup
+        if isinstance(router, TableScanRouter):
+            saved |= {"recall": router.recall, "lists": router.lists and list(router.lists)}
     else:  # named tuples become lists, so that a pickle names none of our classes
         saved = _saved(PStableRouter, router)
         saved |= {key: saved[key] and list(saved[key]) for key in ("settings", "distances")}
@@ -225,7 +227,10 @@ def _unpack_router(kind: str, saved: Tree) -> Router:
         return CodeListRouter(**_fields(CodeListRouter, saved, centroids=centroids or None))
     if kind == "HashIndex":
         fields = _fields(ScanRouter, saved, hasher=FittedHasher.from_state(saved["coder"]))
-        return LOOKUPS[saved["lookup"]](**fields)
+        if fields["hasher"].has_tables:
+            lists = saved["lists"] and Lists(*saved["lists"])
+            fields |= {"recall": check_recall(saved["recall"]), "lists": lists}
+        return router_class(fields["hasher"], saved["lookup"])(**fields)
     router = PStableRouter(**_fields(PStableRouter, saved))
     if router.settings is None:
         return router

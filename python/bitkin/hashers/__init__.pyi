@@ -1,3 +1,4 @@
+from .additive import AdditiveHash as AdditiveHash
 from .base import Hasher as Hasher
 from .boosting import BoostedSSC as BoostedSSC
 from .boosting import ForgivingHash as ForgivingHash

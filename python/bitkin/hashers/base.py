@@ -117,6 +117,9 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
         >>> bitkin.KSH(8).fit(X, X[:, 0] > 0.5).supervised_
         True
         """
+        return self._fit_to(X, y, graph)
+
+    def _fit_to(self, X: MatrixLike, y: Any, graph: Any, queries: Matrix | None = None) -> Self:
         self._check_arguments()
         matrix = as_matrix(X)
         if matrix.shape[0] == 0:
@@ -126,7 +129,7 @@ class Hasher(TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):  # ty
         with self._all_or_nothing():
             if self.reads_labels:
                 self.supervised_ = y is not None or graph is not None
-            self.encoder_ = self._fit(TrainingSet(matrix, y, graph, rng))
+            self.encoder_ = self._fit(TrainingSet(matrix, y, graph, rng, queries))
             self.n_features_in_ = matrix.shape[1]
         return self
 

@@ -4,7 +4,7 @@ import copy
 from dataclasses import replace
 from typing import Any, Self, cast
 
-from bitkin._utils.checks import check_choice, check_number
+from bitkin._utils.checks import check_choice, check_number, check_recall
 from bitkin._utils.matrices import (
     Matrix,
     MatrixLike,
@@ -18,6 +18,7 @@ from bitkin._utils.metrics import JACCARD
 from bitkin.codes.encoder import check_not_negative
 from bitkin.index import forgetting
 from bitkin.index.approximate import ApproximateIndex
+from bitkin.search.hashing.additive import TableScanRouter, router_class
 from bitkin.search.hashing.buckets import LOOKUPS
 from bitkin.search.hashing.fitted_hasher import FittedHasher, WithGraph
 from bitkin.search.hashing.scan import ScanRouter
@@ -40,7 +41,8 @@ class HashIndex(ApproximateIndex):
         reads a row as the set of its columns that are not zero, and stores it as ones.
     lookup : {"scan", "buckets"}, default="scan"
         "scan" reads every code. "buckets" keys hash tables on the code's bits, and probes their
-        buckets in order [1]_ until it has enough rows.
+        buckets in order [1]_ until it has enough rows. For `AdditiveHash`, it probes inverted
+        lists of the codes, until it has found about `recall` of what the scan would.
     order : {"qd", "hamming"}, default="qd"
         "qd" ranks by quantization distance [1]_, the float query against the stored bits.
         "hamming" ranks by differing bits, which scans faster and needs more candidates.
@@ -96,13 +98,17 @@ class HashIndex(ApproximateIndex):
         check_choice("lookup", lookup, list(LOOKUPS))
         check_choice("store", store, [*STORES, None])
         held = FittedHasher.of(copy.deepcopy(hasher))
-        router = LOOKUPS[lookup](held, metric, order, rescore, n_tables, store == "float32")
+        is_ranked = store is None and rescore == "auto"
+        settings = metric, order, False if is_ranked else rescore, n_tables, store == "float32"
+        router = router_class(held, lookup)(held, *settings)
+        if isinstance(router, TableScanRouter):
+            router = replace(router, recall=check_recall(recall))
         has_kernel = hasattr(hasher, "kernel_distances") and getattr(hasher, "kernel", True)
         if metric == "kernel" and not has_kernel:
             raise ValueError(f"metric='kernel' needs a kernel hasher such as KLSH, not {hasher!r}")
         if store is None and rescore is True:
             raise ValueError("rescore=True needs the rows, but store=None keeps only codes")
-        super().__init__(router if store else replace(router, rescore=False), store, recall)
+        super().__init__(router, store, recall)
 
     @property
     def _router(self) -> ScanRouter:
@@ -139,7 +145,9 @@ class HashIndex(ApproximateIndex):
                 raise ValueError(f"{name} learns from labels; call index.fit(X, y) before add")
         return accepted, rows
 
-    def fit(self, X: MatrixLike, y: Any = None, *, graph: Any = None) -> Self:
+    def fit(
+        self, X: MatrixLike, y: Any = None, *, graph: Any = None, queries: MatrixLike | None = None
+    ) -> Self:
         """Fit the hasher on these rows, without adding them, and encode the index's rows again.
 
         The index then keeps this hasher, however many rows are added.
@@ -151,6 +159,8 @@ class HashIndex(ApproximateIndex):
             Labels, for a hasher that learns from them.
         graph : sparse matrix of shape (n_rows, n_rows), optional
             Which rows are similar, for a hasher that learns from a graph.
+        queries : array-like or sparse matrix of shape (n_queries, n_features), optional
+            Sample queries, for `AdditiveHash`. `graph` then has a row for each of them.
 
         Returns
         -------
@@ -164,7 +174,7 @@ class HashIndex(ApproximateIndex):
         >>> bitkin.HashIndex(bitkin.KSH(8)).fit(X[:500], y[:500]).is_trained
         True
         """
-        return self._fit(X, y if graph is None else WithGraph(y, graph), None)
+        return self._fit(X, y if graph is queries is None else WithGraph(y, graph, queries), None)
 
     def partial_fit(self, X: MatrixLike, y: Any = None, *, threshold: float | None = None) -> Self:
         """Let an online hasher learn from a batch of a stream. No rows are added.

@@ -94,6 +94,14 @@ def hash_scan(sizes: Sizes, n_bits: int, by_hamming: bool, rescores: bool) -> Co
     return Costs(exact, 3000 + scan, 0, 0, SHORTLIST_ROW, rescoring(1, sizes.row_values), 1, 1)
 
 
+def table_search(sizes: Sizes, layout: Any, n_weights: int, rescores: bool) -> Costs:
+    """Of additive codes. Probing lists is priced as a scan of the rows that it usually reads."""
+    n_rows = min(sizes.n_rows, 100 * sizes.n_rows**0.5) if layout.n_lists else sizes.n_rows
+    fixed = 10_000 + 0.02 * n_weights + 1.5 * layout.n_lists + 0.003 * n_rows * layout.n_bits
+    exact = exact_search(sizes.n_read, sizes.row_values) if rescores else 0
+    return Costs(exact, fixed, 0, 0, SHORTLIST_ROW, rescoring(1, sizes.row_values), 1, 1)
+
+
 def _buckets(
     sizes: Sizes, exact: float, probe: float, row: float, scoring: float, kept: float = 0
 ) -> Costs:

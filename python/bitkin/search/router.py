@@ -79,6 +79,14 @@ class Router(ABC):
     def encode(self, rows: Matrix) -> Array:
         """A row of bytes for each float32 row."""
 
+    def regrouped(self, data: Dataset) -> Self:
+        """With lists that suit these rows, if it can make them from their codes alone."""
+        return self
+
+    def regrouped_codes(self, codes: Array) -> Array:
+        """Codes that it made before `regrouped`, as it would make them now."""
+        return codes
+
     @abstractmethod
     def stages(self, layout: Layout) -> Stages:
         """Which predictors stop its searches."""

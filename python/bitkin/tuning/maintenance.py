@@ -152,7 +152,11 @@ def reencoded(data: Dataset, model: Model, router: Router) -> ModelState:
 def calibrated(data: Dataset, model: Model) -> ModelState:
     """With its recall measured afresh."""
     router, n_rows, old_layout = model.router, data.n_rows, data.layout
-    if (layout := _layout(data, router)) != old_layout:  # hash tables follow the number of rows
+    if (router := router.regrouped(data)) is not model.router:
+        model, regroup = model._replace(router=router), router.regrouped_codes
+        layout = _layout(data, router)
+        data = data.reencoded(layout, lambda s: regroup(old_layout.bare(s.codes(old_layout))))
+    elif (layout := _layout(data, router)) != old_layout:  # hash tables follow the number of rows
         data = data.reencoded(layout, lambda segment: segment.codes(old_layout))
     if model.sparse and n_rows:
         n_entries = sum(len(segment.rows["entries"]) for segment in data.segments)

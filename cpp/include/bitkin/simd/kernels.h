@@ -103,6 +103,25 @@ struct CentroidPlaneScan {
   float* out;
 };
 
+// ---- Additive codes: each byte names a codeword, and has a lookup table of its own ----
+
+constexpr size_t kCodewords = 256;
+
+// Byte blocks, whose last may be narrower. Each BlockQuery has kCodewords entries for each byte.
+struct TableScan {
+  const uint8_t* codes;
+  size_t n_rows, code_bytes;
+};
+
+// With cross[c] the sum of products[j][c] over the earlier bytes,
+// out[c] = error + own[c] + cross[c] + penalty * (excess + cross[c] - offsets[c])^2
+struct BeamStep {
+  const float* const* products;
+  size_t n_earlier;
+  const float *own, *offsets;
+  float error, excess, penalty;
+};
+
 // ---- Short codes: four bits a feature ----
 
 constexpr size_t kNibbleUnit = 64;  // a code's bytes are a multiple of this
@@ -263,6 +282,10 @@ struct Kernels {
   CodeListReport* (*scan_code_list)(CodeListScan scan, const BlockQuery* queries, size_t n_queries,
                                     CodeListReport* out);
   void (*score_centroid_planes)(const CentroidPlaneScan& scan);
+  // As scan_blocks. A report may also have bits set for rows beyond the last.
+  BlockReport* (*scan_tables)(TableScan scan, const BlockQuery* queries, size_t n_queries,
+                              BlockReport* out);
+  void (*extend_beam)(const BeamStep& step, float* out);
   // Transposes kTileWords matrices of 64 x 64 bits, whose rows are interleaved.
   void (*transpose_squares)(uint64_t* words);
   // Adds each row's ones in 64 planes of a tile to a count that is held as kMaxLevels planes.

@@ -56,7 +56,8 @@ struct Segment {
   int64_t id(size_t row) const { return consecutive_ids ? ids[0] + int64_t(row) : ids[row]; }
   // A mask has one bit a row, in whole tiles.
   size_t mask_words() const { return ceil_div(n_rows, kTileRows) * kTileWords; }
-  // Returns a segment of the same rows, whose own inverted lists hold only those that a mask leaves.
+  // Returns a segment of the same rows, whose own inverted lists hold only those that a mask
+  // leaves.
   Segment with_compact_lists(const Schema& schema, const uint64_t* mask, Job& job) const;
 };
 

@@ -3,6 +3,7 @@
 #include "selection.inl"
 
 // The files below use the helpers in selection.inl, so it comes first.
+#include "additive.inl"
 #include "blocks.inl"
 #include "code_lists.inl"
 #include "codes.inl"
@@ -18,6 +19,8 @@ constexpr Kernels kKernels{
     .scan_blocks = scan_blocks,
     .scan_code_list = scan_code_list,
     .score_centroid_planes = score_centroid_planes,
+    .scan_tables = scan_tables,
+    .extend_beam = extend_beam,
     .transpose_squares = transpose_squares,
     .add_planes_to_count = add_planes_to_count,
     .count_ones = count_ones,

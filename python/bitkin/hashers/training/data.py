@@ -28,6 +28,7 @@ class TrainingSet:
     y: Any
     graph: Any
     rng: np.random.Generator
+    queries: Matrix | None = None  # a sample of them, for a learner whose `fit` takes one
 
     @property
     def n_rows(self) -> int:

@@ -105,14 +105,31 @@ def is_searchable(X: Any) -> bool:
     return isinstance(X, np.ndarray) and X.shape[1] <= MAX_FEATURES
 
 
-def approximate_neighbors(X: Array, k: int, recall: float) -> Array:
-    """The row numbers of each float32 row's k nearest, by the search that VectorIndex uses."""
-    (n_rows, dim), router = X.shape, IvfRouter("l2", random_state=0)
+def approximate_neighbors(
+    X: Array, k: int, recall: float, queries: Array | None = None, metric: str = "l2"
+) -> Array:
+    """The numbers of each query's or row's k nearest rows, by the search that VectorIndex uses."""
+    (n_rows, dim), router = X.shape, IvfRouter(metric, random_state=0)
     layout = router.layout(dim, n_rows)
     data = Dataset(layout).appended({"ids": np.arange(n_rows)} | store_rows(X, "float32", layout))
     model = Model(router, "float32", recall, sparse=False, row_values=dim)
     data, model = maintained(data, model)
-    return model.searcher(Scope.whole(data), k, recall).search(to_float32(X), Goal(k))[0].ids
+    searcher = model.searcher(Scope.whole(data), k, recall)
+    return searcher.search(to_float32(X if queries is None else queries), Goal(k))[0].ids
+
+
+def nearest_rows(queries: Any, X: Any, k: int, metric: str) -> Array:
+    """Nearest first, under "l2" or "ip". For many queries of many rows, it is approximate."""
+    if is_searchable(X):
+        is_few = min(X.shape[0], queries.shape[0]) <= EXACT_ROWS
+        return approximate_neighbors(X, k, 1 if is_few else SEARCH_RECALL, queries, metric)
+    products, found = dot_products(X), []
+    halves = (squared_lengths(X) / 2).astype(np.float32) * (metric == "l2")
+    for start in range(0, queries.shape[0], step := max(256, BLOCK_SCORES // X.shape[0])):
+        best = largest_columns(scores := products(queries[start : start + step]) - halves, k)
+        order = np.argsort(-np.take_along_axis(scores, best, 1), axis=1)
+        found.append(np.take_along_axis(best, order, 1))
+    return np.concatenate(found)
 
 
 def nearest_edges(X: Any, k: int) -> Any:

@@ -26,21 +26,30 @@ ITQ_ROUNDS = 20
 
 
 def fit_inputs(
-    X: Any, rng: np.random.Generator, whitening: float = 0.0, more_to_come: bool = False
+    X: Any,
+    rng: np.random.Generator,
+    whitening: float = 0.0,
+    more_to_come: bool = False,
+    *,
+    min_axes: int = MIN_AXES,
+    keeps_lengths: bool = False,
 ) -> Encoder:
     """The map from rows to a network's inputs.
 
     `whitening` runs from 0, which keeps distances, to 1, which gives all axes one variance. Sparse
-    rows lose their lengths, as under cosine. With `more_to_come`, random axes make up for those
-    that the rows so far do not span.
+    rows lose their lengths, as under cosine, unless it `keeps_lengths`. With `more_to_come`, random
+    axes make up for those that the rows so far do not span.
     """
     X = X[np.sort(rng.permutation(X.shape[0])[:SAMPLE_ROWS])]
     is_sparse = sparse.issparse(X)
     mean = np.zeros(X.shape[1], np.float32) if is_sparse else column_means(X)
-    axes = _topic_axes(X, rng) if is_sparse else _dense_axes(X, mean, rng)
+    axes = _topic_axes(X, rng) if is_sparse else _dense_axes(X, mean, min_axes, rng)
     if more_to_come and axes.shape[1] < (width := min(MIN_AXES, X.shape[1])):
         extra = random_directions(X.shape[1], width - axes.shape[1], rng)
         axes = np.linalg.qr(np.hstack([axes, extra]))[0]
+    if is_sparse and keeps_lengths:
+        scales = _scales(scores := np.asarray(X @ axes), whitening)
+        return Encoder([affine(axes * scales, bias=-column_means(scores) * scales)])
     if is_sparse:
         layers = [affine(axes), activation("unit", axes.shape[1])]
         scores = Encoder(layers).project(as_matrix(X))
@@ -48,11 +57,11 @@ def fit_inputs(
     return Encoder([affine(axes * _scales(centred_scores(X, mean, axes), whitening), mean)])
 
 
-def _dense_axes(X: Array, mean: Array, rng: np.random.Generator) -> Array:
-    axes = principal_axes(X, mean, MAX_AXES, rng)
+def _dense_axes(X: Array, mean: Array, min_axes: int, rng: np.random.Generator) -> Array:
+    axes = principal_axes(X, mean, max(min_axes, MAX_AXES), rng)
     kept = centred_scores(X, mean, axes).var(axis=0, dtype=np.float64).cumsum()
     wanted = KEPT_VARIANCE * mean_squared_distance(X) / 2
-    return axes[:, : max(MIN_AXES, 1 + int(np.searchsorted(kept, wanted)))]
+    return axes[:, : max(min_axes, 1 + int(np.searchsorted(kept, wanted)))]
 
 
 def _topic_axes(X: Any, rng: np.random.Generator) -> Array:

@@ -1,6 +1,6 @@
 """A network of one hidden layer and its training, in NumPy, for the learners that need no torch."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -78,6 +78,26 @@ class Network(NamedTuple):
         return [first, activation("relu", inner.shape[1]), affine(np.vstack(outer))]
 
 
+class Adam:
+    """It changes the weights in place."""
+
+    def __init__(self, weights: Sequence[Array]) -> None:
+        self._weights, self._n_steps = weights, 0
+        self._moments = [np.zeros((2, *own.shape), np.float32) for own in weights]
+
+    def step(self, gradient: Sequence[Array], rates: Sequence[float], decay: float = 0.0) -> None:
+        self._n_steps += 1
+        warmth = (1 - 0.99**self._n_steps) ** 0.5
+        for weights, slopes, (first, second), rate in zip(
+            self._weights, gradient, self._moments, rates, strict=True
+        ):
+            first += 0.1 * (slopes - first)
+            second += 0.01 * (slopes * slopes - second)
+            if decay:
+                weights *= 1 - decay * rate
+            weights -= rate * warmth * first / (np.sqrt(second) + 1e-9)
+
+
 class Term(NamedTuple):
     """One part of a loss: an objective on some bits, of outputs that code queries and rows."""
 
@@ -126,8 +146,7 @@ class Training(NamedTuple):
         self, network: Network, features: Array, batches: PlantedBatches, rng: np.random.Generator
     ) -> tuple[Network, History]:
         """Changes `network`, and returns it with outputs of unit size."""
-        moments = [np.zeros((2, *weights.shape), np.float32) for weights in network]
-        monitored = monitored_rows(features)
+        adam, monitored = Adam(network), monitored_rows(features)
         coded = self.terms[0].rows
         monitor = Monitor(self.label, self.n_steps, lambda: network.forward(monitored)[1][:, coded])
         for step in monitor:
@@ -142,12 +161,9 @@ class Training(NamedTuple):
             terms = [term for term in self.terms if step % term.every == 0]
             given = network, x, batch, terms, LAST_STEEPNESS**done
             monitor.loss, gradient = loss_and_gradient(*given)
-            rate = self.rate * falling_rate(step, self.n_steps)
-            for weights, slopes, (first, second) in zip(network, gradient, moments, strict=True):
-                first += 0.1 * (slopes - first)
-                second += 0.01 * (slopes * slopes - second)
-                weights *= 1 - DECAY * rate
-                weights -= rate * (1 - 0.99**step) ** 0.5 * first / (np.sqrt(second) + 1e-9)
+            adam.step(
+                gradient, [self.rate * falling_rate(step, self.n_steps)] * len(network), DECAY
+            )
         return network.outputs(
             slice(None), 1 / _sizes(network.forward(monitored)[1])
         ), monitor.history

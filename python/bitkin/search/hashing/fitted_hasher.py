@@ -17,10 +17,11 @@ from bitkin.file.archive import CannotLoad, CorruptIndexError
 
 
 class WithGraph(NamedTuple):
-    """Takes the place of `y` on its way to a hasher, when there is a graph as well."""
+    """Takes the place of `y` on its way to a hasher, when there is a graph or queries as well."""
 
     y: Any
     graph: Any
+    queries: Any = None
 
 
 @contextmanager
@@ -50,12 +51,16 @@ class FittedHasher:
         self.needs_labels: bool = saved["needs_labels"]
         self.needs_histograms: bool = saved["needs_histograms"]
         self.forgets: bool = saved.get("forgets", False)  # False in files of release 0.1
+        self.has_tables: bool = "metrics" in saved  # its codes are additive, and not for Hamming
         self.encoder = saved["encoder"] and Encoder(saved["encoder"])
         self.query_encoder = self.encoder
         if saved["query_encoder"] != "same":
             self.query_encoder = saved["query_encoder"] and Encoder(saved["query_encoder"])
-        for encoder in filter(None, (self.encoder, self.query_encoder)):
-            if encoder.n_bits != self.n_bits or self.n_features not in (None, encoder.n_features):
+        n_query_values = self.n_bits * (_core.CODEWORDS // 8 if self.has_tables else 1)
+        for encoder, width in (self.encoder, self.n_bits), (self.query_encoder, n_query_values):
+            if encoder is None and not (self.has_tables and self.n_bits):
+                continue
+            if encoder.n_bits != width or self.n_features not in (None, encoder.n_features):
                 raise ValueError("an encoder's shape does not match its hasher's")
 
     @classmethod
@@ -98,6 +103,8 @@ class FittedHasher:
             "witness": check,  # two projections, by which `load` recognises the user's own hasher
             "forgets": True,
         }
+        if getattr(hasher, "has_tables", False):
+            saved["metrics"] = list(getattr(hasher, "metrics_", []))
         held = cls(saved)
         held.estimator = hasher
         return held
@@ -129,11 +136,17 @@ class FittedHasher:
                 raise ValueError("it has lost its encoder")
             return hasher
 
-    def refitted(self, rows: Matrix, y: Any) -> Self:
+    def refitted(self, rows: Matrix, y: Any, metric: str | None = None) -> Self:
+        """`metric` is for a hasher that takes one, and has none of its own."""
         hasher = copy.deepcopy(self.estimator)
-        y, named = (y.y, {"graph": y.graph}) if isinstance(y, WithGraph) else (y, {})
+        if metric and hasher.metric is None:
+            hasher.metric = metric
+        y, graph, queries = y if isinstance(y, WithGraph) else (y, None, None)
+        named = {
+            name: v for name, v in {"graph": graph, "queries": queries}.items() if v is not None
+        }
         hasher.fit(to_library(rows), *([] if y is None else [y]), **named)
-        taught = y is not None or bool(named)
+        taught = y is not None or graph is not None
         return self.of(hasher, take_rows(rows, slice(0, 1)), taught=taught)
 
     @cached_property

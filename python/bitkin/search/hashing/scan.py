@@ -123,11 +123,14 @@ class ScanRouter(Router):
         # The user's kernel need not be safe for threads.
         return kernel.distances_from(self.hasher.estimator, scope.data, queries), 1
 
+    def _stages(self, queries: Matrix, goal: Goal, limits: Limits) -> Any:
+        if limits.stages is not None or not self.traits.rescores:
+            return limits.stages
+        rule = fixed_rule(goal.k or 1, limits.max_rows)
+        return None, rule, SearchStats.blank(queries.shape[0]).records
+
     def search(self, scope: Scope, queries: Matrix, goal: Goal, limits: Limits) -> Results:
-        stages, by_hamming = limits.stages, self.order == "hamming"
-        if stages is None and self.traits.rescores:
-            rule = fixed_rule(goal.k or 1, limits.max_rows)
-            stages = None, rule, SearchStats.blank(queries.shape[0]).records
+        stages, by_hamming = self._stages(queries, goal, limits), self.order == "hamming"
         projector, rescoring = self._projector(queries), self._rescoring(scope, queries)
         return goal.results(
             _core.search_hashed(
