@@ -88,7 +88,7 @@ def keys_of(node, path=""):
     )
 
 
-@pytest.mark.parametrize("name", [*METRICS, "code_lists", "text"])
+@pytest.mark.parametrize("name", [*METRICS, "code_lists", "text", "additive"])
 def test_renaming_a_field_does_not_change_the_files_keys(name, tmp_path):
     def keys(path):
         with zipfile.ZipFile(path) as members:
@@ -96,6 +96,19 @@ def test_renaming_a_field_does_not_change_the_files_keys(name, tmp_path):
 
     bitkin.load(frozen := TESTS / "format_3" / f"{name}.bitkin").save(tmp_path / "again")
     assert keys(tmp_path / "again") == keys(frozen)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.InconsistentVersionWarning")
+def test_additive_codes_keep_their_meaning():
+    index = bitkin.load(TESTS / "format_3" / "additive.bitkin", mmap=True)
+    with np.load(TESTS / "format_3" / "additive.npz") as saved:
+        rows, codes, distances = saved["rows"], saved["codes"], saved["distances"]
+    assert index.state.data.layout.n_lists > 1
+    np.testing.assert_array_equal(index.state.data.codes()[1], codes)
+    np.testing.assert_allclose(index.search(rows[:20], 5).distances, distances, 1e-3, 1e-4)
+    for hasher in index.hasher, pickle.loads((TESTS / "format_3" / "additive.pickle").read_bytes()):
+        assert (hasher.transform(rows) == codes).all(axis=1).mean() > 0.95  # CPUs round differently
+    assert len(index.add(rows)) + len(rows) == len(index)
 
 
 def test_pickled_results_keep_their_types_and_values():

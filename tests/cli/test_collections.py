@@ -86,6 +86,22 @@ def test_add_is_all_or_nothing_and_keeps_a_fields_type(run):
         assert docs.get("d").fields == {"code": "90210", "price": 1.5}
 
 
+def test_local_spellings_are_pointed_out_and_numbered_columns_may_come_in_any_order(run, capfd):
+    Path("t.csv").write_text('id,vec1,vec0,day,price,zip\na,0.5,1.5,01/02/2024,"1,234.5",007\n')
+    assert main(shlex.split("build t.csv -o docs.db --collection")) == 0
+    notes = capfd.readouterr().err
+    assert [f"column {name!r} is kept as text" in notes for name in ("day", "price", "zip")] == [
+        True,
+        True,
+        False,
+    ]
+    with bitkin.Collection("docs.db") as docs:
+        assert (docs.get("a").vector.tolist(), docs.get("a").fields["day"]) == (
+            [1.5, 0.5],
+            "01/02/2024",
+        )
+
+
 def test_json_keeps_a_field_that_comes_late_and_values_of_mixed_kinds(run):
     rows = [{"vector": [1.5, n], "page": n or "iv", "scores": [0.1]} for n in range(150)]
     rows[-1]["late"] = {"a": 1}

@@ -108,6 +108,7 @@ def test_numpys_values(docs):
         ({"keys": ["b", "b"]}, "'b' is repeated, in rows 0 and 1"),
         ({"keys": ["b", 1]}, "row 1 has 1"),
         ({"keys": ["b", "\udc80"]}, "row 1 of keys is not valid Unicode"),
+        ({"keys": {"a", "b"}}, "no order"),
         ({"keys": ["b"]}, "1 keys, but 2 vectors"),
         ({"vectors": [[0, 0], [0, np.nan]]}, "NaN in row 1"),
         ({"vectors": np.eye(2, 3)}, "3 features, but the collection is expecting 2"),

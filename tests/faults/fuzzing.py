@@ -62,7 +62,7 @@ def saved_indexes():
     """Rows, and the saved state of an index of them: every kind, as released and as trained."""
     tests, found = Path(__file__).parents[1], []
     paths = [*sorted(tests.glob("format_1/*.bitkin")), tests / "format_3" / "code_lists.bitkin"]
-    paths.append(tests / "format_3" / "text.bitkin")
+    paths += [tests / "format_3" / f"{name}.bitkin" for name in ("text", "additive")]
     with_short_codes = bitkin.LSHIndex(n_tables=2)
     with_short_codes.add(truth.clustered_rows(np.random.default_rng(0), 500, 40, 1, rank=8))
     assert with_short_codes.state.model.router.short_code

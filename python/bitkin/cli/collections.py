@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
@@ -20,7 +21,7 @@ from bitkin.collection.collection import Collection
 from bitkin.collection.queries import dense_rows
 from bitkin.collection.values import TEXT
 from bitkin.file.atomic import creating
-from bitkin.io.other_columns import OtherColumns
+from bitkin.io.other_columns import OtherColumns, misspelled
 from bitkin.io.roles import Field, find
 from bitkin.io.rows import Rows
 
@@ -54,7 +55,14 @@ def _vectors(rows: Rows) -> Array:
     if holds_codes(rows):
         raise ValueError("it holds hashes, and a collection holds vectors")
     check_values(as_matrix(rows.data), "it")
-    return dense_rows(rows.data, 0, "it")[0]
+    vectors = dense_rows(rows.data, 0, "it")[0]
+    # Columns such as x0, x1, ... go in order of their numbers, so that all files agree.
+    parts = [re.fullmatch(r"(\D*)(\d+)(\D*)", name) for name in rows.conventions.get("columns", [])]
+    numbered = [part for part in parts if part]
+    if len(numbered) == len(parts) and len({(part[1], part[3]) for part in numbered}) == 1:
+        numbers = [int(part[2]) for part in numbered]
+        return vectors if numbers == sorted(numbers) else vectors[:, np.argsort(numbers)]
+    return vectors
 
 
 def _heading(others: OtherColumns, given: str) -> str:
@@ -101,6 +109,13 @@ def _read(path: str, arguments: Namespace, kinds: dict[str, list[str]]) -> Recor
             for heading in others.values
             if heading not in (key, text)
         }
+        for heading, column in columns.items():
+            if others.decimal and heading not in kinds and (cell := misspelled(column)):
+                print(
+                    f"{path}: column {heading!r} is kept as text, and compares as text, since "
+                    f"{cell!r} is not a plain number or a date like 2024-01-31",
+                    file=sys.stderr,
+                )
         if rows.labels is not None and not others.values:
             columns["label"] = rows.labels.tolist()
         fields = [

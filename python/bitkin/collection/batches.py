@@ -27,6 +27,8 @@ class Batch(NamedTuple):
         """One key, and so one record, may come without lists."""
         if isinstance(keys, str) and isinstance(fields, Mapping):
             fields = [fields]
+        if isinstance(keys, set | frozenset):
+            raise TypeError("keys must be in the order of the vectors, and a set has no order")
         names = as_keys(keys)
         strings = [None] * n_rows if texts is None else _strings(texts, "texts", str | None)
         blobs, kinds = _encoded([{}] * n_rows if fields is None else fields)

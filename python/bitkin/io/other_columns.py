@@ -8,6 +8,15 @@ from typing import Any, NamedTuple
 _TRUTHS = {"true": True, "false": False}
 _WHOLE = r"-?(?:0|[1-9][0-9]{0,17})"  # 007 and longer numbers are names
 _DAY = r"[0-9]{4}-[0-9]{2}-[0-9]{2}"
+# Dates such as 31/01/2024 or 31 Jan 2024, and numbers such as 1,234.5 or $5, which vary by country.
+_LOCAL = re.compile(r"\d{1,4}([-/. ])\w{1,9}\1\d{1,4}\b.*|[$€£]?-?\d[\d\s.,']*[$€£%]?")
+
+
+def misspelled(column: list[Any]) -> str | None:
+    """An example, if all of a column's texts look like dates or numbers that it cannot read."""
+    texts = [value for value in column if isinstance(value, str)]
+    odd = (text for text in texts if not re.fullmatch(r"-?\d+(?:\.\d+)?", text))
+    return next(odd, None) if all(map(_LOCAL.fullmatch, texts)) else None
 
 
 class OtherColumns(NamedTuple):
