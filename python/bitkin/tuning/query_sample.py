@@ -58,7 +58,10 @@ def query_sample(
         for some in np.split(np.arange(len(ids)), np.flatnonzero(np.diff(numbers)) + 1):
             near = ids[some][np.arange(ids.shape[1]) < n_hidden[some, None]]
             hidden = np.concatenate([own_ids[some], near])
-            rest, visible = scope.excluding(hidden), distances[some]
+            rest, visible = (
+                scope.excluding(hidden),
+                distances[some].astype(np.result_type(distances, "f4")),
+            )
             for block in np.array_split(np.arange(len(some)), len(some) // BLOCK_QUERIES + 1):
                 is_hidden = np.isin(ids[some[block]], hidden)
                 visible[block] = np.sort(np.where(is_hidden, np.nan, visible[block]), axis=1)
