@@ -19,11 +19,14 @@ from bitkin.hashers.training.inputs import fit_inputs
 from bitkin.hashers.training.labels import LabelsLike
 from bitkin.hashers.training.linalg import squared_lengths
 from bitkin.hashers.training.network import Network, usual_steps
-from bitkin.hashers.training.tables import Tables, train_tables
+from bitkin.hashers.training.tables import Tables, trained
 
 # These were set by hand, on rows held out of the training sets of docs/learners.md.
 MIN_AXES, AXES_PER_BIT, MAX_AXES = 256, 4, 512
 QUERIES_PER_UNIT, MAX_HIDDEN, MAX_DEFAULT_STEPS = 100, 256, 1500
+LONG_CODE_BITS = (
+    64  # Longer codes have more weights than the rows can pin down, so get fewer steps.
+)
 UNIT_TOLERANCE = 1e-3
 
 
@@ -45,8 +48,8 @@ class AdditiveHash(Hasher):
     n_neighbors : int, default=10
         With no `y` or `graph`, a query's answers are its nearest this many rows.
     n_iter : int, optional
-        The training steps. By default 20 sqrt(n_rows), up to 1,500. With 0, the tables give the
-        distance to the sum of the codewords.
+        The training steps. By default 20 sqrt(n_rows), up to 1,500, and fewer past 64 bits. With 0,
+        the tables give the distance to the sum of the codewords.
     max_samples : int, default=200000
         The maximum number of rows that it learns from.
     random_state : int, numpy.random.Generator or None, default=0
@@ -169,18 +172,19 @@ class AdditiveHash(Hasher):
         network = Network.starting_from(same, min(n_queries // QUERIES_PER_UNIT, MAX_HIDDEN), rng)
         weights, bias = books.tables()
         tables = Tables(network, weights, bias * (metric != "ip"))
-        n_steps = usual_steps(X.shape[0], MAX_DEFAULT_STEPS) if self.n_iter is None else self.n_iter
+        max_steps = round(MAX_DEFAULT_STEPS * min(1, LONG_CODE_BITS / self.n_bits) ** 2)
+        n_steps = usual_steps(X.shape[0], max_steps) if self.n_iter is None else self.n_iter
         if n_queries and n_steps:
             answers = answers._replace(queries=query_inputs.project(as_matrix(answers.queries)))
             error = squared_error(features, books.sums(codes))
-            train_tables(tables, codes, answers, error, n_steps, rng)
+            tables = trained(tables, codes, answers, error, n_steps, rng)
 
         # Among rows of length 1, the three metrics agree.
         are_unit = (np.abs(squared_lengths(data.sample(1000)) - 1) < UNIT_TOLERANCE).all()
         others = [name for name in VECTOR_METRICS if are_unit and name != metric]
         self.metrics_ = [] if self.supervised_ else [metric, *others]
         last = affine(tables.weights, bias=tables.bias)
-        self.query_encoder_ = Encoder([*query_inputs.layers, *network.layers(), last])
+        self.query_encoder_ = Encoder([*query_inputs.layers, *tables.network.layers(), last])
         return Encoder([*row_inputs.layers, books.layer()])
 
     def transform(self, X: MatrixLike) -> Array:

@@ -160,9 +160,7 @@ def train_codebooks(
         return books, codes
 
     def recall(trial: tuple[Codebooks, Array]) -> float:
-        found = Miner(trial[1]).best(*trial[0].tables(), queries, 100)
-        is_near = (found[:, :, None] == nearest[:, None]).any(axis=2)
-        return float(is_near.sum() + is_near[:, :20].sum())
+        return Miner(trial[1]).n_found(*trial[0].tables(), queries, nearest)
 
     def plain(n_books: int) -> Codebooks:
         own = codewords[: n_books * N_CODEWORDS]

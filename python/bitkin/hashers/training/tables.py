@@ -1,5 +1,6 @@
 """Training a query's lookup tables to rank its answers' codes first."""
 
+import copy
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -18,6 +19,7 @@ from bitkin.storage.layout import Layout
 BATCH_QUERIES, N_MINED = 256, 200
 SHARPNESS = 3.3  # of the scores, over the range of the mined rows' costs
 TOLERATED = 10.0  # This many wrong rows may come before an answer at little loss.
+MAX_HELD_OUT, HELD_OUT_SHARE = 1000, 0.05  # of the queries
 TABLE_RATE = 0.014  # in units of a code's error on one axis, over the root of its bytes
 # The network has little to add to the rows' own distances, and all of another relation to learn.
 NETWORK_RATE, SUPERVISED_NETWORK_RATE = 0.0004, 0.004
@@ -69,8 +71,13 @@ class Miner:
             snapshot, table_map, points, points, (k, np.inf), None, 0, 0, None, 0
         )[1]
 
+    def n_found(self, weights: Array, bias: Array, points: Array, answers: Array) -> int:
+        """The answers among the first 20 rows, plus those among the first 100."""
+        is_answer = (self.best(weights, bias, points, 100)[:, :, None] == answers[:, None]).any(2)
+        return int(is_answer.sum() + is_answer[:, :20].sum())
 
-def train_tables(
+
+def _train(
     tables: Tables,
     codes: Array,
     answers: Answers,
@@ -119,3 +126,34 @@ def train_tables(
         adam.step(
             [points.T @ of_tables, of_tables.sum(axis=0), *of_network], [share * r for r in rates]
         )
+
+
+def trained(
+    start: Tables,
+    codes: Array,
+    answers: Answers,
+    error: float,
+    n_steps: int,
+    rng: np.random.Generator,
+) -> Tables:
+    """Tables for the rows' own distances start out good, and stay unless training beats them."""
+    tables, order = copy.deepcopy(start), rng.permutation(len(answers.queries))
+    n_held_out = min(MAX_HELD_OUT, int(HELD_OUT_SHARE * len(order))) * answers.are_nearest
+    if not n_held_out:
+        _train(tables, codes, answers, error, n_steps, rng)
+        return tables
+    held_out, used = order[:n_held_out], order[n_held_out:]
+    _train(
+        tables,
+        codes,
+        Answers(answers.queries[used], answers.rows[used], answers.own_rows[used]),
+        error,
+        n_steps,
+        rng,
+    )
+
+    def recall(own: Tables) -> int:
+        points = own.network.forward(answers.queries[held_out])[1]
+        return Miner(codes).n_found(own.weights, own.bias, points, answers.rows[held_out])
+
+    return max(tables, start, key=recall)
