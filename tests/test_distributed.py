@@ -327,11 +327,21 @@ def test_replicas_divide_a_batch_between_workers(shard, client, rng, monkeypatch
     with pytest.raises(ValueError, match="NaN in row 99"):
         sharded.search(X)
     monkeypatch.setattr(tasks, "search", lambda index, verb, Q, *_: (get_worker().address, len(Q)))
-    [(first, n_first)], [(second, n_second)] = sharded._searched()._ask("search", X[:99], 1, {})
+    [(first, n_first)], [(second, n_second)] = sharded._searched()._ask("search", X[:99], {"k": 1})
     assert first != second
     assert (n_first, n_second) == (49, 50)
     with pytest.raises(ValueError, match="replicas"):
         ShardedIndex(bitkin.VectorIndex(), client, replicas=0)
+
+
+def test_shards_of_additive_codes_give_one_indexs_results(shard, rng):
+    X = truth.clustered_rows(rng, 900, 20)
+    hasher = bitkin.AdditiveHash(16, n_iter=5)
+    sharded = shard(bitkin.HashIndex(hasher, store=None)).fit(X[:800], queries=X[800:])
+    single = bitkin.HashIndex(sharded.hasher, store=None)
+    for index in sharded, single:
+        index.add(X)
+    assert_same(sharded.search(X[:20]), single.search(X[:20]))
 
 
 def test_shards_that_rank_by_code_share_their_hasher(shard, rng):

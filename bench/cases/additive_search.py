@@ -14,8 +14,8 @@ from bench.harness import Bench, min_setting, one_by_one
 from bitkin._utils.matrices import Array
 
 N_QUERIES, N_SINGLE, N_COPIES, SHORTLIST, LIST_BYTES = 500, 50, 10, 100, 8
-# Both take 12 bytes a row and an id, as our lists do. Each ranks its lists by a graph.
-LIST_PEERS = "OPQ24_96,IVF8192_HNSW32,PQ24x4fsr", "OPQ12_96,IVF8192_HNSW32,PQ12np"
+# It takes 12 bytes a row and an id, as our lists do, and ranks its lists by a graph.
+LIST_PEERS = ("OPQ24_96,IVF4096_HNSW32,PQ24x4fsr",)
 
 
 def race(bench: Bench, label: str, ours: Any, peers: dict[str, Any], queries: Array) -> None:
@@ -56,7 +56,7 @@ def lists(bench: Bench, data: datasets.Dataset) -> None:
     for name, path in paths.items():
         if path.exists():
             continue
-        sample = next(noisy_copies(data.base[:320_000]))
+        sample = next(noisy_copies(data.base[:160_000]))
         if name == "truth.npy":
             best = faiss.ResultHeap(len(data.queries), 10)
             for copy, rows in enumerate(noisy_copies(data.base)):
@@ -65,7 +65,7 @@ def lists(bench: Bench, data: datasets.Dataset) -> None:
             best.finalize()
             np.save(path, best.I)
         elif name == "bitkin":
-            hasher = bitkin.AdditiveHash(8 * LIST_BYTES).fit(sample[:100_000])
+            hasher = bitkin.AdditiveHash(8 * LIST_BYTES, n_iter=300).fit(sample[:100_000])
             own = bitkin.HashIndex(hasher, lookup="buckets", store=None)
             for rows in noisy_copies(data.base):
                 own.add(rows)

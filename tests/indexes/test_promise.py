@@ -119,7 +119,8 @@ def test_hard_queries_keep_the_recall(case, kind):
 
 @pytest.mark.parametrize("kind", INDEXES)
 def test_rows_already_seen_are_denied_without_losing_recall(rng, kind):
-    (make, least), (X, Q) = INDEXES[kind], rows_and_queries(rng)
+    # Among half as many rows, BLAS's rounding decides whether a retry is priced above exact search.
+    (make, least), (X, Q) = INDEXES[kind], rows_and_queries(rng, 2 * N_ROWS)
     index, exact = filled(make("l2"), [X]), truth.distances(Q[:300], X, "l2")
     seen = exact.argsort(axis=1)[:, :100]
     np.put_along_axis(exact, seen, np.inf, axis=1)

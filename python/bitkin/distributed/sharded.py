@@ -308,7 +308,9 @@ class ShardedIndex:
 
     # Training
 
-    def fit(self, X: MatrixLike, y: Any = None, *, graph: Any = None) -> Self:
+    def fit(
+        self, X: MatrixLike, y: Any = None, *, graph: Any = None, queries: MatrixLike | None = None
+    ) -> Self:
         """Train on one worker, without adding the rows, and give every shard the model.
 
         It is optional: left alone, the first large `add` trains on a sample of its rows.
@@ -321,6 +323,8 @@ class ShardedIndex:
             Labels, for a hasher that learns from them.
         graph : sparse matrix of shape (n_rows, n_rows), optional
             For `HashIndex` shards: which rows are similar, for a hasher that learns from a graph.
+        queries : array-like or sparse matrix of shape (n_queries, n_features), optional
+            For `HashIndex` shards of an `AdditiveHash`: sample queries.
 
         Returns
         -------
@@ -334,9 +338,10 @@ class ShardedIndex:
         ...     index.fit(np.random.default_rng(0).random((3000, 8))).is_trained
         True
         """
-        if graph is not None and not isinstance(self._empty, HashIndex):
-            raise TypeError(f"graph needs shards that are HashIndex, not {self._empty.kind}")
-        self._write(Write.fit, X, y if graph is None else WithGraph(y, graph))
+        for name, given in ("graph", graph), ("queries", queries):
+            if given is not None and not isinstance(self._empty, HashIndex):
+                raise TypeError(f"{name} needs shards that are HashIndex, not {self._empty.kind}")
+        self._write(Write.fit, X, y if graph is queries is None else WithGraph(y, graph, queries))
         return self
 
     def tune(self, recall: float, k: int = 10, queries: MatrixLike | None = None) -> TuneReport:
