@@ -338,7 +338,7 @@ def test_shards_of_additive_codes_give_one_indexs_results(shard, rng):
     X = truth.clustered_rows(rng, 900, 20)
     hasher = bitkin.AdditiveHash(16, n_iter=5)
     sharded = shard(bitkin.HashIndex(hasher, store=None)).fit(X[:800], queries=X[800:])
-    single = bitkin.HashIndex(sharded.hasher, store=None)
+    single = bitkin.HashIndex(sharded._empty.hasher, store=None)
     for index in sharded, single:
         index.add(X)
     assert_same(sharded.search(X[:20]), single.search(X[:20]))
