@@ -21,8 +21,8 @@ LIST_PEERS = ("OPQ24_96,IVF4096_HNSW32,PQ24x4fsr",)
 def race(bench: Bench, label: str, ours: Any, peers: dict[str, Any], queries: Array) -> None:
     few = queries[:N_SINGLE]
     for mode, wrap, asked in ("batch", partial, queries), ("single", one_by_one, few):
-        calls = {name: wrap(search, asked) for name, search in peers.items()}  # type: ignore[operator]
-        bench.race(f"{label}, {mode}", wrap(ours, asked), calls, len(asked), 2)  # type: ignore[operator]
+        calls = {name: wrap(search, asked) for name, search in peers.items()}
+        bench.race(f"{label}, {mode}", wrap(ours, asked), calls, len(asked), 2)
 
 
 def scans(bench: Bench, data: datasets.Dataset) -> None:
