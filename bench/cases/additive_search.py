@@ -9,9 +9,10 @@ import numpy as np
 
 import bitkin
 from bench import datasets
-from bench.cases.quantizers import residual_quantizer, share
+from bench.cases.quantizers import residual_quantizer
 from bench.harness import Bench, min_setting, one_by_one
 from bitkin._utils.matrices import Array
+from bitkin.evaluation import recall_at_k
 
 N_QUERIES, N_SINGLE, N_COPIES, SHORTLIST, LIST_BYTES = 500, 50, 10, 100, 8
 # It takes 12 bytes a row and an id, as our lists do, and ranks its lists by a graph.
@@ -78,7 +79,7 @@ def lists(bench: Bench, data: datasets.Dataset) -> None:
             faiss.write_index(peer, str(path))
 
     index, true, queries = bitkin.load(paths["bitkin"]), np.load(paths["truth.npy"]), data.queries
-    target, searches = share(index.search(queries, SHORTLIST).ids, true), {}
+    target, searches = recall_at_k(index.search(queries, SHORTLIST).ids, true), {}
     row = {
         "rows": f"{len(index):,}",
         "bytes a row": f"{index.nbytes / len(index):.1f}",
@@ -90,7 +91,7 @@ def lists(bench: Bench, data: datasets.Dataset) -> None:
         def attained(n_probes: int, peer: Any = peer) -> float:
             setting = f"nprobe={n_probes},quantizer_efSearch={max(16, 2 * n_probes)}"
             faiss.ParameterSpace().set_index_parameters(peer, setting)
-            return share(peer.search(queries, SHORTLIST)[1], true)
+            return recall_at_k(peer.search(queries, SHORTLIST)[1], true)
 
         n_probes = min_setting(lambda n: attained(n) >= target, 4, 256)
         row[name] = f"{attained(n_probes or 256):.3f} at nprobe {n_probes or 256}"

@@ -14,6 +14,7 @@ import bitkin
 from bench import datasets
 from bench.harness import Bench, duration
 from bitkin._utils.matrices import Array
+from bitkin.evaluation import recall_at_k
 
 SETS = "fashion", "sift", "wordnet", "headwords", "states"
 SHORTLISTS = {4: 100, 8: 100, 16: 20}  # by the code's bytes
@@ -28,10 +29,6 @@ def load(name: str) -> datasets.Dataset:
 
 def rows_of(name: str) -> str:
     return "wordnet" if name == "headwords" else name
-
-
-def share(found: Array, true: Array) -> float:
-    return float((found[:, :, None] == true[:, None]).any(axis=1).mean())
 
 
 def trained(name: str, factory: str) -> Any:
@@ -73,7 +70,9 @@ def peer_result(
         seconds, decoded = time.process_time() - start, index.sa_decode(codes)
         metrics = [faiss.METRIC_L2, faiss.METRIC_INNER_PRODUCT][: 1 + (data.metric == "cosine")]
         found = (faiss.knn(data.queries, decoded, SHORTLISTS[n_bytes], m)[1] for m in metrics)
-        path.write_text(json.dumps([max(share(ids, true) for ids in found), seconds / len(codes)]))
+        path.write_text(
+            json.dumps([max(recall_at_k(ids, true) for ids in found), seconds / len(codes)])
+        )
     return list(json.loads(path.read_text()))
 
 
@@ -105,7 +104,7 @@ def run(bench: Bench) -> None:
         }
         if bench.names("bitkin"):
             index, fitting, encoding = ours(rows_of(name), n_bytes)
-            own = share(index.search(data.queries, SHORTLISTS[n_bytes]).ids, true)
+            own = recall_at_k(index.search(data.queries, SHORTLISTS[n_bytes]).ids, true)
             best, theirs = max(results.values(), default=(np.nan, np.nan))
             row |= {
                 "bitkin": f"{own:.3f}",

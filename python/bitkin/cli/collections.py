@@ -145,11 +145,8 @@ def _read_all(arguments: Namespace, kinds: dict[str, list[str]]) -> Records:
     )
 
 
-def _report(collection: Collection, path: str) -> None:
-    print(
-        f"{path}: Collection(metric={collection.metric!r}) of {len(collection):,} records",
-        file=sys.stderr,
-    )
+def _summary(collection: Collection, path: str) -> str:
+    return f"{path}: Collection(metric={collection.metric!r}) of {len(collection):,} records"
 
 
 def build(arguments: Namespace) -> None:
@@ -162,15 +159,15 @@ def build(arguments: Namespace) -> None:
             raise ValueError(f"a collection's --metric is l2, cosine or ip, not {metric}")
         with Collection(folder, metric, recall=arguments.recall, store=arguments.store) as new:
             new.add(*records[:4])
-    with Collection(arguments.output) as collection:
-        _report(collection, arguments.output)
+            summary = _summary(new, arguments.output)
+    print(summary, file=sys.stderr)
 
 
 def add(arguments: Namespace) -> None:
     with Collection(arguments.index) as collection:
         records = _read_all(arguments, collection.field_kinds)
         (collection.upsert if arguments.replace else collection.add)(*records[:4])
-        _report(collection, arguments.index)
+        print(_summary(collection, arguments.index), file=sys.stderr)
 
 
 def _parsed_filter(text: str | None) -> Any:

@@ -17,9 +17,8 @@ import numpy as np
 from bitkin.file.archive import is_index
 from bitkin.file.atomic import check_writable, replacing
 
-Batch: TypeAlias = dict[
-    str, Any
-]  # a column is an array of numbers, or a list of text, dicts and None
+# A column is an array of numbers, or a list of text, dicts and None.
+Batch: TypeAlias = dict[str, Any]
 
 SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet"}
 STDOUT = ("-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")

@@ -15,7 +15,7 @@ from bitkin.collection.batches import Batch, FieldsLike, KeysLike, as_keys
 from bitkin.collection.database import Damage
 from bitkin.collection.filters import Filters
 from bitkin.collection.folder import Folder
-from bitkin.collection.log import Change
+from bitkin.collection.log import Change, listed_kinds
 from bitkin.collection.queries import Queries, condition_of, dense_rows
 from bitkin.collection.ranking import Ranker
 from bitkin.collection.results import Record
@@ -119,7 +119,7 @@ class Collection:
     def field_kinds(self) -> dict[str, list[str]]:
         """Each field that a record has ever had, and the kinds of value that it has held."""
         with self._folder.transaction() as (_, view):
-            return {name: sorted(view.kinds[name]) for name in sorted(view.kinds)}
+            return listed_kinds(view.kinds)
 
     # Writing
 

@@ -24,6 +24,7 @@ from bitkin.collection.view import UnmaintainedIndex, View
 from bitkin.collection.where import EVERYTHING, Condition
 from bitkin.index.vector import VectorIndex
 from bitkin.search import narrowing
+from bitkin.search.joins.space import set_bits
 from bitkin.storage.dataset import Dataset, State
 from bitkin.storage.segment import Segment
 
@@ -135,11 +136,8 @@ class Filters:
             parts = SegmentCache.of(segment).parts
             if (part := parts.get(selection)) is None or part.version > version:
                 columns = _columns(connection, version, segment, names)
-                bits = np.packbits(
-                    matching_rows(condition, columns, segment.n_rows), bitorder="little"
-                )
                 matches = np.zeros(len(segment.live), np.uint64)
-                matches.view(np.uint8)[: len(bits)] = bits
+                set_bits(matches, 0, matching_rows(condition, columns, segment.n_rows))
                 part = parts[selection] = _part(version, segment, matches)
             elif part.live is not segment.live:
                 part = _part(version, segment, part.eligible)._replace(compacted=part.compacted)

@@ -20,26 +20,24 @@ class SearchedShards:
     lock: "threading.RLock"
 
     def search(self, Q: MatrixLike, k: int, **options: Any) -> Neighbors:
-        answers = self._ask("search", Q, options | {"k": k})
+        answers = self._ask("search", Q, options, k=k)
         return Neighbors(*concatenate_results([merge_neighbors(parts, k) for parts in answers]))
 
     def range_search(self, Q: MatrixLike, radius: float, **options: Any) -> RangeResult:
-        answers = self._ask("range_search", Q, options | {"radius": radius})
+        answers = self._ask("range_search", Q, options, radius=radius)
         return RangeResult(*concatenate_results([merge_ranges(parts) for parts in answers]))
 
     def supersets(self, Q: MatrixLike, **options: Any) -> RangeResult:
         answers = self._ask("supersets", Q, options)
         return RangeResult(*concatenate_results([merge_ranges(parts) for parts in answers]))
 
-    def _ask(self, verb: str, Q: MatrixLike, options: dict[str, Any]) -> list[list[Any]]:
+    def _ask(
+        self, verb: str, Q: MatrixLike, options: dict[str, Any], **goal: float
+    ) -> list[list[Any]]:
         """For each replica's run of the queries, every shard's results."""
         filter = Filter.of(options.get("allow"), options.get("deny"))
         # Only the options that were given are passed on, so a shard refuses those that it lacks.
-        given = {
-            name: value
-            for name, value in options.items()
-            if value is not None or name in ("k", "radius")
-        }
+        given = {name: value for name, value in options.items() if value is not None} | goal
         with self.lock:
             runs = partitioning.query_runs(self.empty, Q, filter, self.shards.n_replicas)
             questions = [(verb, run, given | own._asdict()) for run, own in runs]

@@ -154,12 +154,9 @@ def _code_quality(
     router: Any = index.state.model.router
     if router.hasher.has_tables:  # such codes have no Hamming ranking, so their own stands in
         data, by_code = index.state.data, replace(router, rescore=False, recall=1.0)
-        goal, rows = (
-            Goal(min(SHORTLIST, X.shape[0])),
-            for_core(index.state.model, as_matrix(queries)),
-        )
-        found = by_code.search_exact(Scope.whole(data), rows, goal).ids
-        return float((found[:, :, None] == true_ids[:, None]).any(axis=1).mean()), None
+        rows = for_core(index.state.model, as_matrix(queries))
+        found = by_code.search_exact(Scope.whole(data), rows, Goal(min(SHORTLIST, X.shape[0]))).ids
+        return recall_at_k(found, true_ids, max(SHORTLIST, true_ids.shape[1])), None
     projected = router.project_queries(to_float32(as_matrix(queries)))
     codes = np.packbits(projected > 0, axis=1), index.state.data.codes()[1]
     shortlisted = hamming_ranking(*codes, neighbors=true_ids).recall_at_k(

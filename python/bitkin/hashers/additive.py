@@ -7,7 +7,14 @@ from scipy import sparse
 
 from bitkin import _core
 from bitkin._utils.checks import check_choice, check_count
-from bitkin._utils.matrices import Array, MatrixLike, as_matrix, check_features, check_values
+from bitkin._utils.matrices import (
+    Array,
+    MatrixLike,
+    as_matrix,
+    check_features,
+    check_values,
+    to_library,
+)
 from bitkin._utils.metrics import VECTOR_METRICS
 from bitkin.codes.additive import WHY_NOT_BITS, AdditiveCodes
 from bitkin.codes.encoder import Encoder, activation, affine
@@ -15,6 +22,7 @@ from bitkin.hashers.base import Hasher, Seed
 from bitkin.hashers.training.answers import relation_of
 from bitkin.hashers.training.codebooks import N_CODEWORDS, squared_error, train_codebooks
 from bitkin.hashers.training.data import TrainingSet
+from bitkin.hashers.training.graph import natural_metric
 from bitkin.hashers.training.inputs import fit_inputs
 from bitkin.hashers.training.labels import LabelsLike
 from bitkin.hashers.training.linalg import squared_lengths
@@ -24,9 +32,8 @@ from bitkin.hashers.training.tables import Tables, trained
 # These were set by hand, on rows held out of the training sets of docs/learners.md.
 MIN_AXES, AXES_PER_BIT, MAX_AXES = 256, 4, 512
 QUERIES_PER_UNIT, MAX_HIDDEN, MAX_DEFAULT_STEPS = 100, 256, 1500
-LONG_CODE_BITS = (
-    64  # Longer codes have more weights than the rows can pin down, so get fewer steps.
-)
+# Longer codes have more weights than the rows can pin down, so get fewer steps.
+LONG_CODE_BITS = 64
 UNIT_TOLERANCE = 1e-3
 
 
@@ -162,7 +169,7 @@ class AdditiveHash(Hasher):
         return self._fit_to(X, y, graph, matrix)
 
     def _fit(self, data: TrainingSet) -> Encoder:
-        metric = self.metric or ("l2" if isinstance(data.matrix, np.ndarray) else "cosine")
+        metric = self.metric or natural_metric(to_library(data.matrix))
         (X, answers), rng = relation_of(data, metric, self.n_neighbors, self.max_samples), data.rng
         row_inputs, query_inputs = _inputs(X, metric, int(self.n_bits), rng)
         features = row_inputs.project(as_matrix(X))

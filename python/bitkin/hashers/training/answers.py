@@ -7,8 +7,8 @@ from scipy import sparse
 
 from bitkin._utils.matrices import Array, take_rows, to_float32, to_library
 from bitkin.hashers.training.data import TrainingSet
-from bitkin.hashers.training.graph import nearest_rows
-from bitkin.hashers.training.linalg import normalize_rows
+from bitkin.hashers.training.graph import nearest_others, nearest_rows
+from bitkin.hashers.training.linalg import normalize_rows, to_dense
 from bitkin.hashers.training.similarity import Similarity, as_graph
 from bitkin.hashers.training.supervision import (
     COMPARED_ROWS,
@@ -57,10 +57,7 @@ def _neighbours(X: Any, queries: Any, metric: str, k: int) -> Answers:
     """Sample queries are repeated, up to as many as the rows."""
     n_rows, k = X.shape[0], max(1, min(k, X.shape[0] // 3))
     own = np.arange(n_rows)
-    found = nearest_rows(X, X, min(k + 1, n_rows), metric)
-    found = np.take_along_axis(found, (found == own[:, None]).argsort(axis=1, kind="stable"), 1)[
-        :, :k
-    ]
+    found = nearest_others(nearest_rows(X, X, min(k + 1, n_rows), metric), k)
     if queries is None:
         return Answers(X, found, own)
     again = np.arange(min(n_rows, 10 * queries.shape[0])) % queries.shape[0]
@@ -74,11 +71,8 @@ def _neighbours(X: Any, queries: Any, metric: str, k: int) -> Answers:
 
 def relation_of(data: TrainingSet, metric: str, k: int, max_rows: int) -> Relation:
     """Of up to `max_rows` rows, and as many queries."""
-    max_rows, is_dense, rng = (
-        data.affordable(max_rows),
-        isinstance(data.matrix, np.ndarray),
-        data.rng,
-    )
+    max_rows, rng = data.affordable(max_rows), data.rng
+    is_dense = isinstance(data.matrix, np.ndarray)
 
     def scaled(rows: Any) -> Any:
         return normalize_rows(rows) if metric == "cosine" else rows
@@ -87,14 +81,7 @@ def relation_of(data: TrainingSet, metric: str, k: int, max_rows: int) -> Relati
     if data.queries is not None:
         asked = rng.permutation(data.queries.shape[0])[:max_rows]
         queries = to_library(to_float32(take_rows(data.queries, asked)))
-        queries = (
-            sparse.csr_matrix(queries)
-            if not is_dense
-            else queries.toarray()
-            if sparse.issparse(queries)
-            else queries
-        )
-        queries = scaled(queries)
+        queries = scaled(to_dense(queries) if is_dense else sparse.csr_matrix(queries))
         if data.graph is not None:
             graph = as_graph(data.graph, (data.queries.shape[0], data.n_rows))[asked] > 0
             if not graph.nnz:

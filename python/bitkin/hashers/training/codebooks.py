@@ -3,11 +3,12 @@
 from typing import NamedTuple
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
 from bitkin import _core
 from bitkin._utils.kmeans import kmeans
-from bitkin._utils.matrices import Array
+from bitkin._utils.matrices import Array, to_library
+from bitkin.codes.additive import one_hot
 from bitkin.codes.encoder import Encoder, Layer, beam_search
 from bitkin.hashers.training.graph import nearest_rows
 from bitkin.hashers.training.tables import Miner
@@ -24,14 +25,6 @@ EXCESS_WEIGHT = 8.0  # over the squared gap between neighbours, for a finished c
 # The share of the error that later bytes add, to undo an excess of their own spread. Tight clusters
 # need the most. Each is tried on so many rows.
 CORRECTION_COSTS, TRIAL_ROWS = (0.01, 0.04, 0.16, 0.64), 2000
-
-
-def one_hot(codes: Array) -> sparse.csr_matrix:
-    """A column for each codeword."""
-    n_rows, n_bytes = codes.shape
-    columns = (codes + N_CODEWORDS * np.arange(n_bytes, dtype=np.int32)).ravel()
-    entries = np.ones(len(columns), np.float32), columns, n_bytes * np.arange(n_rows + 1)
-    return sparse.csr_matrix(entries, (n_rows, N_CODEWORDS * n_bytes))
 
 
 def squared_error(rows: Array, sums: Array) -> float:
@@ -56,7 +49,7 @@ class Codebooks(NamedTuple):
         return Encoder([self.layer()]).encode(rows)
 
     def sums(self, codes: Array) -> Array:
-        return np.asarray(one_hot(codes[:, : len(self.penalties)]) @ self.codewords)
+        return np.asarray(to_library(one_hot(codes[:, : len(self.penalties)])) @ self.codewords)
 
     def tables(self) -> tuple[Array, Array]:
         """Weights and a bias for half a point's squared distance to a code, less a constant."""
@@ -68,7 +61,7 @@ class Codebooks(NamedTuple):
         """Each row's squared error, and by how much its excess is above its aim."""
         sums = self.sums(codes)
         errors = np.square(rows - sums).sum(axis=1)
-        excess = np.square(sums).sum(axis=1) - 2 * (one_hot(codes) @ self.tables()[1])
+        excess = np.square(sums).sum(axis=1) - 2 * (to_library(one_hot(codes)) @ self.tables()[1])
         return errors, excess + DEMOTION * (errors - usual_error)
 
 
@@ -90,7 +83,7 @@ def _residual_codewords(rows: Array, n_bytes: int, rng: np.random.Generator) -> 
 
 def _least_squares(codewords: Array, codes: Array, rows: Array, stride: float) -> Array:
     """Moved by `stride` times the way to the least-squares solution."""
-    members = one_hot(codes)
+    members = to_library(one_hot(codes))
     normal = (members.T @ members).toarray()
     normal.flat[:: len(normal) + 1] += RIDGE
     slopes = members.T @ (rows - members @ codewords)
@@ -122,10 +115,8 @@ def _refit(
     error, new = errors[-1], new._replace(demotion=DEMOTION * errors[-1])
     if has_levels:
         # Quantiles serve the crowded values, and even steps the rare ones.
-        misses, shares = (
-            new.misses(rows, codes, error)[1],
-            np.linspace(0, 1, 3 * N_CODEWORDS // 4 + 2),
-        )
+        misses = new.misses(rows, codes, error)[1]
+        shares = np.linspace(0, 1, 3 * N_CODEWORDS // 4 + 2)
         even = np.linspace(misses.min(), misses.max(), N_CODEWORDS // 4)
         levels = np.sort(np.append(np.quantile(misses, shares[1:-1]), even))
         return new._replace(usual_errors=np.array(errors), levels=levels)

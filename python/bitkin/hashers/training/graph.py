@@ -132,13 +132,17 @@ def nearest_rows(queries: Any, X: Any, k: int, metric: str) -> Array:
     return np.concatenate(found)
 
 
+def nearest_others(found: Array, k: int) -> Array:
+    """The first k of each row's results but itself. A row with many duplicates may miss itself."""
+    is_own = found == np.arange(len(found))[:, None]
+    return np.take_along_axis(found, is_own.argsort(axis=1, kind="stable")[:, :k], 1)
+
+
 def nearest_edges(X: Any, k: int) -> Any:
     """Like `neighbor_graph`, with weights that mean nothing. Among many rows, it is approximate."""
     n_rows = X.shape[0]
     if n_rows <= max(EXACT_ROWS, 10 * k) or not is_searchable(X):
         return neighbor_graph(X, k, natural_metric(X))
-    found = approximate_neighbors(X, k + 1, SEARCH_RECALL)
-    others = found != np.arange(n_rows)[:, None]
-    others[others.all(axis=1), -1] = False  # A row with many duplicates may not find itself.
-    entries = np.ones(n_rows * k, np.float32), found[others], k * np.arange(n_rows + 1)
+    found = nearest_others(approximate_neighbors(X, k + 1, SEARCH_RECALL), k)
+    entries = np.ones(n_rows * k, np.float32), found.ravel(), k * np.arange(n_rows + 1)
     return sparse.csr_matrix(entries, (n_rows, n_rows))

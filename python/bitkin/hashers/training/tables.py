@@ -10,6 +10,7 @@ from scipy import special
 from bitkin import _core
 from bitkin._utils.matrices import Array
 from bitkin._utils.metrics import L2
+from bitkin.codes.additive import table_entries
 from bitkin.hashers.training.monitor import Monitor
 from bitkin.hashers.training.network import Adam, Network, falling_rate
 from bitkin.storage.dataset import Dataset
@@ -87,8 +88,7 @@ def _train(
 ) -> None:
     """Changes `tables`. `error` is the codes' mean squared error, for values of unit size."""
     network, weights, bias = tables
-    miner, first_columns = Miner(codes), _core.CODEWORDS * np.arange(codes.shape[1])
-    columns = (codes + first_columns).astype(np.int32)
+    miner, columns = Miner(codes), table_entries(codes)
     n_batch, width = min(BATCH_QUERIES, len(answers.queries)), weights.shape[0]
     starts = (len(bias) * np.arange(n_batch, dtype=np.int32))[:, None, None]
     rate, scale = TABLE_RATE * (error / codes.shape[1]) ** 0.5, (error / width) ** 0.5

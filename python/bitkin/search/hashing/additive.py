@@ -9,8 +9,9 @@ import numpy as np
 
 from bitkin import _core
 from bitkin._utils.kmeans import kmeans, suits_int8
-from bitkin._utils.matrices import Array, Csr, Matrix, row_blocks
+from bitkin._utils.matrices import Array, Matrix, row_blocks
 from bitkin._utils.metrics import L2, METRICS, VECTOR_METRICS
+from bitkin.codes.additive import one_hot
 from bitkin.codes.encoder import Encoder, affine
 from bitkin.search import costs
 from bitkin.search.hashing.buckets import LOOKUPS
@@ -133,10 +134,7 @@ class TableListRouter(TableScanRouter):
 
     def _decoded(self, codes: Array) -> tuple[Array, Array]:
         """What a point's product with, and the constant that, gives each code's distance."""
-        n_rows, n_bytes = codes.shape
-        columns = (codes + _core.CODEWORDS * np.arange(n_bytes, dtype=np.int32)).ravel()
-        starts, shape = n_bytes * np.arange(n_rows + 1), (n_rows, _core.CODEWORDS * n_bytes)
-        sums = self._decoder.project(Csr(np.ones(len(columns), np.float32), columns, starts, shape))
+        sums = self._decoder.project(one_hot(codes))
         return np.ascontiguousarray(sums[:, :-1]), sums[:, -1]
 
     def regrouped_codes(self, codes: Array) -> Array:
