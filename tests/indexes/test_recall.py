@@ -120,3 +120,17 @@ def test_tune_names_bad_input(make, data):
     with pytest.raises(ValueError, match=r"at most 1, not 1\.5"):
         index.tune(1.5)
     assert index.tune(0.9).recall == 1
+
+
+def test_recall_holds_between_calibrated_ks_where_k_outgrows_a_cluster():
+    centres, rng = np.random.default_rng(1).standard_normal((200, 64)), np.random.default_rng(8)
+    rows = centres[rng.integers(200, size=60_300)]
+    rows = (rows + rng.standard_normal(rows.shape)) / np.sqrt(1 + np.arange(64) / 4)
+    X, Q = np.split(rows.astype(np.float32), [60_000])
+    (index := bitkin.VectorIndex()).add(X)
+    exact = np.square(X).sum(axis=1) - 2 * Q @ X.T
+    for k in 400, 500:
+        with paths.routed(0.5):
+            ids = index.search(Q, k).ids
+        kth = np.partition(exact, k - 1)[:, k - 1 : k]
+        assert (np.take_along_axis(exact, ids, 1) <= kth + 1e-4).mean() > 0.953

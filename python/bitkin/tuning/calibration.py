@@ -115,6 +115,9 @@ class Calibration:
             pairs = zip(self.points[at - 1], self.points[at], strict=True)
             point = OperatingPoint(*(low * (high / low) ** share for low, high in pairs))
             unmeasured = min(share, 1 - share)
+            # A tolerance that falls with k may fall all at once, where k outgrows a cluster.
+            fall = min(1, self.points[at].tolerance / self.points[at - 1].tolerance)
+            point = point.with_tolerance(point.tolerance * fall**unmeasured)
         # The measured tolerance can be looser than the target because easy queries miss nothing.
         # Less of that slack is used at a lower target, and at a k far from those measured.
         slack = max(1.0, point.tolerance / miss_odds(self.recall))
