@@ -49,7 +49,8 @@ void tables(State& state, const Kernels* set) {
   const std::vector<BlockQuery> queries(n_queries, {entries.data(), 0});
   std::vector<BlockReport> reports(n_queries * n_rows / kMinReportRows + 1);
   measure(state, n_rows * n_queries, [&] {
-    set->scan_tables({codes.data(), n_rows, code_bytes}, queries.data(), n_queries, reports.data());
+    set->scan_tables({codes.data(), n_rows, code_bytes, codes.data()}, queries.data(), n_queries,
+                     reports.data());
   });
 }
 

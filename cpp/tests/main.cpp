@@ -5,7 +5,7 @@
 #include "check.h"
 
 namespace bitkin {
-extern const Kernels kEmulatedAvx512;
+extern const Kernels kEmulatedAvx512, kEmulatedAvx512Vbmi;
 
 std::vector<tests::Test>& tests::all_tests() {
   static std::vector<Test> tests;
@@ -23,7 +23,7 @@ int main(int argc, char** argv) {
   for (const Kernels* set : sets) std::printf("kernels: %s\n", set->name);
 #ifdef BITKIN_HAS_EMULATED_AVX512
   if (argc == 1) {
-    sets.push_back(&kEmulatedAvx512);
+    sets.insert(sets.end(), {&kEmulatedAvx512, &kEmulatedAvx512Vbmi});
     std::printf("kernels: avx512, emulated\n");
   }
 #endif

@@ -70,8 +70,11 @@ def test_200_kills_of_two_writers_beside_a_reader(run_python):
     reader, n_in_checkpoints = start(reading), 0
     children = [start(lambda: writing(writer, 1)) for writer in (0, 1)]
     random.seed(0)
-    for kill in range(200):
-        time.sleep(random.uniform(0, 0.04))
+    for kill in range(600):
+        # On a busy machine the writers need more turns, and longer ones, to replace every batch.
+        if kill >= 200 and acknowledged.min() > N_BATCHES and n_in_checkpoints > 3:
+            break
+        time.sleep(random.uniform(0, 0.04 if kill < 200 else 1))
         writer, deadline = random.randrange(2), time.monotonic() + 0.5 * (kill % 4 == 0)
         is_checkpointing = lambda: any(name.endswith(".tmp") for name in os.listdir("docs.db"))
         while time.monotonic() < deadline and not is_checkpointing():

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
-#include <numeric>
 
 #include "bitkin/costs.h"
 #include "bitkin/search/selection.h"
@@ -12,10 +11,10 @@ namespace bitkin {
 namespace {
 
 constexpr size_t kCachedCodeBytes = 16384;  // stays in L1 while a task's queries scan it
-constexpr size_t kFirstStepRows = 128, kMaxStepRows = 2048;
-constexpr float kMaxCost = 1e30f;  // a query far beyond the training set's rows may overflow
+constexpr size_t kPrefetchBytes = 4096;
+constexpr size_t kFirstStepRows = 128, kPieceRows = 256;
 // The 8-bit tables are scaled again when the bound falls below this share of its old value.
-constexpr float kRequantizeBelow = 0.75f;
+constexpr float kRequantizeBelow = 0.9f;
 // These three were set by hand. The stop rule watches enough of the best rows to expect this many
 // late ones at its tolerance.
 constexpr double kLateHitsWatched = 2;
@@ -25,13 +24,7 @@ class QueryTables {
  public:
   QueryTables(float* costs, size_t n_bytes)
       : costs_(costs), n_bytes_(n_bytes), rounded_(n_bytes * kCodewords) {
-    for (size_t i = 0; i < rounded_.size(); ++i)
-      costs[i] = std::abs(costs[i]) < kMaxCost ? costs[i] : kMaxCost;
-    for (size_t byte = 0; byte < n_bytes; ++byte) {
-      Eigen::Map<Eigen::Array<float, kCodewords, 1>> table(costs + byte * kCodewords);
-      table -= table.minCoeff();
-      max_cost_ = std::max(max_cost_, table.maxCoeff());
-    }
+    kernels().lower_tables(costs, n_bytes);
   }
 
   float exact(const uint8_t* code, size_t stride) const {
@@ -41,24 +34,22 @@ class QueryTables {
     return sum;
   }
 
-  // Costs are rounded down, so every row within the bound passes.
-  BlockQuery within(float bound) {
-    if (const float top = std::clamp(bound, 1e-30f, max_cost_); top < kRequantizeBelow * top_) {
-      const float scale = scale_ = 255 / (top_ = top);
-      const float* costs = costs_;
-      uint8_t* rounded = rounded_.data();
-      for (size_t i = 0, n = rounded_.size(); i < n; ++i)
-        rounded[i] = uint8_t(int32_t(std::min(costs[i] * scale, 255.0f)));
-    }
+  // Costs are rounded down, so every row within the bound passes, unless the limit is cut by
+  // `n_steps`. A bound must never rise.
+  BlockQuery within(float bound, float n_steps = 0) {
+    if (!(bound < kMaxTableCost)) return {rounded_.data(), 255};
+    if (const float top = std::max(bound, 1e-30f); top < kRequantizeBelow * top_)
+      kernels().round_tables(costs_, n_bytes_, scale_ = 254 / (top_ = top), rounded_.data());
     // The margin covers the rounding of the float sum.
-    return {rounded_.data(), uint16_t(std::clamp(bound * scale_ * 1.0001f, 0.0f, 65535.0f))};
+    return {rounded_.data(),
+            uint16_t(std::clamp(bound * scale_ * 1.0001f - n_steps, 0.0f, 255.0f))};
   }
 
  private:
   const float* costs_;
   size_t n_bytes_;
   std::vector<uint8_t> rounded_;
-  float max_cost_ = 1e-30f, top_ = kInfinity, scale_ = 0;
+  float top_ = kInfinity, scale_ = 0;
 };
 
 RowMajorMatrix costs_of(const TableMap& map, const Matrix& points) {
@@ -91,8 +82,8 @@ void TableScanFinder::find(Task& task) const {
       n_rows = round_up(std::min({std::max(n_scanned, kFirstStepRows), max_rows, end - begin}),
                         kBlockRows);
       const uint8_t* blocks = part.segment->blocks + begin * n_bytes;
-      const BlockReport* last =
-          kernels().scan_tables({blocks, n_rows, n_bytes}, queries.data(), n, reports.data());
+      const BlockReport* last = kernels().scan_tables(
+          {blocks, n_rows, n_bytes, blocks + kPrefetchBytes}, queries.data(), n, reports.data());
       for (const BlockReport* report = reports.data(); report != last; ++report) {
         const size_t q = report->query, lane = report->first_row % kBlockRows;
         const size_t first = begin + report->first_row;
@@ -108,91 +99,152 @@ void TableScanFinder::find(Task& task) const {
   });
 }
 
-// One query's search.
+// Searches one query after another. Queries share few lists, and their tables are as large as a
+// list, so grouping the probes by list would save no reading.
 class TableListFinder::Probing {
  public:
-  Probing(const TableListFinder& finder, Collector& collector, float* costs,
-          std::vector<BlockReport>& reports)
+  Probing(const TableListFinder& finder, Task& task)
       : finder_(finder),
+        task_(task),
         n_bytes_(finder.snapshot_.schema().code_bytes()),
-        stops_(collector.k() != kEveryHit && finder.tolerance_ > 0 && finder.min_rows_ == 0),
-        collector_(collector),
-        watched_({stops_ ? n_watched() : 1}),
-        tables_(costs, n_bytes_),
-        reports_(reports) {}
+        n_lists_(finder.map_.centroids->size()),
+        k_(std::min(task.collectors.front().k(), finder.snapshot_.n_eligible())),
+        stops_(task.collectors.front().k() != kEveryHit && finder.tolerance_ > 0 &&
+               finder.min_rows_ == 0),
+        n_wanted_(stops_ ? std::max(k_, n_watched(finder.tolerance_)) : k_),
+        is_filtered_(finder.snapshot_.n_eligible() < finder.snapshot_.n_rows()) {}
 
-  // `lists` holds each list's score and number.
-  void run(TaggedValues& lists, Job& job) {
-    size_t n_sorted = 0, next_check = kMinLists;
-    for (size_t rank = 0; rank < lists.size(); ++rank) {
-      if (rank + 1 >= n_sorted && n_sorted < lists.size())
-        n_sorted += sort_smallest(lists.values() + n_sorted, lists.tags() + n_sorted,
-                                  lists.size() - n_sorted, 64 + 2 * rank);
-      const uint32_t list = lists.tags()[rank],
-                     next = lists.tags()[std::min(rank + 1, n_sorted - 1)];
-      for (const Part& part : finder_.snapshot_.parts()) scan(part, list, next, rank);
-      if (finder_.min_rows_ > 0 && n_scanned_ >= finder_.min_rows_ &&
-          collector_.size() >= collector_.k())
-        return;
-      if (rank + 1 < next_check) continue;
-      if (stops_ && has_enough(rank + 1)) return;
+  // `scores` has one for each list, none of them NaN.
+  void run(const float* scores, float* costs, Collector& collector) {
+    QueryTables tables(costs, n_bytes_);
+    limit_ = collector.bound().distance;
+    n_planned_ = 0;
+    lists_.resize(0), hits_.resize(0);
+    pieces_.clear(), places_.clear(), first_tags_.clear(), list_ends_.clear();
+    for (size_t rank = 0, piece = 0, n_scanned = 0, next_check = kMinLists; rank < n_lists_;) {
+      while (n_planned_ < n_lists_ &&
+             (n_planned_ <= rank || pieces_.size() < list_ends_[rank] + kPiecesAhead))
+        plan_list(scores);
+      first_tags_.push_back(uint32_t(places_.size()));
+      for (; piece < list_ends_[rank]; n_scanned += pieces_[piece++].n_rows)
+        scan(pieces_[piece], pieces_[std::min(piece + kPiecesAhead, pieces_.size() - 1)], tables);
+      ++rank;
+      if (finder_.min_rows_ > 0 && n_scanned >= finder_.min_rows_ && hits_.size() >= k_) break;
+      if (rank < next_check) continue;
+      if (stops_ && has_enough()) break;
       next_check += 1 + next_check / 8;
-      if (rank > 256) job.checkpoint();
+      if (rank > 256) task_.checkpoint();
+    }
+    hits_.keep_smallest(k_);
+    for (size_t i = 0; i < hits_.size(); ++i) __builtin_prefetch(places_[hits_.tags()[i]].row);
+    for (size_t i = 0; i < hits_.size(); ++i) {
+      const auto [part, row] = places_[hits_.tags()[i]];
+      part->offer(collector, hits_.values()[i], *row);
     }
   }
 
  private:
-  size_t n_watched() const {
-    const double enough = std::min<double>(kMaxWatched, kLateHitsWatched / finder_.tolerance_);
-    return std::max(std::min(collector_.k(), finder_.snapshot_.n_eligible()),
-                    size_t(std::lround(enough)));
+  static constexpr size_t kPiecesAhead = 2;
+
+  // Up to kPieceRows rows of one list in one segment.
+  struct Piece {
+    const Part* part;
+    const uint8_t* codes;
+    const uint32_t* rows;
+    size_t n_rows;
+  };
+
+  // A hit's tag numbers its place. Its row is read only at the end, since that misses the cache.
+  struct Place {
+    const Part* part;
+    const uint32_t* row;
+  };
+
+  static size_t n_watched(double tolerance) {
+    return size_t(std::lround(std::min<double>(kMaxWatched, kLateHitsWatched / tolerance)));
   }
 
-  bool has_enough(size_t n_probed) {
-    const std::span<Hit> best = watched_.best();
-    const auto is_late = [&](const Hit& hit) { return 2 * size_t(hit.position) >= n_probed; };
-    return best.size() == watched_.k() &&
-           double(std::ranges::count_if(best, is_late)) <= finder_.tolerance_ * best.size();
+  void plan_list(const float* scores) {
+    if (n_planned_ == lists_.size()) order_lists(scores, 64 + 4 * n_planned_);
+    const uint32_t list = lists_.tags()[n_planned_++];
+    for (const Part& part : finder_.snapshot_.parts()) {
+      const CodeLists& lists = part.segment->code_lists;
+      for (size_t slot = lists.starts[list], end = lists.starts[list + 1]; slot < end;
+           slot += kPieceRows)
+        pieces_.push_back({&part, lists.codes + slot * n_bytes_, lists.rows + slot,
+                           std::min(kPieceRows, end - slot)});
+    }
+    list_ends_.push_back(pieces_.size());
   }
 
-  float bound() const { return (stops_ ? watched_ : collector_).bound().distance; }
+  // Leaves at least the nearest `wanted` lists, in order.
+  void order_lists(const float* scores, size_t wanted) {
+    const float limit = std::min(limit_with_at_least(scores, n_lists_, wanted), kMaxTableCost);
+    lists_.resize(n_lists_);
+    lists_.resize(kernels().find_at_or_below(scores, n_lists_, limit, lists_.tags()));
+    std::transform(lists_.tags(), lists_.tags() + lists_.size(), lists_.values(),
+                   [&](uint32_t list) { return scores[list]; });
+    lists_.keep_smallest(wanted);
+  }
 
-  void scan(const Part& part, size_t list, size_t next, size_t rank) {
-    const CodeLists& lists = part.segment->code_lists;
-    for (size_t line = 0; line < std::min<size_t>(16 * 64, lists.size(next) * n_bytes_); line += 64)
-      __builtin_prefetch(lists.codes + lists.starts[next] * n_bytes_ + line);
-    const size_t end = lists.starts[list + 1];
-    for (size_t begin = lists.starts[list], n_rows; begin < end; begin += n_rows) {
-      const size_t step =
-          std::clamp(n_scanned_ / kBlockRows * kBlockRows, kFirstStepRows, kMaxStepRows);
-      n_scanned_ += n_rows = std::min(step, end - begin);
-      const BlockQuery query = tables_.within(bound());
-      const BlockReport* last = kernels().scan_tables(
-          {lists.codes + begin * n_bytes_, n_rows, n_bytes_}, &query, 1, reports_.data());
-      for (const BlockReport* report = reports_.data(); report != last; ++report) {
-        for (uint64_t passed = report->passed; passed; passed &= passed - 1) {
-          const size_t slot = begin + report->first_row + std::countr_zero(passed);
-          if (slot >= end) break;
-          const auto [first, stride] = lists.place(list, slot, n_bytes_);
-          const float distance = tables_.exact(lists.codes + first, stride);
-          if (distance > bound() || !part.eligible(lists.rows[slot])) continue;
-          // A watched hit has its list's rank in place of a position.
-          if (stops_)
-            watched_.offer({distance, uint32_t(rank), part.segment->id(lists.rows[slot])});
-          part.offer(collector_, distance, lists.rows[slot]);
-        }
+  // Cuts the hits to `n_wanted_`, or up to `n_spare` more.
+  void cut(size_t n_spare) {
+    ListQuery found{.limit = limit_,
+                    .size = uint32_t(hits_.size()),
+                    .estimates = hits_.values(),
+                    .tags = hits_.tags()};
+    keep_best(found, n_wanted_, n_wanted_ + n_spare);
+    hits_.resize(found.size);
+    limit_ = found.limit;
+  }
+
+  bool has_enough() {
+    cut(0);
+    const uint32_t first_late = first_tags_[(first_tags_.size() + 1) / 2];
+    const auto n_late = std::count_if(hits_.tags(), hits_.tags() + hits_.size(),
+                                      [&](uint32_t tag) { return tag >= first_late; });
+    return hits_.size() == n_wanted_ && double(n_late) <= finder_.tolerance_ * double(n_wanted_);
+  }
+
+  void scan(const Piece& piece, const Piece& ahead, QueryTables& tables) {
+    BlockReport reports[kPieceRows / kMinReportRows + 1];
+    const BlockQuery query = tables.within(limit_, stops_ ? usual_rounding_ : 0);
+    const BlockReport* last = kernels().scan_tables(
+        {piece.codes, piece.n_rows, n_bytes_, ahead.codes}, &query, 1, reports);
+    for (const BlockReport* report = reports; report != last; ++report) {
+      const size_t lane = report->first_row % kBlockRows, block = report->first_row - lane;
+      const size_t width = std::min(kBlockRows, piece.n_rows - block);
+      const uint8_t* codes = piece.codes + block * n_bytes_;
+      uint64_t passed = report->passed << lane & ~uint64_t{0} >> (kBlockRows - width);
+      for (; passed; passed &= passed - 1) {
+        const size_t i = std::countr_zero(passed);
+        const float distance = tables.exact(codes + i, width);
+        const uint32_t* row = piece.rows + block + i;
+        if (distance > limit_ || (is_filtered_ && !piece.part->eligible(*row))) continue;
+        hits_.push(distance, uint32_t(places_.size()));
+        places_.push_back({piece.part, row});
       }
+      if (hits_.size() > n_wanted_ + n_wanted_ / 2 + 8) cut(n_wanted_ / 8);
     }
   }
 
   const TableListFinder& finder_;
-  const size_t n_bytes_;
+  Task& task_;
+  const size_t n_bytes_, n_lists_, k_;
   const bool stops_;
-  Collector& collector_;
-  Collector watched_;
-  QueryTables tables_;
-  std::vector<BlockReport>& reports_;
-  size_t n_scanned_ = 0;
+  const size_t n_wanted_;
+  const bool is_filtered_;
+  // Rounding takes half a step from each byte, with a variance of 1/12. A search that may miss rows
+  // counts on that, less three deviations, and so sums far fewer rows exactly.
+  const float usual_rounding_ =
+      std::max(0.0f, n_bytes_ / 2.0f - 3 * std::sqrt(n_bytes_ / 12.0f) - 1);
+  float limit_ = 0;
+  size_t n_planned_ = 0;
+  TaggedValues lists_, hits_;
+  std::vector<Piece> pieces_;
+  std::vector<size_t> list_ends_;  // in `pieces_`
+  std::vector<Place> places_;
+  std::vector<uint32_t> first_tags_;  // of each probed list
 };
 
 double TableListFinder::nanoseconds() const {
@@ -207,18 +259,15 @@ void TableListFinder::find(Task& task) const {
   std::vector<float> constants(n);
   Centroids::Scratch scratch;
   map_.centroids->score(points, true, scores.data(), constants.data(), scratch);
-  std::vector<BlockReport> reports(kMaxStepRows / kMinReportRows + 1);
-  TaggedValues lists;
-  lists.resize(n_lists);
+  Probing probing(*this, task);
   for (size_t q = 0; q < n; ++q) {
-    float* values = lists.values();
-    const float *products = &scores(q, 0), *biases = map_.biases.data();
+    float* own = &scores(q, 0);
+    const float* biases = map_.biases.data();
     for (size_t list = 0; list < n_lists; ++list) {
-      const float score = biases[list] - 0.5f * products[list];
-      values[list] = std::abs(score) < kMaxCost ? score : kMaxCost;
+      const float score = biases[list] - 0.5f * own[list];
+      own[list] = std::abs(score) < kMaxTableCost ? score : kMaxTableCost;
     }
-    std::iota(lists.tags(), lists.tags() + n_lists, 0);
-    Probing(*this, task.collectors[q], &costs(q, 0), reports).run(lists, task.job);
+    probing.run(own, &costs(q, 0), task.collectors[q]);
     task.checkpoint();
   }
 }

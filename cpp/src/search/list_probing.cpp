@@ -1,6 +1,5 @@
 #include "bitkin/search/list_probing.h"
 
-#include <Eigen/Core>
 #include <algorithm>
 #include <cfloat>
 #include <numeric>
@@ -78,28 +77,14 @@ void ListProbing::order_lists() {
     score_lists({&waiting[first], std::min(setup_.max_scored, waiting.size() - first)});
 }
 
-// Returns a limit with at least `wanted` scores at or below it. The scores are split into n groups.
-// The largest of the groups' minima has at least n scores at or below it, and usually about n ln n.
-float ListProbing::nearby_limit(const float* scores, size_t wanted) const {
-  const size_t n_lists = setup_.n_lists;
-  alignas(64) float minima[kCentroidGroup];
-  kernels().lane_minima(scores, round_up(n_lists, kCentroidGroup), minima);
-  size_t n = kCentroidGroup;
-  for (; n / 2 >= std::max<size_t>(16, wanted + wanted / 2); n /= 2)
-    for (size_t i = 0; i < n / 2; ++i) minima[i] = std::min(minima[i], minima[i + n / 2]);
-  const float limit = Eigen::Map<Eigen::VectorXf>(minima, n).maxCoeff();
-  if (wanted <= n || kernels().count_at_or_below(scores, n_lists, limit) >= 2 * wanted)
-    return limit;
-  return 6 * wanted < n_lists ? limit_keeping(scores, n_lists, 3 * wanted, 6 * wanted) : kInfinity;
-}
-
 bool ListProbing::rank(uint32_t q, const float* scores) {
   Progress& own = progress(q);
   TaggedValues& nearby = arrays_->nearby;
   own.begin = nearby.size();
   nearby.resize(own.begin + setup_.n_lists);
   uint32_t* lists = nearby.tags() + own.begin;
-  const float limit = std::min(nearby_limit(scores, n_to_order(own)), FLT_MAX);
+  const float limit =
+      std::min(limit_with_at_least(scores, setup_.n_lists, n_to_order(own)), FLT_MAX);
   own.n_nearby = kernels().find_at_or_below(scores, setup_.n_lists, limit, lists);
   own.n_ordered = 0;
   std::transform(lists, lists + own.n_nearby, nearby.values() + own.begin,

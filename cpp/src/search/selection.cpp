@@ -5,6 +5,8 @@
 #include <cmath>
 #include <memory>
 
+#include "bitkin/parallel/job.h"
+
 namespace bitkin {
 namespace {
 
@@ -84,6 +86,20 @@ float limit_keeping(const float* values, size_t n, size_t min_kept, size_t max_k
     if (count - min_kept <= max_kept - min_kept) break;
   }
   return high;
+}
+
+// The scores are split into n groups.
+// The largest of the groups' minima has at least n scores at or below it, and usually about n ln n.
+float limit_with_at_least(const float* scores, size_t n_lists, size_t wanted) {
+  alignas(64) float minima[kCentroidGroup];
+  kernels().lane_minima(scores, round_up(n_lists, kCentroidGroup), minima);
+  size_t n = kCentroidGroup;
+  for (; n / 2 >= std::max<size_t>(16, wanted + wanted / 2); n /= 2)
+    for (size_t i = 0; i < n / 2; ++i) minima[i] = std::min(minima[i], minima[i + n / 2]);
+  const float limit = Eigen::Map<Eigen::VectorXf>(minima, n).maxCoeff();
+  if (wanted <= n || kernels().count_at_or_below(scores, n_lists, limit) >= 2 * wanted)
+    return limit;
+  return 6 * wanted < n_lists ? limit_keeping(scores, n_lists, 3 * wanted, 6 * wanted) : INFINITY;
 }
 
 void keep_best(ListQuery& query, size_t min_kept, size_t max_kept) {

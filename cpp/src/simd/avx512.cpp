@@ -95,4 +95,33 @@ BITKIN_INLINE Floats widen(const uint8_t* bytes) {
 BITKIN_TARGET_END
 
 constinit const bitkin::Kernels bitkin::kAvx512 = avx512::kKernels;
+
+// VBMI permutes bytes, which only the scan of lookup tables needs. So that alone is compiled again,
+// and CPUs without VBMI keep the other AVX-512 kernels.
+BITKIN_TARGET_BEGIN(
+    "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni,avx512vbmi,avx2,fma,f16c,bmi,bmi2,popcnt")
+namespace bitkin::avx512 {
+namespace {
+namespace vbmi {
+
+BITKIN_INLINE Bytes look_up_bytes(const uint8_t* table, Bytes numbers) {
+  const auto own = __m512i(numbers);
+  const auto low = _mm512_permutex2var_epi8(load<__m512i>(table), own, load<__m512i>(table + 64));
+  const auto high =
+      _mm512_permutex2var_epi8(load<__m512i>(table + 128), own, load<__m512i>(table + 192));
+  return Bytes(_mm512_mask_blend_epi8(_mm512_movepi8_mask(own), low, high));
+}
+
+#include "kernels/table_scan.inl"
+
+}  // namespace vbmi
+}  // namespace
+}  // namespace bitkin::avx512
+BITKIN_TARGET_END
+
+constinit const bitkin::Kernels bitkin::kAvx512Vbmi = [] {
+  Kernels set = avx512::kKernels;
+  set.scan_tables = avx512::vbmi::scan_tables;
+  return set;
+}();
 #endif

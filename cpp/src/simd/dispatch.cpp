@@ -27,7 +27,7 @@ std::vector<const Kernels*> detect() {
   if (avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512bw") &&
       __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512vl") &&
       __builtin_cpu_supports("avx512vnni"))
-    found.push_back(&kAvx512);
+    found.push_back(__builtin_cpu_supports("avx512vbmi") ? &kAvx512Vbmi : &kAvx512);
   if (avx2) found.push_back(&kAvx2);
 #elif defined(__aarch64__)
   found.push_back(&kNeon);

@@ -33,5 +33,5 @@
 #define BITKIN_UNROLL BITKIN_PRAGMA(GCC unroll 32)
 
 namespace bitkin {
-extern const Kernels kPortable, kAvx2, kAvx512, kNeon;
+extern const Kernels kPortable, kAvx2, kAvx512, kAvx512Vbmi, kNeon;
 }

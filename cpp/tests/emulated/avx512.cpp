@@ -35,4 +35,5 @@ static __m512i _mm512_cvtepu8_epi32(__m128i bytes) {
 
 #define BITKIN_EMULATE_AVX512
 #define kAvx512 kEmulatedAvx512
+#define kAvx512Vbmi kEmulatedAvx512Vbmi
 #include "../../src/simd/avx512.cpp"

@@ -103,7 +103,6 @@ class ListProbing {
 
   Progress& progress(size_t q) const { return arrays_->progress[q]; }
   size_t n_to_order(const Progress& progress) const;
-  float nearby_limit(const float* scores, size_t wanted) const;
   void order_nearby(Progress& progress);
   void order_lists();
   std::span<const uint32_t> lists_in_round(const Progress& progress, size_t end) const;

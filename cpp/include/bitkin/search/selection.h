@@ -18,6 +18,10 @@ size_t sort_smallest(float* values, uint32_t* tags, size_t n, size_t wanted);
 // `max_kept` unless they tie.
 float limit_keeping(const float* values, size_t n, size_t min_kept, size_t max_kept);
 
+// Returns a limit with at least `wanted` of the lists' scores at or below it, and not many more.
+// The scores are padded with infinity to a whole kCentroidGroup.
+float limit_with_at_least(const float* scores, size_t n_lists, size_t wanted);
+
 // Cuts a query's hits to the best `min_kept` to `max_kept` of them, in no order.
 void keep_best(ListQuery& query, size_t min_kept, size_t max_kept);
 

@@ -107,10 +107,14 @@ struct CentroidPlaneScan {
 
 constexpr size_t kCodewords = 256;
 
-// Byte blocks, whose last may be narrower. Each BlockQuery has kCodewords entries for each byte.
+constexpr float kMaxTableCost = 1e30f;  // a query far beyond the training set's rows may overflow
+
+// Byte blocks, whose last may be narrower. Each BlockQuery has kCodewords entries for each byte,
+// and sums saturate at 255.
 struct TableScan {
   const uint8_t* codes;
   size_t n_rows, code_bytes;
+  const uint8_t* ahead;  // as many codes from here on are prefetched
 };
 
 // With cross[c] the sum of products[j][c] over the earlier bytes,
@@ -285,6 +289,10 @@ struct Kernels {
   // As scan_blocks. A report may also have bits set for rows beyond the last.
   BlockReport* (*scan_tables)(TableScan scan, const BlockQuery* queries, size_t n_queries,
                               BlockReport* out);
+  // Caps the costs at kMaxTableCost, and subtracts from each table its lowest.
+  void (*lower_tables)(float* costs, size_t n_tables);
+  // Writes each cost times `scale`, rounded down, up to 255.
+  void (*round_tables)(const float* costs, size_t n_tables, float scale, uint8_t* out);
   void (*extend_beam)(const BeamStep& step, float* out);
   // Transposes kTileWords matrices of 64 x 64 bits, whose rows are interleaved.
   void (*transpose_squares)(uint64_t* words);

@@ -19,51 +19,26 @@ void extend_beam(const BeamStep& step, float* out) {
   }
 }
 
-// Scores one vector of rows for Q queries. The even rows and the odd rows have separate sums.
-template <size_t Q>
-BITKIN_INLINE BlockReport* score_by_tables(const uint8_t* codes, size_t stride, size_t code_bytes,
-                                           const BlockQuery* queries, size_t first_query,
-                                           size_t first_row, BlockReport* out) {
-  Shorts even[Q] = {}, odd[Q] = {};
-  for (size_t byte = 0; byte < code_bytes; ++byte, codes += stride) {
-    if constexpr (Q == 1) __builtin_prefetch(codes + 16 * kBlockRows);
-    const Bytes numbers = load<Bytes>(codes);
+void lower_tables(float* costs, size_t n_tables) {
+  for (float* table = costs; table != costs + n_tables * kCodewords; table += kCodewords) {
+    Floats values[kCodewords / kLanes], minima = splat(kMaxTableCost);
     BITKIN_UNROLL
-    for (size_t q = 0; q < Q; ++q) {
-      const uint8_t* table = queries[first_query + q].lookup_tables + byte * kCodewords;
-      const auto costs = Shorts(look_up_bytes(table, numbers));
-      even[q] += costs;  // the odd rows are taken out below
-      odd[q] += costs >> 8;
+    for (size_t v = 0; v < kCodewords / kLanes; ++v) {
+      const Floats own = load<Floats>(table + v * kLanes);
+      values[v] = Floats(Bits(own) & 0x7fffffff) < kMaxTableCost ? own : kMaxTableCost;
+      minima = minimum(minima, values[v]);
     }
+    float lowest = minima[0];
+    for (size_t lane = 1; lane < kLanes; ++lane)
+      lowest = minima[lane] < lowest ? minima[lane] : lowest;
+    BITKIN_UNROLL
+    for (size_t v = 0; v < kCodewords / kLanes; ++v) store(table + v * kLanes, values[v] - lowest);
   }
-  BITKIN_UNROLL
-  for (size_t q = 0; q < Q; ++q) {
-    const uint16_t limit = queries[first_query + q].limit;
-    const Shorts own = even[q] - (odd[q] << 8);
-    const uint64_t passed =
-        byte_signs(Bytes((Shorts(own <= limit) & 0x00ff) | (Shorts(odd[q] <= limit) & 0xff00)));
-    *out = {passed, uint32_t(first_row), uint32_t(first_query + q)};
-    out += passed != 0;
-  }
-  return out;
 }
 
-template <size_t Q>
-BlockReport* score_blocks_by_tables(const TableScan scan, const BlockQuery* queries,
-                                    size_t first_query, BlockReport* out) {
-  for (size_t row = 0; row < scan.n_rows; row += kWidth) {
-    const size_t lane = row % kBlockRows, block = row - lane, n_left = scan.n_rows - block;
-    out = score_by_tables<Q>(scan.codes + block * scan.code_bytes + lane,
-                             n_left < kBlockRows ? n_left : kBlockRows, scan.code_bytes, queries,
-                             first_query, row, out);
+void round_tables(const float* costs, size_t n_tables, float scale, uint8_t* __restrict out) {
+  for (size_t i = 0; i < n_tables * kCodewords; ++i) {
+    const float scaled = costs[i] * scale;
+    out[i] = uint8_t(int32_t(scaled < 255 ? scaled : 255));
   }
-  return out;
-}
-
-BlockReport* scan_tables(TableScan scan, const BlockQuery* queries, size_t n_queries,
-                         BlockReport* out) {
-  size_t q = 0;
-  for (; q + 4 <= n_queries; q += 4) out = score_blocks_by_tables<4>(scan, queries, q, out);
-  for (; q < n_queries; ++q) out = score_blocks_by_tables<1>(scan, queries, q, out);
-  return out;
 }

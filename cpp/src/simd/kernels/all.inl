@@ -11,6 +11,7 @@
 #include "functions.inl"
 #include "ivf.inl"
 #include "planes.inl"
+#include "table_scan.inl"
 
 constexpr Kernels kKernels{
     .name = kName,
@@ -20,6 +21,8 @@ constexpr Kernels kKernels{
     .scan_code_list = scan_code_list,
     .score_centroid_planes = score_centroid_planes,
     .scan_tables = scan_tables,
+    .lower_tables = lower_tables,
+    .round_tables = round_tables,
     .extend_beam = extend_beam,
     .transpose_squares = transpose_squares,
     .add_planes_to_count = add_planes_to_count,

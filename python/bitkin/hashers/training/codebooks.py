@@ -16,9 +16,11 @@ from bitkin.hashers.training.tables import Miner
 N_CODEWORDS = _core.CODEWORDS
 # These were set by hand, on rows held out of the training sets of docs/learners.md.
 SHORT_BYTES, BEAM_WIDTH, SHORT_BEAM_WIDTH = 4, 16, 32
-REFIT_BYTES, MAX_REFITS = 64, 16  # The refits are about REFIT_BYTES / n_bytes.
+ROUGH_BYTES, MAX_ROUGH_REFITS = 160, 20  # The rough refits are ROUGH_BYTES / n_bytes.
 KMEANS_ROWS, KMEANS_AXES, KMEANS_ROUNDS = 50_000, 48, 8
-STRIDE = 1.5  # Early refits go this far toward the least-squares solution, and so past it.
+# Codes and codewords hold each other in place. So a rough refit goes past the least-squares
+# solution, and on by a share of that solution's last move.
+STRIDE, MOMENTUM = 1.5, 0.7
 DEMOTION = 0.5  # A row is put further away by this share of its own squared error.
 RIDGE = 0.5  # Each codeword is drawn toward its last value, with the weight of this many rows.
 EXCESS_WEIGHT = 8.0  # over the squared gap between neighbours, for a finished code
@@ -41,12 +43,12 @@ class Codebooks(NamedTuple):
     demotion: float = 0.0
     levels: Array = np.empty(0)
 
-    def layer(self) -> Layer:
-        is_short = len(self.penalties) <= SHORT_BYTES
-        return beam_search(*self, SHORT_BEAM_WIDTH if is_short else BEAM_WIDTH)
+    def layer(self, is_rough: bool = False) -> Layer:
+        width = SHORT_BEAM_WIDTH if len(self.penalties) <= SHORT_BYTES else BEAM_WIDTH
+        return beam_search(*self, width // 2 if is_rough else width)
 
-    def encode(self, rows: Array) -> Array:
-        return Encoder([self.layer()]).encode(rows)
+    def encode(self, rows: Array, is_rough: bool = False) -> Array:
+        return Encoder([self.layer(is_rough)]).encode(rows)
 
     def sums(self, codes: Array) -> Array:
         return np.asarray(to_library(one_hot(codes[:, : len(self.penalties)])) @ self.codewords)
@@ -81,24 +83,19 @@ def _residual_codewords(rows: Array, n_bytes: int, rng: np.random.Generator) -> 
     return np.concatenate(books)
 
 
-def _least_squares(codewords: Array, codes: Array, rows: Array, stride: float) -> Array:
-    """Moved by `stride` times the way to the least-squares solution."""
-    members = to_library(one_hot(codes))
+def _least_squares(codewords: Array, codes: Array, rows: Array) -> Array:
+    members = to_library(one_hot(codes[:, : len(codewords) // N_CODEWORDS]))
     normal = (members.T @ members).toarray()
     normal.flat[:: len(normal) + 1] += RIDGE
     slopes = members.T @ (rows - members @ codewords)
     factor = linalg.cho_factor(normal, overwrite_a=True, check_finite=False)
-    return np.asarray(
-        codewords + stride * linalg.cho_solve(factor, slopes, check_finite=False), np.float32
-    )
+    return np.asarray(codewords + linalg.cho_solve(factor, slopes, check_finite=False), np.float32)
 
 
-def _refit(
-    old: Codebooks, codes: Array, rows: Array, gap: float | None, stride: float
-) -> Codebooks:
+def _books_of(codewords: Array, codes: Array, rows: Array, gap: float | None) -> Codebooks:
     """With a byte for the excess if `codes` have one, and otherwise with penalties on it."""
-    has_levels, codes = codes.shape[1] > len(old.penalties), codes[:, : len(old.penalties)]
-    codewords = _least_squares(old.codewords, codes, rows, stride)
+    n_books = len(codewords) // N_CODEWORDS
+    has_levels, codes = codes.shape[1] > n_books, codes[:, :n_books]
     books = codewords.reshape(codes.shape[1], N_CODEWORDS, -1)
     offsets, spreads, sums = np.zeros(books.shape[:2]), np.zeros(len(books)), np.zeros_like(rows)
     errors = [squared_error(rows, sums)]
@@ -144,10 +141,16 @@ def train_codebooks(
     nearest = nearest_rows(queries, rows, min(11, len(rows)), "l2")
     gap = max(1e-3, squared_error(queries, rows[nearest[:, nearest.shape[1] // 2]]))
 
-    def refitted(books: Codebooks, codes: Array, strides: list[float]) -> tuple[Codebooks, Array]:
-        for stride in strides:
-            books = _refit(books, codes, rows, gap if keeps_lengths else None, stride)
-            codes = books.encode(rows)
+    def refitted(books: Codebooks, codes: Array, n_rough: int) -> tuple[Codebooks, Array]:
+        """The last two refits settle, and the very last encodes with the whole beam."""
+        last = None
+        for n_left in range(n_rough + 1, -1, -1):
+            new = solution = _least_squares(books.codewords, codes, rows)
+            if n_left > 1:
+                new = books.codewords + STRIDE * (solution - books.codewords)
+                new += 0 if last is None else MOMENTUM * (solution - last)
+            books, last = _books_of(new, codes, rows, gap if keeps_lengths else None), solution
+            codes = books.encode(rows, is_rough=n_left > 0)
         return books, codes
 
     def recall(trial: tuple[Codebooks, Array]) -> float:
@@ -157,8 +160,7 @@ def train_codebooks(
         own = codewords[: n_books * N_CODEWORDS]
         return Codebooks(own, np.zeros(len(own)), np.zeros(n_books), np.ones(n_books))
 
-    first_codes = plain(n_bytes).encode(rows)
+    first_codes = plain(n_bytes).encode(rows, is_rough=True)
     lengths = [n_bytes, n_bytes - 1] if keeps_lengths and n_bytes > 1 else [n_bytes]
-    best = max((refitted(plain(n_books), first_codes, [1, 1]) for n_books in lengths), key=recall)
-    n_strides = min(REFIT_BYTES // n_bytes, MAX_REFITS) - 4
-    return refitted(*best, [STRIDE] * n_strides + [1] * (1 + (n_strides > 0)))
+    best = max((refitted(plain(n_books), first_codes, 0) for n_books in lengths), key=recall)
+    return refitted(*best, min(ROUGH_BYTES // n_bytes, MAX_ROUGH_REFITS))
