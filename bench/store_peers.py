@@ -21,12 +21,12 @@ class Records(NamedTuple):
     numbers: list[int]
     tenants: list[str]
 
-    def take(self, rows: range | list[int]) -> "Records":
+    def take(self, rows: range | list[int]) -> Records:
         lists: list[Any] = [self.keys, self.numbers, self.tenants]
         keys, numbers, tenants = ([own[row] for row in rows] for own in lists)
         return Records(keys, self.vectors[rows], numbers, tenants)
 
-    def blocks(self, size: int) -> list["Records"]:
+    def blocks(self, size: int) -> list[Records]:
         ends = range(0, len(self.keys), size)
         return [Records(*(column[at : at + size] for column in self)) for at in ends]  # type: ignore[arg-type]
 

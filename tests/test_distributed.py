@@ -103,7 +103,6 @@ def private_uses(source):
 
 
 def test_it_touches_nothing_private_of_another_index():
-    gc.collect()  # on Python 3.11, a finalizer that prints a traceback breaks a running ast.parse
     example = "self._empty._lock; getattr(index, '_state'); from bitkin.index.base import _indexes"
     assert set(private_uses(example)) == {"_lock", "_state", "_indexes"}
     paths = list(Path(shards.__file__).parent.rglob("*.py"))

@@ -1,7 +1,6 @@
 """Imports run one way, wherever in a module they stand."""
 
 import ast
-import gc
 from graphlib import TopologicalSorter
 from pathlib import Path
 
@@ -25,7 +24,6 @@ LAYERS += ["neighbors", "distributed", "", "cli", "__main__"]  # "" is a plain `
 
 
 def parsed(path):
-    gc.collect()  # on Python 3.11, a finalizer that prints a traceback breaks a running ast.parse
     return ast.walk(ast.parse(path.read_text()))
 
 

@@ -14,7 +14,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::pytest.PytestUnraisableExceptio
 
 
 def same(ours, theirs):
-    return all(map(np.array_equal, ours, theirs))
+    return all(map(np.array_equal, ours, theirs, strict=True))
 
 
 @pytest.mark.parametrize("kind", ["vectors", "texts", "dice"])

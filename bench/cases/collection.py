@@ -41,7 +41,7 @@ class Task(NamedTuple):
             n_found += len(self.truths[at].intersection(keys))
         return seconds / n_queries, n_found / sum(map(len, self.truths[:n_queries]))
 
-    def shifted(self, by: int) -> "Task":
+    def shifted(self, by: int) -> Task:
         """With filters that no store has seen. They match the same rows: numbers are GAP apart."""
         return self._replace(spans=[span and (span[0] - by, span[1]) for span in self.spans])
 

@@ -106,7 +106,7 @@ class Contest:
         kth = np.sqrt(search(self.theirs.nlist)[:, -1:]) * 1.0001
         recall = min(0.95, (our_distances <= kth).mean())
         n_probes = min_setting(
-            lambda n: (np.sqrt(search(n)) <= kth).mean() >= recall, 1, self.theirs.nlist
+            lambda n: float((np.sqrt(search(n)) <= kth).mean()) >= recall, 1, self.theirs.nlist
         )
         return partial(search, n_probes or self.theirs.nlist)
 

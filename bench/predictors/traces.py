@@ -40,7 +40,7 @@ def draw_index(rng: Rng, family: str, metric: str) -> Any:
         return bitkin.VectorIndex(metric)
     if family == "lsh":
         return bitkin.LSHIndex(
-            rng.choice([1, 2, 2]), n_tables=int(rng.choice([4, 8, 16, 16, 16, 32]))
+            int(rng.choice([1, 2, 2])), n_tables=int(rng.choice([4, 8, 16, 16, 16, 32]))
         )
     n_bits = int(
         rng.choice(

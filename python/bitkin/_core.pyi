@@ -1,6 +1,6 @@
 from collections.abc import Callable, Sequence
 from enum import Enum
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -132,11 +132,11 @@ class StopRule:
         usual_furthest: float = ...,
     ) -> None: ...
 
-_Stages: TypeAlias = tuple[StopRule | None, StopRule | None, Array]
-_Distances: TypeAlias = Callable[[int, Array], Array]
+type _Stages = tuple[StopRule | None, StopRule | None, Array]
+type _Distances = Callable[[int, Array], Array]
 
 # A search.results.Goal. Searches give (distances, ids), after offsets if there is no k.
-_Goal: TypeAlias = tuple[int | None, float]
+type _Goal = tuple[int | None, float]
 
 def search_codes(
     snapshot: Snapshot,
@@ -335,7 +335,7 @@ def search_code_lists(
 
 # Inverted lists
 
-_Allocate: TypeAlias = Callable[[Sequence[int], np.dtype[Any]], Array]
+type _Allocate = Callable[[Sequence[int], np.dtype[Any]], Array]
 
 class IvfCodec:
     UNUSED: int

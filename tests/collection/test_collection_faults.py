@@ -239,7 +239,7 @@ def test_damage_gives_an_error_or_the_right_answer(docs, docs_path, tmp_path, rn
         try:
             with bitkin.Collection(copy) as damaged:
                 assert answers(damaged) == expected
-        except (ValueError, PermissionError):
+        except ValueError, PermissionError:
             n_refused += 1
             assert len(list(copy.glob("*.bitkin"))) == 2 - (turn < 2)
         shutil.rmtree(copy)

@@ -133,7 +133,7 @@ def test_the_eval_command_trains_on_the_files_labels(tmp_path):
 
 def test_mutual_information(rng):
     given, distances, relevant = example(rng)
-    expected = np.mean(list(map(mutual_info_score, distances, relevant)))
+    expected = np.mean(list(map(mutual_info_score, distances, relevant, strict=True)))
     assert hamming_ranking(*given).mutual_information() == pytest.approx(expected)
     perfect = np.arange(3, dtype=np.uint8)[:, None]
     ranking = hamming_ranking(perfect[given[2]], perfect[given[3]], *given[2:])

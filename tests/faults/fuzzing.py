@@ -126,7 +126,7 @@ def fuzz_loader(seed, folder):
     archive.write(path := folder / "fuzzed.bitkin", state)
     try:
         index = bitkin.load(path, mmap=bool(rng.integers(2)))
-    except (bitkin.CorruptIndexError, archive.CannotLoad):
+    except bitkin.CorruptIndexError, archive.CannotLoad:
         return True
     ids = index.ids
     assert len(set(ids.tolist())) == len(ids) == len(index)

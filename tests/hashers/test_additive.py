@@ -92,7 +92,7 @@ def test_the_loss_has_the_gradient_that_it_claims(rng):
     loss, *slopes = rank_slopes(scores[0], flags[0], scores[1], flags[1])
     steps = [1e-6 * rng.standard_normal(own.shape) for own in scores]
     moved = rank_slopes(scores[0] + steps[0], flags[0], scores[1] + steps[1], flags[1])[0]
-    assert moved - loss == pytest.approx(sum(map(np.vdot, slopes, steps)), rel=1e-3)
+    assert moved - loss == pytest.approx(sum(map(np.vdot, slopes, steps, strict=True)), rel=1e-3)
 
 
 @pytest.mark.parametrize("name", ["digits", "patches"])

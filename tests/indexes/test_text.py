@@ -91,7 +91,7 @@ def test_a_code_point_is_read_alike_by_itself_and_in_a_text_that_is_normalised_w
     index.add([f"x{character}x" for character in characters])
     index.add([f"x{character}x \u2026" for character in characters])  # an ellipsis becomes 3 dots
     sets = index.rows(index.ids)
-    assert all(map(np.array_equal, sets[: len(characters)], sets[len(characters) :]))
+    assert all(map(np.array_equal, sets[: len(characters)], sets[len(characters) :], strict=True))
 
 
 def test_every_byte_of_a_word_counts_wherever_the_word_stands():
@@ -140,7 +140,7 @@ def test_tables_and_scans_find_the_same_true_rows(rng, monkeypatch, radius):
     by_tables = index.range_search(texts, radius)
     assert ("bands" in index.state.data.segments[0].cache) == (radius < 0.9)
     monkeypatch.setattr(set_search, "MIN_ROWS", 10**6)
-    assert all(map(np.array_equal, by_tables, index.range_search(texts, radius)))
+    assert all(map(np.array_equal, by_tables, index.range_search(texts, radius), strict=True))
     is_near = distances(sets, sets) <= radius + 1e-9
     is_near[:, ::30] = False
     assert is_near[np.arange(900).repeat(np.diff(by_tables.offsets)), by_tables.ids].all()
@@ -185,7 +185,9 @@ def test_texts_may_come_in_any_column(rng, form):
     texts, index = corpus(rng, 40), TextIndex()
     index.add(texts)
     index.add(COLUMNS[form](texts))
-    assert all(map(np.array_equal, index.rows(np.arange(40)), index.rows(np.arange(40, 80))))
+    assert all(
+        map(np.array_equal, index.rows(np.arange(40)), index.rows(np.arange(40, 80)), strict=True)
+    )
 
 
 def test_arrow_strings_never_become_python_strings(monkeypatch):
@@ -244,7 +246,7 @@ def test_it_is_written_saved_and_pickled_like_any_index(rng, tmp_path):
     for other in bitkin.load(tmp_path / "texts", mmap=True), pickle.loads(pickle.dumps(index)):
         assert repr(other) == repr(index)
         assert other.names(other.search("A new text!", 1).ids) == ["194"]
-        assert all(map(np.array_equal, other.pairs(0.4), index.pairs(0.4)))
+        assert all(map(np.array_equal, other.pairs(0.4), index.pairs(0.4), strict=True))
     assert isinstance(index, bitkin.SearchIndex)
 
 

@@ -6,10 +6,8 @@ import io
 import lzma
 import os
 import pickle
-import re
 import threading
 import zipfile
-from pathlib import Path
 
 import faiss
 import h5py
@@ -319,12 +317,6 @@ def test_svmlight_is_told_by_its_contents(tmp_path):
     (tmp_path / "train").write_text("1 1:1\n0 2:nan\n")
     with pytest.raises(ValueError, match="row 1 has a value that is not finite"):
         bitkin.read(tmp_path / "train")
-
-
-def test_no_pattern_repeats_a_group_possessively():
-    """Python before 3.11.5 matches those wrongly."""
-    for path in Path(bitkin.__file__).parent.rglob("*.py"):
-        assert not re.search(r"(?<!\\)\)(?:[*+?]|\{[\d,]+\})\+|\(\?>", path.read_text()), path
 
 
 def test_binary_words_in_another_encoding(tmp_path):

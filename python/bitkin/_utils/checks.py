@@ -3,9 +3,6 @@
 import math
 from collections.abc import Sequence
 from numbers import Integral, Real
-from typing import TypeVar
-
-T = TypeVar("T")
 
 MAX_ROWS = 2**32 - 1  # the core numbers rows in 32 bits
 
@@ -58,7 +55,7 @@ def check_seed(random_state: int | None) -> None:
         check_count("random_state", random_state, min_value=0)
 
 
-def check_choice(name: str, value: T, choices: Sequence[object]) -> T:
+def check_choice[T](name: str, value: T, choices: Sequence[object]) -> T:
     if value not in choices:
         raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, not {value!r}")
     return value

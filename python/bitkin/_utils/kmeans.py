@@ -27,7 +27,7 @@ def suits_int8(points: Array, centroids: Array) -> bool:
     return bool(np.median(gaps / (np.abs(points).max(axis=1) + 1e-30)) > MIN_INT8_GAP)
 
 
-def kmeans(points: Array, k: int, n_rounds: int, rng: "np.random.Generator") -> tuple[Array, Array]:
+def kmeans(points: Array, k: int, n_rounds: int, rng: np.random.Generator) -> tuple[Array, Array]:
     """Exactly k centroids of dense float32 points, found by the core, and each point's cluster."""
     start = points[rng.choice(len(points), k, replace=False)]
     int8 = suits_int8(points, start)
@@ -69,7 +69,7 @@ def lloyd(
 
 
 def _restart_small_clusters(
-    points: Array, rng: "np.random.Generator", centroids: Array, clusters: Array, sizes: Array
+    points: Array, rng: np.random.Generator, centroids: Array, clusters: Array, sizes: Array
 ) -> None:
     """Moves the centroids of nearly empty clusters, in place, into large ones, to split those."""
     small = np.flatnonzero(sizes < len(points) / len(sizes) * SMALL_CLUSTER)

@@ -1,7 +1,7 @@
 """Users' rows, dense or sparse, as the float32 matrices that the core reads."""
 
 from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -16,9 +16,9 @@ class SparseMatrix(Protocol):
     def tocsr(self) -> Any: ...
 
 
-Array: TypeAlias = NDArray[Any]
+type Array = NDArray[Any]
 # An array, a list or column of rows, a DataFrame, a tensor or a sparse matrix.
-MatrixLike: TypeAlias = ArrayLike | Sequence[Any] | SparseMatrix
+type MatrixLike = ArrayLike | Sequence[Any] | SparseMatrix
 
 MAX_FEATURES = 2**31 - 1
 BLOCK_VALUES = 1 << 22  # converted at a time, so that a memmap is never copied whole
@@ -45,7 +45,7 @@ class Csr(NamedTuple):
     shape: tuple[int, int]
 
     @classmethod
-    def from_scipy(cls, matrix: Any) -> "Csr":
+    def from_scipy(cls, matrix: Any) -> Csr:
         csr = matrix.tocsr()
         if not csr.has_canonical_format:
             csr = csr.copy()
@@ -66,7 +66,7 @@ class Csr(NamedTuple):
         return csr_matrix((self.values, self.columns, self.starts), shape=self.shape)
 
 
-Matrix: TypeAlias = Array | Csr
+type Matrix = Array | Csr
 
 
 def is_sparse(X: MatrixLike) -> bool:
@@ -201,7 +201,7 @@ def unit_rows(rows: Matrix) -> Matrix:
     return np.asarray(np.multiply(rows, factors[:, None], out=pageable(rows.shape, np.float32)))
 
 
-def dense_sample(X: Matrix, max_rows: int, rng: "np.random.Generator") -> Array:
+def dense_sample(X: Matrix, max_rows: int, rng: np.random.Generator) -> Array:
     """Up to `max_rows` random rows, in order, as dense float32."""
     if X.shape[0] > max_rows:
         X = take_rows(X, np.sort(rng.choice(X.shape[0], max_rows, replace=False)))

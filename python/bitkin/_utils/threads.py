@@ -3,12 +3,10 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
-def map_in_order(
+def map_in_order[T](
     function: Callable[[Any], T], items: Iterable[Any], n_threads: int, n_ahead: int
 ) -> Iterator[T]:
     """With at most `n_ahead` items begun, where `Executor.map` would take them all at once."""

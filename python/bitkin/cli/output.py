@@ -10,7 +10,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO
 
 import numpy as np
 
@@ -18,7 +18,7 @@ from bitkin.file.archive import is_index
 from bitkin.file.atomic import check_writable, replacing
 
 # A column is an array of numbers, or a list of text, dicts and None.
-Batch: TypeAlias = dict[str, Any]
+type Batch = dict[str, Any]
 
 SUFFIXES = {".csv": "csv", ".jsonl": "jsonl", ".ndjson": "jsonl", ".parquet": "parquet"}
 STDOUT = ("-", "/dev/stdout", "/dev/fd/1", "/proc/self/fd/1")

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +15,7 @@ from bitkin.codes.additive import check_are_bits
 
 ENCODINGS = (None, "bytes", "ubinary", "binary", "bits", "hex")
 # One code, or an array, list or column of codes.
-CodesLike: TypeAlias = MatrixLike | bytearray | memoryview
+type CodesLike = MatrixLike | bytearray | memoryview
 
 
 def as_codes(

@@ -18,7 +18,7 @@ class Texts(NamedTuple):
     starts: Array
 
     @classmethod
-    def of(cls, strings: Sequence[str]) -> "Texts":
+    def of(cls, strings: Sequence[str]) -> Texts:
         strings = list(map(str.strip, strings))
         starts = np.zeros(len(strings) + 1, np.int64)
         np.cumsum(np.fromiter(map(len, strings), np.int64, len(strings)), out=starts[1:])
@@ -107,7 +107,7 @@ def _left_aligned(codes: Array, n_bits: int, n_digits: int, place: Callable[[int
     too_large, unpadded = codes[:, 0] >> 8 - n_padding, codes[:, -1] << 8 - n_padding
     if too_large.any() and unpadded.any():
         row = np.flatnonzero(too_large)[0]
-        raise ValueError(f"{place(row)} does not fit {n_bits} bits")
+        raise ValueError(f"{place(int(row))} does not fit {n_bits} bits")
     if too_large.any() or (n_digits > -(-n_bits // 4) and not unpadded.any()):
         return codes
     if n_padding < 4 and not unpadded.any():

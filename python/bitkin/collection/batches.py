@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from bitkin.collection import values
 from bitkin.collection.values import Fields
 from bitkin.collection.where import CONNECTIVES
 
-KeysLike: TypeAlias = str | Iterable[str]
-FieldsLike: TypeAlias = Any  # a dict for each row, a dict of columns, or a table
+type KeysLike = str | Iterable[str]
+type FieldsLike = Any  # a dict for each row, a dict of columns, or a table
 
 BLOCK_ROWS = 1 << 14  # a table becomes Python's values this many rows at a time
 
@@ -23,7 +23,7 @@ class Batch(NamedTuple):
     kinds: dict[str, set[str]]
 
     @classmethod
-    def of(cls, keys: KeysLike, n_rows: int, fields: FieldsLike, texts: Any) -> "Batch":
+    def of(cls, keys: KeysLike, n_rows: int, fields: FieldsLike, texts: Any) -> Batch:
         """One key, and so one record, may come without lists."""
         if isinstance(keys, str) and isinstance(fields, Mapping):
             fields = [fields]

@@ -100,7 +100,10 @@ class Database:
 
     def _connect(self) -> Connection:
         connection = sqlite3.connect(
-            self.folder / FILE_NAME, BUSY_SECONDS, isolation_level=None, check_same_thread=False
+            self.folder / FILE_NAME,
+            timeout=BUSY_SECONDS,
+            isolation_level=None,
+            check_same_thread=False,
         )
         try:
             for setting in SETTINGS:
@@ -140,7 +143,7 @@ class Database:
 
 # SQLite's record of the locks that it holds is false in a forked child, and acting on it can lose
 # writes. So a fork waits for all transactions, and both processes then connect anew.
-_slots: "weakref.WeakSet[_Slot]" = weakref.WeakSet()
+_slots: weakref.WeakSet[_Slot] = weakref.WeakSet()
 _no_new_slots, _held_for_fork = threading.RLock(), ExitStack()
 
 

@@ -58,7 +58,7 @@ class SegmentCache:
         self.parts: WeakKeyDictionary[Selection, Part] = WeakKeyDictionary()
 
     @classmethod
-    def of(cls, segment: Segment) -> "SegmentCache":
+    def of(cls, segment: Segment) -> SegmentCache:
         cache: SegmentCache = segment.cache.get("fields") or segment.cache.setdefault(
             "fields", cls()
         )

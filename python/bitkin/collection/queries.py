@@ -28,7 +28,7 @@ class Queries(NamedTuple):
     is_single: bool
 
     @classmethod
-    def of(cls, view: View, vector: Any, text: Any, where: Any) -> "Queries":
+    def of(cls, view: View, vector: Any, text: Any, where: Any) -> Queries:
         is_plain = type(vector) is np.ndarray and vector.ndim == 1 and vector.dtype == np.float32
         if is_plain and text is None and not isinstance(where, list | tuple) and len(vector):
             return cls(vector[None], [None], [condition_of(where, view)], True)
@@ -65,4 +65,4 @@ class Queries(NamedTuple):
 
     def each(self) -> list[Query]:
         vectors = [None] * len(self.texts) if self.vectors is None else self.vectors[:, None]
-        return list(map(Query, vectors, self.texts, self.conditions))
+        return list(map(Query, vectors, self.texts, self.conditions, strict=True))

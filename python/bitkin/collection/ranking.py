@@ -42,7 +42,7 @@ class Ranker(NamedTuple):
 
     def _hits(self, ids: list[int], distances: list[Any]) -> list[Hit]:
         keys, fields, texts = records.read(self.connection, ids)
-        return list(map(Hit, keys, distances, fields, texts))
+        return list(map(Hit, keys, distances, fields, texts, strict=True))
 
     def _nearest(self, vectors: Array, condition: Condition, n_queries: int, k: int) -> list[Hit]:
         distances, ids = self._index(condition, n_queries).search(vectors, k, **self.options)

@@ -24,8 +24,8 @@ BLOCK_ROWS = 1 << 12
 
 # SQLite does not notice a changed byte within a value.
 def _checksums(ids: Iterable[int], keys: Iterable[str], fields: Iterable[bytes]) -> Iterator[int]:
-    contents = map(add, map(str.encode, keys), fields)
-    return map(xxh32_intdigest, contents, map(and_, ids, repeat(0xFFFFFFFF)))
+    contents = map(add, map(str.encode, keys), fields, strict=True)
+    return map(xxh32_intdigest, contents, map(and_, ids, repeat(0xFFFFFFFF)), strict=True)
 
 
 def _text_checksums(texts: Iterable[str | None]) -> list[int | None]:

@@ -5,15 +5,15 @@ from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from functools import cache
 from numbers import Real
-from typing import Any, TypeAlias
+from typing import Any
 
 import msgpack
 import numpy as np
 
-Fields: TypeAlias = dict[str, Any]
-Kinds: TypeAlias = Mapping[str, frozenset[str]]  # of the values that each field has ever had
+type Fields = dict[str, Any]
+type Kinds = Mapping[str, frozenset[str]]  # of the values that each field has ever had
 # Texts and numbers stand for themselves. The others carry their kind, so that True is not 1.
-Comparable: TypeAlias = str | int | float | tuple[str, int] | None
+type Comparable = str | int | float | tuple[str, int] | None
 
 BOOLEAN, NUMBER, TEXT, DATE, LIST, OTHER = "booleans", "numbers", "text", "dates", "lists", "other"
 ORDERED_KINDS = BOOLEAN, NUMBER, TEXT, DATE
@@ -72,7 +72,7 @@ def encode(records: list[Fields], first_row: int, is_nested: bool) -> list[bytes
         if is_nested:
             decode(blobs)  # a dict with tuples for keys can be written, and not read
         return blobs
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         for row, record in enumerate(records, first_row):
             for name, value in record.items():
                 try:

@@ -68,7 +68,7 @@ class View:
         is_due = self.log_cost > MAX_LOG_COST or (learns and maintenance.is_due(data, model))
         return is_due or self.checkpoint.model_file is None  # the first rows settle the layout
 
-    def after(self, changes: list[Change]) -> "View":
+    def after(self, changes: list[Change]) -> View:
         rows, removed, kinds = Change.joined(changes)
         (data, model), n_saved = self.index.state, len(self.checkpoint.files)
         if rows.shape[0]:

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from datetime import datetime
 from difflib import get_close_matches
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from bitkin.collection.values import (
     DATE,
@@ -16,7 +16,7 @@ from bitkin.collection.values import (
     compared_kind,
 )
 
-Where: TypeAlias = Mapping[str, Any]
+type Where = Mapping[str, Any]
 
 CONNECTIVES = "$and", "$or", "$not"
 RANGES = "$gt", "$gte", "$lt", "$lte"
@@ -30,7 +30,7 @@ class Condition(NamedTuple):
     operands: tuple[Any, ...]
     field: str = ""
 
-    def negated(self) -> "Condition":
+    def negated(self) -> Condition:
         return Condition("$not", (self,))
 
     def fields(self) -> set[str]:

@@ -6,7 +6,7 @@ in every grouping, so one index of the rows with neighbours gives the whole answ
 
 import copy
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,8 +16,6 @@ from bitkin.distributed.shards import Shards
 from bitkin.index.base import Index
 from bitkin.index.binary import BinaryIndex
 from bitkin.search.results import Groups
-
-T = TypeVar("T")
 
 BLOCK_QUERIES = 4096  # a shard's codes are searched for this many at a time, to bound the results
 # The search for rows with a neighbour may cause this share of the misses that the recall allows.
@@ -107,14 +105,14 @@ def _rows_with_neighbours(
     return index.ids[rows], own.codes[own.of_row[rows]]
 
 
-def _finish(index: BinaryIndex, finish: Callable[[BinaryIndex], T], *parts: Any) -> T:
+def _finish[T](index: BinaryIndex, finish: Callable[[BinaryIndex], T], *parts: Any) -> T:
     gathered = BinaryIndex(index.n_bits, index.metric)
     for ids, codes in parts:
         gathered.add(codes, ids)
     return finish(gathered)
 
 
-def join(
+def join[T](
     shards: Shards, radius: float, n_threads: int | None, finish: Callable[[BinaryIndex], T]
 ) -> T:
     """Run `finish` on one worker, on an index of all the rows that have a neighbour."""

@@ -20,7 +20,7 @@ class Entry(NamedTuple):
     size: int
     block: Any
     digest: str | None
-    before: "Entry | None"
+    before: Entry | None
 
 
 class Journal:

@@ -17,7 +17,7 @@ from bitkin.search.results import Neighbors, RangeResult, concatenate_results, m
 class SearchedShards:
     shards: Shards
     empty: Index[Any]  # checks the queries
-    lock: "threading.RLock"
+    lock: threading.RLock
 
     def search(self, Q: MatrixLike, k: int, **options: Any) -> Neighbors:
         answers = self._ask("search", Q, options, k=k)

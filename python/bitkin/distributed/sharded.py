@@ -10,7 +10,7 @@ from itertools import chain
 from numbers import Integral
 from operator import attrgetter, methodcaller
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, NoReturn, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NoReturn, Self, cast
 
 import dask
 import numpy as np
@@ -44,8 +44,6 @@ from bitkin.search.hashing.fitted_hasher import WithGraph
 from bitkin.search.results import Groups, Neighbors, Pairs, RangeResult
 from bitkin.tuning.query_sample import recalls
 from bitkin.tuning.report import TuneReport
-
-T = TypeVar("T")
 
 MAX_SHARDS = 4096
 
@@ -190,7 +188,7 @@ class ShardedIndex:
 
     # Writing
 
-    def _write(self, verb: Callable[..., T], *arguments: Any) -> T:
+    def _write[T](self, verb: Callable[..., T], *arguments: Any) -> T:
         with self._lock:
             write = Write(self._shards, self._empty, self._next_id)
             result = verb(write, *arguments)
@@ -892,7 +890,7 @@ class ShardedIndex:
         finish(self._empty)  # the empty index refuses bad arguments before any work is done
         return self._with_neighbours(radius, n_threads, finish)
 
-    def _with_neighbours(
+    def _with_neighbours[T](
         self, radius: float, n_threads: int | None, finish: Callable[[Any], T]
     ) -> T:
         """What `finish` gives for one index of the rows that have any neighbour."""

@@ -7,7 +7,7 @@ import time
 import weakref
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 from distributed import fire_and_forget
 
@@ -15,8 +15,6 @@ from bitkin.distributed import tasks, worker
 from bitkin.distributed.cluster import POLL_SECONDS, Call, Cluster, WorkerLost
 from bitkin.distributed.journal import Entry, Journal
 from bitkin.distributed.worker import Change, Key
-
-T = TypeVar("T")
 
 MAX_ATTEMPTS = 4
 RESTART_SECONDS = 5  # the wait for Dask to replace a dead worker, before others take its shards
@@ -77,7 +75,7 @@ class Shards:
         """The first replica of each shard."""
         return self._replicas[: len(self)]
 
-    def with_retries(self, work: Callable[[], T]) -> T:
+    def with_retries[T](self, work: Callable[[], T]) -> T:
         """Run `work`. If a worker is lost meanwhile, rebuild its shards and run it again."""
         for attempt in range(MAX_ATTEMPTS):
             try:
@@ -141,7 +139,7 @@ class Shards:
 
         return self.with_retries(work)
 
-    def branch(self, change: Change) -> "Shards":
+    def branch(self, change: Change) -> Shards:
         """The shards as they are now, after a change that these do not get. It is only read."""
         owner = os.urandom(16).hex()
 

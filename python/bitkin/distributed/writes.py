@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias
+from typing import Any
 
 import dask
 import numpy as np
@@ -22,7 +22,7 @@ from bitkin.index.ids import check_names, id_taken_error, new_ids
 from bitkin.tuning.maintenance import CALIBRATION_SHARE, training_size
 
 # Rows to train on: batches that the client holds, and calls that read batches on the workers.
-TrainingRows: TypeAlias = tuple[list[Any], list[Call]]
+type TrainingRows = tuple[list[Any], list[Call]]
 
 
 class Write:

@@ -10,17 +10,19 @@ from bitkin.evaluation.comparison import Trial
 from bitkin.evaluation.hamming import HammingRanking
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from matplotlib import axes as matplotlib_axes
+
+type Axes = matplotlib_axes.Axes  # an alias is evaluated late, so signatures need no Matplotlib
 
 
-def _axes(ax: "Axes | None") -> "Axes":
+def _axes(ax: Axes | None) -> Axes:
     axes: Axes = ax or require("matplotlib.pyplot", "plot", "plotting").subplots()[1]
     return axes
 
 
 def plot_precision_recall(
-    rankings: HammingRanking | Mapping[str, HammingRanking], ax: "Axes | None" = None
-) -> "Axes":
+    rankings: HammingRanking | Mapping[str, HammingRanking], ax: Axes | None = None
+) -> Axes:
     """Plot precision against recall as the Hamming radius grows.
 
     Parameters
@@ -55,7 +57,7 @@ def plot_precision_recall(
     return ax
 
 
-def plot_distances(ranking: HammingRanking, ax: "Axes | None" = None) -> "Axes":
+def plot_distances(ranking: HammingRanking, ax: Axes | None = None) -> Axes:
     """Plot the distances to relevant rows beside those to others. Good codes keep them apart.
 
     Parameters
@@ -86,7 +88,7 @@ def plot_distances(ranking: HammingRanking, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def plot_comparison(trials: Sequence[Trial], ax: "Axes | None" = None) -> "Axes":
+def plot_comparison(trials: Sequence[Trial], ax: Axes | None = None) -> Axes:
     """Plot speed against recall, with a line for each index.
 
     Parameters

@@ -17,7 +17,7 @@ def _first_ids(ids: Any, k: int | None, name: str) -> Array:
             f"{name} must be integer ids of shape (queries, k), "
             f"not {array.dtype} of shape {array.shape}"
         )
-    return array if k is None else array[:, : check_count("k", k)]
+    return np.asarray(array if k is None else array[:, : check_count("k", k)])
 
 
 def _hits(found: Array, wanted: Sequence[Any] | Array) -> Array:

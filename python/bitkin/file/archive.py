@@ -100,7 +100,7 @@ def fingerprint(path: PathLike) -> str | None:
     try:
         with zipfile.ZipFile(path) as archive, archive.open(MANIFEST) as manifest:
             return xxhash.xxh3_128_hexdigest(manifest.read(MAX_MANIFEST_BYTES))
-    except (zipfile.BadZipFile, KeyError, EOFError, RuntimeError, ValueError):
+    except zipfile.BadZipFile, KeyError, EOFError, RuntimeError, ValueError:
         return None
 
 
@@ -149,7 +149,7 @@ def reading(path: PathLike, mapped: bool, user_objects: Mapping[str, Any]) -> It
     with open(os.fspath(path), "rb") as file:
         try:
             yield read(file, mapped, user_objects)
-        except (CannotLoad, MemoryError, ImportError):
+        except CannotLoad, MemoryError, ImportError:
             raise
         except Exception as error:
             if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
@@ -23,7 +23,7 @@ from bitkin.codes.encoder import Encoder
 from bitkin.hashers.training.data import TrainingSet
 from bitkin.hashers.training.labels import LabelsLike
 
-Seed: TypeAlias = int | np.random.Generator | None
+type Seed = int | np.random.Generator | None
 
 
 # scikit-learn's DataFrame wrapper is left off: it would cost more than encoding one row.

@@ -253,7 +253,7 @@ def _draw_groups(similarity: Similarity, max_groups: int, rng: np.random.Generat
     related = np.diff(similarity.wants.indptr) > 0
     while len(groups) < max_groups and free.any():
         seed = rng.choice(np.flatnonzero(free & related if (free & related).any() else free))
-        members = np.union1d(similarity.similar_to(seed), seed)
+        members = np.union1d(similarity.similar_to(int(seed)), seed)
         groups.append(rng.permutation(members[free[members]])[:GROUP_ROWS])
         free[members] = False
     return groups

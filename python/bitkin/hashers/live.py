@@ -240,7 +240,7 @@ def _gain(learner: Any, deployed: Any, reservoir: Reservoir) -> float:
     rows = np.arange(len(reservoir))
     anchors = rows[-ANCHOR_ROWS:]
     if reservoir.labels is None:
-        similarity = own_neighbors(reservoir.rows, first=anchors[0])
+        similarity = own_neighbors(reservoir.rows, first=int(anchors[0]))
     else:
         similarity = Similarity.from_labels(reservoir.labels)
     kinds = np.where(anchors[:, None] == rows, 2, similarity.block(anchors, rows))

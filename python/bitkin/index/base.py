@@ -8,7 +8,7 @@ from abc import abstractmethod
 from contextlib import nullcontext
 from functools import partial
 from numbers import Integral
-from typing import Any, ClassVar, Generic, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
@@ -45,13 +45,13 @@ from bitkin.search.costs import SINGLE_SCAN_FACTOR
 from bitkin.search.results import Goal, Neighbors, RangeResult, Results, gather_results
 from bitkin.search.router import Scope
 from bitkin.storage.columns import Columns, name_columns
-from bitkin.storage.dataset import NO_IDS, SEGMENT_BYTES, Dataset, ModelT, State, too_many_rows
+from bitkin.storage.dataset import NO_IDS, SEGMENT_BYTES, Dataset, State, too_many_rows
 from bitkin.storage.names import ids_named
 
-_indexes: "weakref.WeakSet[Index[Any]]" = weakref.WeakSet()
+_indexes: weakref.WeakSet[Index[Any]] = weakref.WeakSet()
 
 
-class Index(Joins, Generic[ModelT]):
+class Index[ModelT](Joins):
     """An index holds one immutable `State`.
 
     Writers take turns to build the next state, and publish it by one assignment. A search reads the

@@ -1,7 +1,7 @@
 """Making an index: opening a saved one, or choosing the kind that suits some rows."""
 
 from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any
 
 from bitkin._utils.matrices import is_sparse
 from bitkin.file import archive
@@ -15,7 +15,7 @@ from bitkin.index.vector import VectorIndex
 from bitkin.search.ivf.router import MAX_FEATURES, IvfRouter
 from bitkin.storage.dataset import State
 
-AnyIndex: TypeAlias = VectorIndex | BinaryIndex | HashIndex | LSHIndex | TextIndex
+type AnyIndex = VectorIndex | BinaryIndex | HashIndex | LSHIndex | TextIndex
 
 KINDS: dict[str, Any] = {
     cls.kind: cls for cls in (BinaryIndex, HashIndex, LSHIndex, TextIndex, VectorIndex)

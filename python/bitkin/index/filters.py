@@ -1,7 +1,7 @@
 """Which rows a search may return: `allow` and `deny`, for all of its queries or for each."""
 
 from collections.abc import Iterable, Iterator
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from bitkin.index.ids import IdsLike, as_ids
 from bitkin.search.narrowing import skipping_empty_lists
 from bitkin.storage.dataset import Dataset
 
-IdSets: TypeAlias = Array | list[Array] | None  # one set of ids, one for each query, or no filter
+type IdSets = Array | list[Array] | None  # one set of ids, one for each query, or no filter
 
 LONGEST_PLAIN_IDS = 2  # more than this many zeros and ones must repeat an id, so they are a mask
 
@@ -21,7 +21,7 @@ class Filter(NamedTuple):
     deny: IdSets
 
     @classmethod
-    def of(cls, allow: IdsLike | None, deny: IdsLike | None) -> "Filter":
+    def of(cls, allow: IdsLike | None, deny: IdsLike | None) -> Filter:
         return cls(_id_sets(allow, "allow"), _id_sets(deny, "deny"))
 
     @property
@@ -36,7 +36,7 @@ class Filter(NamedTuple):
                     "one set for each query, or a flat list of ids for them all"
                 )
 
-    def for_queries(self, queries: slice) -> "Filter":
+    def for_queries(self, queries: slice) -> Filter:
         return Filter(*(sets[queries] if isinstance(sets, list) else sets for sets in self))
 
     def _applied(self, snapshot: _core.Snapshot) -> _core.Snapshot:
@@ -107,4 +107,4 @@ def _id_sets(given: Any, name: str) -> IdSets:
 
 def _only_zeros_and_ones(ids: Array) -> bool:
     # The first few settle it for nearly every real list of ids.
-    return set(ids[:3].tolist()) <= {0, 1} and ids.view(np.uint64).max(initial=0) <= 1
+    return set(ids[:3].tolist()) <= {0, 1} and int(ids.view(np.uint64).max(initial=0)) <= 1

@@ -48,7 +48,7 @@ class Removed:
     shared: bool = False  # several indexes must forget them alike, whatever rows each has left
 
     @classmethod
-    def of(cls, state: ModelState, ids: Array) -> "Removed":
+    def of(cls, state: ModelState, ids: Array) -> Removed:
         """The state's rows with these ids."""
         data, model = state
         if not len(ids) or model.store is None:
@@ -63,7 +63,7 @@ class Removed:
         return cls(np.concatenate(sketches) + shift, unit, ROUNDING[model.store])
 
     @classmethod
-    def union(cls, parts: Sequence["Removed"]) -> "Removed":
+    def union(cls, parts: Sequence[Removed]) -> Removed:
         """Of the rows that were removed from indexes of the same settings."""
         sketches = [part.sketches for part in parts if part.sketches is not None]
         if len(sketches) < len(parts):

@@ -4,7 +4,7 @@ import struct
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -14,8 +14,8 @@ from bitkin._utils.matrices import Array, aligned
 
 MAX_ID = 2**63 - 1
 
-IdsLike: TypeAlias = ArrayLike | Iterable[int] | Iterable[Iterable[int]]
-NamesLike: TypeAlias = str | Iterable[str | None] | None
+type IdsLike = ArrayLike | Iterable[int] | Iterable[Iterable[int]]
+type NamesLike = str | Iterable[str | None] | None
 
 
 def as_ids(ids: Any, name: str = "ids") -> Array:

@@ -1,6 +1,6 @@
 """Search of texts, and of other sets, by Jaccard similarity."""
 
-from typing import Any, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,7 +17,7 @@ from bitkin.search.sets.settings import SetSettings
 from bitkin.storage.columns import Columns
 from bitkin.storage.dataset import Dataset, State
 
-TextState: TypeAlias = State[SetSettings]
+type TextState = State[SetSettings]
 
 
 class TextIndex(Index[SetSettings]):

@@ -7,7 +7,7 @@ import tokenize
 import zipfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from numpy.lib.npyio import NpzFile
@@ -29,8 +29,8 @@ HDF5_METRICS = {
 }
 DAMAGE: tuple[type[Exception], ...] = (zipfile.BadZipFile, tokenize.TokenError, SyntaxError)
 DAMAGE += (OSError, KeyError, TypeError, OverflowError, RuntimeError)
-Shapes: TypeAlias = dict[str, tuple[int, ...]]  # () for whatever is not numbers
-Load: TypeAlias = Callable[[str], Any]
+type Shapes = dict[str, tuple[int, ...]]  # () for whatever is not numbers
+type Load = Callable[[str], Any]
 
 
 @contextmanager

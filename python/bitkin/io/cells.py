@@ -1,7 +1,4 @@
-"""What a cell's text, or a column's heading, looks like.
-
-No pattern in this package repeats a group possessively: Python before 3.11.5 matches that wrongly.
-"""
+"""What a cell's text, or a column's heading, looks like."""
 
 import re
 from collections.abc import Callable, Sequence

@@ -6,7 +6,7 @@ Buffers are read directly where it matters, because Arrow's own conversions impo
 import functools
 import math
 from collections.abc import Callable, Iterable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -22,7 +22,7 @@ from bitkin.io.rows import Options, Rows
 from bitkin.io.text import shown
 
 MIN_DISTINCT_IDS = 20  # fewer values may well all differ by chance
-Place: TypeAlias = Callable[[int], str]  # names a row in an error
+type Place = Callable[[int], str]  # names a row in an error
 
 
 class Source(NamedTuple):
@@ -145,7 +145,7 @@ def _as_text(column: Any, field: Field) -> Any:
     """A column as strings. Bytes that are not UTF-8, such as UUIDs, become their hex."""
     try:
         return column if is_text(column.type) else column.cast(pa.large_string())
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError:
         if not is_bytes(column.type):
             raise ValueError(f"{field} holds {column.type}, not a name or class a row") from None
         return pa.array([(item or b"").hex() for item in column.to_pylist()], pa.large_string())
@@ -180,7 +180,7 @@ def _integers(column: Any) -> Array | None:
             if not column.cast(pa.int64()).cast(column.type).equals(column):
                 return None
         chunks = column.cast(pa.int64()).chunks
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError:
         return None
     return np.concatenate([np.from_dlpack(chunk) for chunk in chunks])
 
@@ -205,7 +205,7 @@ def _floats(array: Any, place: Place) -> Any:
     """Numbers of any type, or their text, as float32."""
     try:
         return array.cast(pa.float32(), safe=False)
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError:
         items = array.to_pylist()
     wrong = (
         at for at, item in enumerate(items) if not cells.is_number(str(item).replace(",", "?"))
@@ -221,7 +221,9 @@ def _numbers(batch: Any, fields: list[Field], place: Place, first_row: int) -> A
         return _floats(plain(array), lambda row: f"{place(first_row + row)}, {field}")
 
     if set(batch.schema.types) != {pa.float32()}:
-        batch = pa.record_batch(list(map(floats, batch.columns, fields)), batch.schema.names)
+        batch = pa.record_batch(
+            list(map(floats, batch.columns, fields, strict=True)), batch.schema.names
+        )
     return np.asarray(batch.to_tensor(null_to_nan=True, row_major=False))
 
 

@@ -1,7 +1,7 @@
 """Flat Faiss indexes, with or without an id map. Codes keep their bytes, so queries do too."""
 
 import os
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from bitkin.io.rows import Options, Rows
 if TYPE_CHECKING:
     import faiss
 
-FaissIndex: TypeAlias = "faiss.Index | faiss.IndexBinary"
+type FaissIndex = faiss.Index | faiss.IndexBinary
 
 
 def _faiss() -> Any:
@@ -49,7 +49,7 @@ def _rows_of(index: Any) -> Rows:
     return Rows(flat.reconstruct_n(0, flat.ntotal), ids=ids, metric=metrics[flat.metric_type])
 
 
-def from_faiss(source: "FaissIndex | PathLike") -> BinaryIndex | VectorIndex:
+def from_faiss(source: FaissIndex | PathLike) -> BinaryIndex | VectorIndex:
     """Copy the rows and ids of a flat Faiss index into a new exact index.
 
     It needs the extra `faiss`.
@@ -89,7 +89,7 @@ def from_faiss(source: "FaissIndex | PathLike") -> BinaryIndex | VectorIndex:
     return index
 
 
-def to_faiss(index: BinaryIndex) -> "faiss.IndexBinary":
+def to_faiss(index: BinaryIndex) -> faiss.IndexBinary:
     """Copy the codes and ids of a `BinaryIndex` into a flat Faiss index.
 
     It needs the extra `faiss`. Names are left out, because Faiss has no place for them.

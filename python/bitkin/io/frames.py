@@ -90,7 +90,7 @@ def rows_of_table(table: Any, options: Options, roles: Roles | None = None) -> R
 def roles_of(sample: Any, options: Options) -> Roles:
     """Choose the columns' roles from a batch of the first rows."""
     types = (_type_of(columns.plain(array)) for array in sample.columns)
-    fields = map(Field, range(sample.num_columns), sample.schema.names, types)
+    fields = map(Field, range(sample.num_columns), sample.schema.names, types, strict=True)
     roles = choose_roles(list(fields), options)
     for field in roles.data + roles.others:
         if len(sample.schema.get_all_field_indices(field.heading)) > 1:

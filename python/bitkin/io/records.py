@@ -66,7 +66,7 @@ def _read_objects(text: Text, options: Options) -> Rows | None:
             arrow_json.ReadOptions(block_size=MAX_LINE_BYTES),
             arrow_json.ParseOptions(used.schema, unexpected_field_behavior="ignore"),
         )
-    except (pa.ArrowInvalid, pa.ArrowNotImplementedError):
+    except pa.ArrowInvalid, pa.ArrowNotImplementedError:
         return None
     return frames.rows_of_table(table, options, roles)
 
@@ -137,7 +137,7 @@ def _array(values: list[Any]) -> Any:
     """Make an Arrow column. Mixed types become text, which is an error only if it is used."""
     try:
         array = pa.array(values)
-    except (pa.ArrowException, OverflowError, UnicodeError):
+    except pa.ArrowException, OverflowError, UnicodeError:
         texts = (v if isinstance(v, str | None) else json.dumps(v) for v in values)
         encoded = [text and text.encode(errors="backslashreplace") for text in texts]
         return pa.array(encoded, pa.large_string())

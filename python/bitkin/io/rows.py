@@ -5,14 +5,14 @@ import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 from bitkin._utils.matrices import Array
 from bitkin.codes.convert import are_bits, as_codes
 from bitkin.io.other_columns import OtherColumns
 
-Column: TypeAlias = str | int
-Buffer: TypeAlias = bytes | mmap.mmap
+type Column = str | int
+type Buffer = bytes | mmap.mmap
 
 
 @dataclass(frozen=True)

@@ -9,14 +9,14 @@ from collections import Counter
 from collections.abc import Callable
 from contextlib import suppress
 from itertools import islice
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 from bitkin.io import cells
 from bitkin.io.roles import SAMPLE_ROWS
 from bitkin.io.rows import Options
 from bitkin.io.text import Dialect, Record, Text, shown
 
-Test: TypeAlias = Callable[[str], bool]
+type Test = Callable[[str], bool]
 
 DIALECTS = [
     Dialect(",", quoted=True),

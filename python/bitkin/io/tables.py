@@ -173,7 +173,7 @@ class Body:
         rows = list(map(self.shape.fitted, records))
         arrays = [pa.array([row[f.position] for row in rows], pa.string()) for f in self.texts]
         if self.numbers:
-            values = np.array(list(map(self._values, records, rows)))
+            values = np.array(list(map(self._values, records, rows, strict=True)))
             with np.errstate(over="ignore"):  # what overflows is refused as infinite
                 arrays[:0] = map(pa.array, np.array(values.T, np.float32, order="C"))
         return pa.table(arrays, list(self.types))

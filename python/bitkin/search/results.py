@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -109,7 +109,7 @@ class Groups(NamedTuple):
     kept_ids: Array
 
 
-Results: TypeAlias = Neighbors | RangeResult
+type Results = Neighbors | RangeResult
 
 
 class Goal(NamedTuple):

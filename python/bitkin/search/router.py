@@ -22,14 +22,14 @@ class Scope(NamedTuple):
     n_threads: int = 0
 
     @classmethod
-    def whole(cls, data: Dataset) -> "Scope":
+    def whole(cls, data: Dataset) -> Scope:
         return cls(data, data.snapshot)
 
-    def rearranged(self, arrangement: str) -> "Scope":
+    def rearranged(self, arrangement: str) -> Scope:
         data = self.data.rearranged(arrangement)
         return self._replace(data=data, snapshot=data.snapshot.masked_like(self.snapshot))
 
-    def excluding(self, ids: Array) -> "Scope":
+    def excluding(self, ids: Array) -> Scope:
         return self._replace(snapshot=self.snapshot.exclude(ids))
 
 

@@ -8,7 +8,7 @@ import math
 import zlib
 from functools import cache, lru_cache
 from pathlib import Path
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -45,7 +45,7 @@ STAGE_KINDS["code_lists"] = StageKind(20, 0.9)
 GIVE_UP, GIVE_UP_SHARE = 1.4, 0.65
 MAX_TIGHTENED_RETRIES = 3
 
-Rules: TypeAlias = tuple[_core.StopRule | None, _core.StopRule | None]
+type Rules = tuple[_core.StopRule | None, _core.StopRule | None]
 
 
 class Stage(NamedTuple):
@@ -90,7 +90,7 @@ class SearchStats(NamedTuple):
     records: Array  # as the core fills them: (queries, stages, fields)
 
     @classmethod
-    def blank(cls, n_queries: int, with_evidence: bool = False) -> "SearchStats":
+    def blank(cls, n_queries: int, with_evidence: bool = False) -> SearchStats:
         n_fields = _core.RECORD_FIELDS + with_evidence * _core.EVIDENCE_FEATURES
         return cls(np.zeros((n_queries, 2, n_fields), np.float32))
 

@@ -17,7 +17,7 @@ class RowSlots(NamedTuple):
     slots: Array
 
     @classmethod
-    def of(cls, arranged: Columns) -> "RowSlots":
+    def of(cls, arranged: Columns) -> RowSlots:
         slots = np.zeros_like(rows := arranged["code_list_rows"])
         slots[rows] = np.arange(len(rows), dtype=np.uint32)
         return cls(slots)

@@ -1,14 +1,13 @@
 """Rows as named, parallel arrays."""
 
 from collections.abc import Sequence
-from typing import TypeAlias
 
 import numpy as np
 
 from bitkin._utils.matrices import Array, ragged_positions
 from bitkin._utils.memory import empty, for_scattered_reads, pageable
 
-Columns: TypeAlias = dict[str, Array]
+type Columns = dict[str, Array]
 
 # Variable-length rows lie end to end. Each such column names the column of its rows' starts.
 RAGGED = {"entries": "entry_starts", "entry_columns": "entry_starts", "names": "name_starts"}

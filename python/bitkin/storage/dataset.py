@@ -6,7 +6,7 @@ assignment, so a search waits for no writer, and an error or Ctrl-C leaves the o
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Generic, NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 
@@ -21,8 +21,6 @@ SEGMENT_BYTES = 1 << 30
 MERGE_BYTES = 1 << 27  # one merge copies at most this much, or an eighth of the index
 MIN_LIVE_SHARE = 0.8  # at or below this, a segment is copied without its removed rows
 NO_IDS = np.empty(0, np.int64)
-
-ModelT = TypeVar("ModelT")
 
 
 def too_many_rows() -> ValueError:
@@ -102,7 +100,7 @@ class Dataset:
             names[places] = read_names(segment.rows, rows)
         return names
 
-    def rearranged(self, arrangement: str) -> "Dataset":
+    def rearranged(self, arrangement: str) -> Dataset:
         """For searching the same codes in another arrangement, which each segment then caches."""
         layout, segments = replace(self.layout, arrangement=arrangement), []
         for old in self.segments:
@@ -112,7 +110,7 @@ class Dataset:
             segments.append(new._replace(live=old.live, n_live=old.n_live, cache=old.cache))
         return Dataset(layout, tuple(segments), self.next_id)
 
-    def narrowed(self, snapshot: _core.Snapshot) -> "Dataset":
+    def narrowed(self, snapshot: _core.Snapshot) -> Dataset:
         """Under a filter of its snapshot, for searching only.
 
         `n_rows` stays that of the index, since a search's parameters follow from it.
@@ -128,7 +126,7 @@ class Dataset:
 
     # Changing
 
-    def appended(self, batch: Columns) -> "Dataset":
+    def appended(self, batch: Columns) -> Dataset:
         """With a batch of new ids in rising order. Only its "codes" may be the caller's memory."""
         layout, segments, ids = self.layout, self.segments, batch["ids"]
         if self.n_rows + len(ids) > MAX_ROWS:
@@ -143,7 +141,7 @@ class Dataset:
             return Dataset(layout, (*segments[:-1], buffer), next_id)
         return self.compacted((*segments, Segment.build(layout, batch)), next_id)
 
-    def without(self, ids: Array) -> "Dataset":
+    def without(self, ids: Array) -> Dataset:
         """`ids` are distinct. One that is unknown raises KeyError."""
         return self.compacted(self.segments_without(ids), self.next_id)
 
@@ -154,11 +152,11 @@ class Dataset:
             segments[number] = segment.without(rows)
         return tuple(segments)
 
-    def reencoded(self, layout: Layout, encode: Callable[[Segment], Array]) -> "Dataset":
+    def reencoded(self, layout: Layout, encode: Callable[[Segment], Array]) -> Dataset:
         segments = tuple(segment.with_codes(layout, encode(segment)) for segment in self.segments)
         return Dataset(layout, segments, self.next_id)
 
-    def compacted(self, segments: tuple[Segment, ...], next_id: int) -> "Dataset":
+    def compacted(self, segments: tuple[Segment, ...], next_id: int) -> Dataset:
         """With these segments in place of its own, merged so that their sizes fall geometrically.
 
         A row is then copied O(log n) times, and a search visits O(log n) segments.
@@ -190,7 +188,7 @@ def _merged(layout: Layout, segments: list[Segment]) -> Segment:
     return Segment.build(layout, in_id_order(rows))
 
 
-class State(NamedTuple, Generic[ModelT]):
+class State[ModelT](NamedTuple):
     """Everything that an index holds: its rows, and the model that encoded them."""
 
     data: Dataset

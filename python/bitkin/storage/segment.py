@@ -41,7 +41,7 @@ class Segment(NamedTuple):
     cache: dict[str, Any]
 
     @classmethod
-    def of(cls, layout: Layout, rows: Columns, arranged: Columns) -> "Segment":
+    def of(cls, layout: Layout, rows: Columns, arranged: Columns) -> Segment:
         n_rows, columns = len(rows["ids"]), rows | arranged
         live = (_shared_full_mask if n_rows <= _core.TILE_ROWS else full_mask)(n_rows)
         nbytes = sum([column.nbytes for column in columns.values()], live.nbytes)
@@ -51,7 +51,7 @@ class Segment(NamedTuple):
         return cls(rows, arranged, native, live, n_rows, n_rows, nbytes, {})
 
     @classmethod
-    def build(cls, layout: Layout, batch: Columns) -> "Segment":
+    def build(cls, layout: Layout, batch: Columns) -> Segment:
         """From rows in order of id, with any row-major codes in the column "codes"."""
         rows = dict(batch)
         codes = rows.pop("codes", None)
@@ -60,7 +60,7 @@ class Segment(NamedTuple):
             segment.cache["codes"] = codes.copy()
         return segment
 
-    def with_codes(self, layout: Layout, codes: Array) -> "Segment":
+    def with_codes(self, layout: Layout, codes: Array) -> Segment:
         """The stored rows are shared, not copied."""
         new = Segment.of(layout, self.rows, layout.arrange(codes))
         return new._replace(live=self.live, n_live=self.n_live)
@@ -71,7 +71,7 @@ class Segment(NamedTuple):
     def is_live(self, rows: Array) -> Array:
         return np.asarray(self.live[rows >> 6] >> (rows & 63).astype(np.uint64) & 1, bool)
 
-    def without(self, rows: Array) -> "Segment":
+    def without(self, rows: Array) -> Segment:
         """`rows` are distinct and live."""
         live = self.live.copy()
         np.bitwise_xor.at(live, rows >> 6, np.uint64(1) << (rows & 63).astype(np.uint64))
@@ -100,7 +100,7 @@ class Segment(NamedTuple):
             return columns
         return take(columns, self.live_rows(), for_segment=True)
 
-    def compacted(self, layout: Layout) -> "Segment":
+    def compacted(self, layout: Layout) -> Segment:
         """Without its removed rows, and giving the same answers."""
         if self.n_live == self.n_rows:
             return self

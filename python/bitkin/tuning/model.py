@@ -1,6 +1,6 @@
 """What an approximate index has learned, and how it chooses each search's parameters."""
 
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 from bitkin import _core
 from bitkin._utils.matrices import Array, Matrix, to_library
@@ -75,4 +75,4 @@ class Model(NamedTuple):
         return to_library(rows) if origin is None else to_library(rows) + origin
 
 
-ModelState: TypeAlias = State[Model]
+type ModelState = State[Model]

@@ -26,7 +26,7 @@ class QueryGroup(NamedTuple):
     queries: Matrix
     distances: Array  # of each one's true neighbours in that scope; NaN past those that are known
 
-    def known_to(self, k: int, step: int) -> "QueryGroup":
+    def known_to(self, k: int, step: int) -> QueryGroup:
         """Every `step`-th of the queries whose k-th neighbour is known."""
         known = np.flatnonzero(~np.isnan(self.distances[:, k - 1]))[::step]
         return QueryGroup(self.scope, take_rows(self.queries, known), self.distances[known, :k])
@@ -82,4 +82,5 @@ def _copies(distances: Array, is_own: Array, metric: Metric) -> Array:
     ends_copies = (near[:, :-1] < COPY_DISTANCE * furthest) & (np.diff(near) > COPY_GAP * furthest)
     counts = (ends_copies * np.arange(1, near.shape[1])).max(axis=1, initial=0)
     # Under "ip" other rows may come before a row itself, and are no copies of it.
-    return np.where(is_own.any(axis=1) & (near[:, 0] < COPY_DISTANCE * furthest[:, 0]), counts, 0)
+    has_copies = is_own.any(axis=1) & (near[:, 0] < COPY_DISTANCE * furthest[:, 0])
+    return np.asarray(np.where(has_copies, counts, 0))

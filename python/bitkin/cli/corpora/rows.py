@@ -179,4 +179,4 @@ def _order_by_labels(files: list[tuple[Rows, Array]], column: str) -> Array:
     cells = pa.chunked_array(
         [strings(None if v is None else str(v) for v in own.tolist()) for own in labels]
     )
-    return np.concatenate([ids for _, ids in files])[best_first(cells, column)]
+    return np.asarray(np.concatenate([ids for _, ids in files])[best_first(cells, column)])

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
     from bitkin.hashers.deep.nn.loop import Trainer
 
-Device: TypeAlias = "str | torch.device"
+type Device = str | torch.device
 
 FIT_ROWS = 100_000  # A network learns from at most this many rows; set by hand.
 
@@ -47,7 +47,7 @@ class TorchHasher(LearnsSimilarity):
         return int(self.n_iter or usual_steps(n_rows, self._max_default_steps))
 
     @contextmanager
-    def _trainer(self, rng: np.random.Generator) -> Iterator["Trainer"]:
+    def _trainer(self, rng: np.random.Generator) -> Iterator[Trainer]:
         from bitkin.hashers.deep.nn.loop import Trainer
 
         trainer = Trainer(type(self).__name__, self.device)

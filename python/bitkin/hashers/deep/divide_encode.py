@@ -95,7 +95,7 @@ class DivideEncodeHash(TripletLearner):
     """
 
     image_shape_: list[int] | None
-    _own_model: "TripletModel | None" = None
+    _own_model: TripletModel | None = None
 
     _max_default_steps = 1500
 
@@ -103,7 +103,7 @@ class DivideEncodeHash(TripletLearner):
         self,
         n_bits: int = 64,
         *,
-        module: "nn.Module | None" = None,
+        module: nn.Module | None = None,
         image_shape: tuple[int, ...] | None = None,
         mining: str = "semi-hard",
         margin: float | None = None,
@@ -222,7 +222,7 @@ class DivideEncodeHash(TripletLearner):
         channels_last = places.shape[2] in COLOURS and places.shape[0] not in COLOURS
         return places if channels_last else places.transpose(1, 2, 0)
 
-    def _model(self) -> "TripletModel":
+    def _model(self) -> TripletModel:
         from bitkin.hashers.deep.nn.images import OwnFeatures, SmallNetwork
 
         n_inputs, n_bits = self.inputs_.n_bits, int(self.n_bits)
@@ -231,7 +231,7 @@ class DivideEncodeHash(TripletLearner):
         shape = self._pixels().transpose(2, 0, 1).shape if self.image_shape_ else (n_inputs,)
         return OwnFeatures(self.module, shape, n_bits)
 
-    def _export(self, model: "TripletModel") -> Encoder | None:
+    def _export(self, model: TripletModel) -> Encoder | None:
         self._own_model = None
         return super()._export(model) if self.module is None else None
 

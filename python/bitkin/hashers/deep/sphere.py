@@ -121,7 +121,7 @@ class SphereHash(TripletLearner):
         published = PUBLISHED_MARGIN / (4 * int(self.n_bits))
         return super()._margin(published if self.published else usual)
 
-    def _model(self) -> "TripletModel":
+    def _model(self) -> TripletModel:
         from bitkin.hashers.deep.nn.models import Spheres
 
         pushing = float(self.repulsion), float(self.separation)

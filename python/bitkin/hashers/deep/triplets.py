@@ -38,7 +38,7 @@ class TripletLearner(TorchHasher):
     weights_: dict[str, Array]
     n_triplets_: int
 
-    def _model(self) -> "TripletModel":
+    def _model(self) -> TripletModel:
         raise NotImplementedError
 
     def _fit_inputs(
@@ -46,7 +46,7 @@ class TripletLearner(TorchHasher):
     ) -> Encoder:
         return fit_inputs(X, rng, whitening, more_to_come)
 
-    def _export(self, model: "TripletModel") -> Encoder | None:
+    def _export(self, model: TripletModel) -> Encoder | None:
         return Encoder([*self.inputs_.layers, *model.layers()])
 
     def _check_arguments(self) -> None:
@@ -247,7 +247,7 @@ class TripletHash(TripletLearner):
         super()._check_arguments()
         check_count("hidden", self.hidden, 0, MAX_HIDDEN)
 
-    def _model(self) -> "TripletModel":
+    def _model(self) -> TripletModel:
         from bitkin.hashers.deep.nn.models import Perceptron
 
         return Perceptron(self.inputs_.n_bits, int(self.hidden), int(self.n_bits))

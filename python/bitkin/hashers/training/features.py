@@ -30,7 +30,7 @@ class FeatureMap:
     @classmethod
     def fit(
         cls, X: Any, kernel_map: KernelMap | None, whiten: bool, rng: np.random.Generator
-    ) -> "FeatureMap":
+    ) -> FeatureMap:
         values = X if kernel_map is None else kernel_map.values(as_matrix(X))
         centre = column_means(values)
         too_wide = kernel_map is None and (sparse.issparse(X) or X.shape[1] > COVARIANCE_FEATURES)

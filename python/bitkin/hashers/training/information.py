@@ -28,7 +28,7 @@ class Bins(NamedTuple):
         n_bits: int,
         n_bins: int,
         counted: Array | None = None,
-    ) -> "Bins":
+    ) -> Bins:
         """Each row of `agreements` holds the inner products of one anchor's relaxed code."""
         per_agreement = -n_bins / (2 * n_bits)
         position = np.clip(agreements * per_agreement + n_bins / 2, 0, n_bins * (1 - 1e-6))
@@ -39,6 +39,7 @@ class Bins(NamedTuple):
 
     def histograms(self) -> Array:
         size, lower = int(np.prod(self.shape)), self.lower.ravel()
+        counts: Array
         if self.counted is None:
             counts, upper = np.bincount(lower, None, size), self.upper_share
         else:

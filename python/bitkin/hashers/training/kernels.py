@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -31,7 +31,7 @@ from bitkin.hashers.training.linalg import (
 from bitkin.hashers.training.reservoir import stack_rows
 
 # A kernel is a name, or a function of two matrices that gives the value of every pair of rows.
-Kernel: TypeAlias = str | Callable[[Any, Any], MatrixLike]
+type Kernel = str | Callable[[Any, Any], MatrixLike]
 
 NAMES = ("rbf", "polynomial", "poly", "linear", "chi2", "intersection")
 FOR_HISTOGRAMS = ("chi2", "intersection")
@@ -73,7 +73,7 @@ class KernelMap:
         degree: int,
         coef0: float,
         sharpness: float,
-    ) -> "KernelMap":
+    ) -> KernelMap:
         """A map whose gamma, unless given, makes it blind to the scale of the rows X."""
         if kernel == "linear":
             degree, coef0 = 1, 0.0
@@ -108,7 +108,7 @@ class KernelMap:
             values[block] = self._call(to_library(rows), self.anchors)
         return values
 
-    def moved(self, centre: Array, examples: Any) -> tuple["KernelMap", Array, Array]:
+    def moved(self, centre: Array, examples: Any) -> tuple[KernelMap, Array, Array]:
         """A map on new anchors, and the centre and matrix with which its values, so centred and
         multiplied, come nearest to this map's values less `centre`.
 
@@ -157,7 +157,7 @@ class KernelMap:
             return np.asarray(np.sqrt(squares), np.float32)
         try:
             return _core.kernel_distances(*self._function, Q, X)
-        except (_core.BadValue, _core.NegativeValue):
+        except _core.BadValue, _core.NegativeValue:
             for check in (check_values, encoder.check_not_negative):
                 check(Q, "Q")
                 check(X, "X")

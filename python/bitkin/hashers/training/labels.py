@@ -1,15 +1,15 @@
 """Users' labels in one of two forms: a class for each row, or a sparse 0/1 label matrix."""
 
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from bitkin._utils.matrices import MatrixLike
 
-Labels: TypeAlias = Any  # It is a 1-D array of numbers or text, or a boolean CSR matrix.
+type Labels = Any  # It is a 1-D array of numbers or text, or a boolean CSR matrix.
 # Users give a class for each row, or a dense or sparse 0/1 matrix with a column for each label.
-LabelsLike: TypeAlias = MatrixLike
+type LabelsLike = MatrixLike
 
 
 def as_labels(y: Any, n_rows: int, name: str = "y") -> Labels:

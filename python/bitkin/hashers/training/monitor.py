@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Callable, Iterator
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -16,7 +16,7 @@ MIN_GAP = 50  # Checks are at least this many steps apart.
 MONITORED_ROWS, MONITORED_VALUES = 2000, 1 << 19  # A check projects at most this much.
 MONITORED_BITS = 1024  # It reads only this many bits, since it compares every two of them.
 
-History: TypeAlias = dict[str, Array]
+type History = dict[str, Array]
 
 
 def monitored_rows(features: Array) -> Array:

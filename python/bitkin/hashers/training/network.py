@@ -1,7 +1,7 @@
 """A network of one hidden layer and its training, in NumPy, for the learners that need no torch."""
 
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,7 +19,7 @@ DECAY = 0.3  # Each step shrinks the weights by this multiple of the learning ra
 MIN_VARIANCE = 1e-6  # This is added to an output's mean square, so that scaling it is safe.
 
 # An objective takes a batch's relaxed query and row codes, and returns its loss and two gradients.
-Objective: TypeAlias = Callable[[Array, Array, Batch], tuple[float, Array, Array]]
+type Objective = Callable[[Array, Array, Batch], tuple[float, Array, Array]]
 
 
 def usual_steps(n_rows: int, max_steps: int) -> int:
@@ -39,9 +39,7 @@ class Network(NamedTuple):
     outer: Array
 
     @classmethod
-    def starting_from(
-        cls, hyperplanes: Array, n_hidden: int, rng: np.random.Generator
-    ) -> "Network":
+    def starting_from(cls, hyperplanes: Array, n_hidden: int, rng: np.random.Generator) -> Network:
         n_inputs, n_outputs = hyperplanes.shape
         inner = rng.standard_normal((n_inputs, n_hidden), np.float32) * n_inputs**-0.5
         silent = np.zeros((n_hidden, n_outputs), np.float32)
@@ -54,7 +52,7 @@ class Network(NamedTuple):
         np.maximum(hidden, 0, out=hidden)
         return hidden, x @ self.direct + hidden @ self.outer
 
-    def backward(self, x: Array, hidden: Array, slopes: Array) -> "Network":
+    def backward(self, x: Array, hidden: Array, slopes: Array) -> Network:
         """Turns a gradient in the outputs into one in the weights."""
         inside = slopes @ self.outer.T
         inside *= hidden > 0
@@ -62,7 +60,7 @@ class Network(NamedTuple):
             x.T @ slopes, x.T @ inside, np.ones_like(x[:, 0]) @ inside, hidden.T @ slopes
         )
 
-    def outputs(self, chosen: slice, scales: Array | float = 1.0) -> "Network":
+    def outputs(self, chosen: slice, scales: Array | float = 1.0) -> Network:
         direct, outer = self.direct[:, chosen] * scales, self.outer[:, chosen] * scales
         return self._replace(direct=direct, outer=outer)
 

@@ -179,7 +179,10 @@ class OnlineHasher(KernelHasher, LearnsSimilarity):
 
     def _move_anchors(self, old: KernelMap, examples: Any) -> FeatureMap:
         moved, basis = super()._move_anchors(old, examples), self.feature_map_.basis
-        self.feature_map_ = moved if basis is None else replace(moved, basis=moved.basis @ basis)
+        self.feature_map_ = moved
+        if basis is not None:
+            assert moved.basis is not None
+            self.feature_map_ = replace(moved, basis=moved.basis @ basis)
         return moved
 
     def _learn_chunk(self, X: Any, labels: Labels) -> None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -11,8 +11,8 @@ from bitkin._utils.matrices import Array
 from bitkin.hashers.training.labels import Labels, join_labels
 from bitkin.hashers.training.linalg import to_dense
 
-RowTest: TypeAlias = Callable[[Any], Array]  # It returns a boolean for each row.
-Examples: TypeAlias = Callable[[], Any] | None  # It reads some rows, if they are needed.
+type RowTest = Callable[[Any], Array]  # It returns a boolean for each row.
+type Examples = Callable[[], Any] | None  # It reads some rows, if they are needed.
 
 
 def stack_rows(first: Any, second: Any) -> Any:
@@ -34,7 +34,7 @@ class Reservoir:
     def __len__(self) -> int:
         return 0 if self.rows is None else int(self.rows.shape[0])
 
-    def forgetting(self, is_removed: RowTest) -> "Reservoir":
+    def forgetting(self, is_removed: RowTest) -> Reservoir:
         """The sample without the removed rows. The next arrivals take their places."""
         if not len(self) or len(kept := np.flatnonzero(~is_removed(self.rows))) == len(self):
             return self
@@ -53,7 +53,7 @@ class Reservoir:
     def rows_with(self, X: Any) -> Any:
         return stack_rows(self.rows, X) if self.n_seen else X
 
-    def added(self, X: Any, labels: Labels, rng: np.random.Generator) -> tuple["Reservoir", Array]:
+    def added(self, X: Any, labels: Labels, rng: np.random.Generator) -> tuple[Reservoir, Array]:
         """The sample after a batch, and its rows' places in the old sample plus the batch."""
         all_labels = self.labels_with(labels)
         n_seen = self.n_seen + X.shape[0]

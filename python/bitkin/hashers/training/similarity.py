@@ -32,12 +32,12 @@ class Similarity:
         self.n_rows: int = has.shape[0]
 
     @classmethod
-    def from_labels(cls, labels: Labels) -> "Similarity":
+    def from_labels(cls, labels: Labels) -> Similarity:
         matrix = label_matrix(labels)
         return cls(matrix, matrix)
 
     @classmethod
-    def from_graph(cls, graph: Any) -> "Similarity":
+    def from_graph(cls, graph: Any) -> Similarity:
         edges = (graph > 0).astype(np.float32)
         return cls(edges, sparse.identity(graph.shape[1], np.float32, "csr"))
 
@@ -65,7 +65,7 @@ class Similarity:
         n_edges = self.wants.nnz - np.count_nonzero(self.wants.diagonal())
         return float((self.wants > self.wants.T).nnz / max(n_edges, 1))
 
-    def subset(self, rows: Array) -> "Similarity":
+    def subset(self, rows: Array) -> Similarity:
         has = self.has[rows]
         if self.wants is self.has:
             return Similarity(has, has)

@@ -30,7 +30,7 @@ class Lines(StreamSource):
             order = "be" if file.peek(2).startswith(codecs.BOM_UTF16_BE) else "le"
         self._codec = {"utf-8-sig": "utf-8", "utf-16": f"utf-16-{order}"}.get(name, name)
 
-    def _lines(self) -> Generator[str, None, None]:
+    def _lines(self) -> Generator[str]:
         """With their endings. The first is any byte order mark, or else empty."""
         number = 1
         with unpacked(self.path) as file, io.TextIOWrapper(file, self._codec, newline="") as lines:

@@ -38,9 +38,7 @@ class Centroids(NamedTuple):
     spread: float  # a typical row's distance from its centroid, in bits
 
 
-def train_centroids(
-    codes: Array, n_bits: int, n_rows: int, rng: "np.random.Generator"
-) -> Centroids:
+def train_centroids(codes: Array, n_bits: int, n_rows: int, rng: np.random.Generator) -> Centroids:
     """From sample codes, for an index of `n_rows`."""
     signs = np.unpackbits(codes, axis=1, count=n_bits).astype(np.float32)
     signs *= 2

@@ -110,7 +110,7 @@ class Workload(NamedTuple):
     ones: float  # the mean number of set bits in a query
 
     @classmethod
-    def of(cls, layout: Layout, queries: Array) -> "Workload":
+    def of(cls, layout: Layout, queries: Array) -> Workload:
         sample = queries[:: len(queries) // 16 + 1]
         return cls(layout, len(queries), int.from_bytes(sample.tobytes()).bit_count() / len(sample))
 

@@ -1,7 +1,7 @@
 """Distances under a hasher's kernel. It may be the user's function, so this runs in Python."""
 
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from bitkin.storage.vectors import read_rows
 
 BLOCK_PAIRS = 1 << 22
 
-Distances: TypeAlias = Callable[[int, Array], Array]  # from the query of this number to these ids
+type Distances = Callable[[int, Array], Array]  # from the query of this number to these ids
 
 
 def _distances(hasher: Any, data: Dataset, queries: Matrix, ids: Array) -> Array:

@@ -99,7 +99,7 @@ def _projected(rows: Array, axes: Array, mean: Array) -> Array:
 
 
 def train_codebook(
-    rows: Array, n_rows: int, by_product: bool, budget: Budget, rng: "np.random.Generator"
+    rows: Array, n_rows: int, by_product: bool, budget: Budget, rng: np.random.Generator
 ) -> Codebook:
     """From sample rows, for an index of `n_rows`."""
     from bitkin._utils.linalg import column_means, mean_squares, principal_axes, random_directions

@@ -57,7 +57,7 @@ class SelfJoin:
                     continue
                 yield classes, self._near(classes, mask)
                 advance(len(block))
-                first, in_crowd = first + size, joining.mean() < 1 - MIN_CROWD_SHARE
+                first, in_crowd = first + size, float(joining.mean()) < 1 - MIN_CROWD_SHARE
                 size = min(2 * size, self.space.max_block) if n_results < BATCH_PAIRS / 2 else size
 
     def _estimate(self, classes: Array, mask: Array) -> float:

@@ -18,7 +18,7 @@ class Settings(NamedTuple):
     width: float
 
 
-def draw(p: float, shape: tuple[int, ...], rng: "np.random.Generator") -> Array:
+def draw(p: float, shape: tuple[int, ...], rng: np.random.Generator) -> Array:
     """Values such that a.x is distributed as one of them times the l_p norm of x."""
     if p == 2:
         return rng.standard_normal(shape)
@@ -60,7 +60,7 @@ def collision_rate(p: float, u: Array) -> Array:
 
 
 def typical_draw(
-    p: float, gaps: Array, n_tables: int, n_hashes: int, rng: "np.random.Generator"
+    p: float, gaps: Array, n_tables: int, n_hashes: int, rng: np.random.Generator
 ) -> Array:
     """Functions for a unit width, given some differences between neighbours in widths.
 

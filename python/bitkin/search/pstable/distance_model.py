@@ -1,6 +1,6 @@
 """The statistical model of Dong et al. (2008), which predicts and chooses p-stable settings."""
 
-from typing import NamedTuple, Self, TypeAlias
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -18,13 +18,13 @@ POOR_FIT = 0.05  # the Kolmogorov-Smirnov distance past which the sample replace
 DEFAULT_TABLES = 16  # more tables search faster, but each takes 12 bytes a row
 MAX_HASHES = 32
 
-Given: TypeAlias = tuple[int | None, int | None, float | None]  # the user's settings, or None
+type Given = tuple[int | None, int | None, float | None]  # the user's settings, or None
 
 
 class Sample:
     """Two or more rows, of which some are set aside as queries against the rest."""
 
-    def __init__(self, layout: Layout, rows: Array, rng: "np.random.Generator") -> None:
+    def __init__(self, layout: Layout, rows: Array, rng: np.random.Generator) -> None:
         rows, n_queries = rng.permutation(rows), min(N_QUERIES, max(1, len(rows) // 4))
         self.p, self.queries, self.base = layout.p, rows[:n_queries], rows[n_queries:]
         batch = {"ids": np.arange(len(self.base)), "vectors": self.base}
@@ -89,7 +89,7 @@ class DistanceModel(NamedTuple):
         return cls(p, pairs, np.sqrt(gamma_quantiles(means[0], means[1], n)))
 
     @classmethod
-    def fit(cls, sample: Sample, n_rows: int) -> "DistanceModel":
+    def fit(cls, sample: Sample, n_rows: int) -> DistanceModel:
         """For an index of `n_rows`."""
         base, n_queries, p = sample.base, len(sample.queries), sample.p
 

@@ -29,7 +29,7 @@ class SetRows:
     columns: Columns
 
     @classmethod
-    def of(cls, starts: Array, members: Array, n_threads: int = 0) -> "SetRows":
+    def of(cls, starts: Array, members: Array, n_threads: int = 0) -> SetRows:
         """Each row's members are distinct."""
         sketches = _core.sketch_sets(starts, members, _core.SKETCH_BYTES, SKETCH_SEED, n_threads)
         digests = _core.set_digests(starts, members, n_threads)
@@ -47,7 +47,7 @@ class SetRows:
         n_rows = len(self.columns["sketches"])
         return n_rows, self.nbytes // (4 * n_rows + 1)
 
-    def __getitem__(self, rows: Array | slice) -> "SetRows":
+    def __getitem__(self, rows: Array | slice) -> SetRows:
         chosen = np.arange(self.shape[0])[rows]
         is_whole = isinstance(rows, slice) and len(chosen) == self.shape[0]
         return self if is_whole else SetRows(take(self.columns, chosen))
@@ -89,7 +89,7 @@ def _runs(sizes: Array) -> Iterator[slice]:
     """At least one run of rows. Each has about BATCH_BYTES or BATCH_ROWS."""
     numbers = (sizes + BATCH_BYTES // BATCH_ROWS).cumsum() // BATCH_BYTES
     cuts = (np.flatnonzero(np.diff(numbers)) + 1).tolist()
-    return map(slice, [0, *cuts], [*cuts, len(sizes)])
+    return map(slice, [0, *cuts], [*cuts, len(sizes)], strict=True)
 
 
 def _joined(parts: Iterable[SetRows]) -> SetRows:
