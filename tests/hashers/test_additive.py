@@ -110,7 +110,7 @@ def test_it_is_level_with_faiss_with_either_way_of_keeping_lengths(name, rng):
     assert bool(len(hasher.encoder_.layers[-1].arguments["levels"])) == (name == "patches")
     own = share(table_sums(hasher, queries, rows).argsort()[:, :30], true)
     # On the patches Faiss is 0.02 to 0.03 ahead, and would be over 0.1 ahead of a penalty.
-    assert own > share(peer.search(queries, 30)[1], true) - 0.06 * (name == "patches")
+    assert own > share(peer.search(queries, 30)[1], true) - 0.045 * (name == "patches")
 
 
 def test_long_codes_of_tight_clusters_keep_their_precision():

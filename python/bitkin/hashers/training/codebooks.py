@@ -19,8 +19,9 @@ SHORT_BYTES, BEAM_WIDTH, SHORT_BEAM_WIDTH = 4, 16, 32
 ROUGH_BYTES, MAX_ROUGH_REFITS = 160, 20  # The rough refits are ROUGH_BYTES / n_bytes.
 KMEANS_ROWS, KMEANS_AXES, KMEANS_ROUNDS = 50_000, 48, 8
 # Codes and codewords hold each other in place. So a rough refit goes past the least-squares
-# solution, and on by a share of that solution's last move.
+# solution, and on by a share of that solution's last move until the errors once rise.
 STRIDE, MOMENTUM = 1.5, 0.7
+ERROR_ROWS = 20_000  # Errors are watched on this many.
 DEMOTION = 0.5  # A row is put further away by this share of its own squared error.
 RIDGE = 0.5  # Each codeword is drawn toward its last value, with the weight of this many rows.
 EXCESS_WEIGHT = 8.0  # over the squared gap between neighbours, for a finished code
@@ -92,6 +93,13 @@ def _least_squares(codewords: Array, codes: Array, rows: Array) -> Array:
     return np.asarray(codewords + linalg.cho_solve(factor, slopes, check_finite=False), np.float32)
 
 
+def _mean_log_error(rows: Array, books: Codebooks, codes: Array) -> float:
+    """A crowd of close rows can lose its precision while the plain mean still falls."""
+    some = slice(None, None, len(rows) // ERROR_ROWS + 1)
+    errors = np.square(rows[some] - books.sums(codes[some])).sum(axis=1)
+    return float(np.log(errors + 1e-6).mean())
+
+
 def _books_of(codewords: Array, codes: Array, rows: Array, gap: float | None) -> Codebooks:
     """With a byte for the excess if `codes` have one, and otherwise with penalties on it."""
     n_books = len(codewords) // N_CODEWORDS
@@ -143,12 +151,14 @@ def train_codebooks(
 
     def refitted(books: Codebooks, codes: Array, n_rough: int) -> tuple[Codebooks, Array]:
         """The last two refits settle, and the very last encodes with the whole beam."""
-        last = None
+        last, last_error, momentum = None, np.inf, MOMENTUM
         for n_left in range(n_rough + 1, -1, -1):
             new = solution = _least_squares(books.codewords, codes, rows)
             if n_left > 1:
+                error = _mean_log_error(rows, books._replace(codewords=solution), codes)
+                momentum, last_error = momentum * (error < last_error), error
                 new = books.codewords + STRIDE * (solution - books.codewords)
-                new += 0 if last is None else MOMENTUM * (solution - last)
+                new += 0 if last is None else momentum * (solution - last)
             books, last = _books_of(new, codes, rows, gap if keeps_lengths else None), solution
             codes = books.encode(rows, is_rough=n_left > 0)
         return books, codes
