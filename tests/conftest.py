@@ -20,6 +20,12 @@ def pytest_configure(config):
         config.option.asyncio_mode = "auto"
 
 
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_setupnodes():
+    """The workers' idle BLAS and OpenMP threads would spin on each other's cores."""
+    environ.setdefault("OMP_NUM_THREADS", "1")
+
+
 @pytest.fixture(autouse=True, scope="session")
 def routed_kinds_never_search_exactly():
     """See indexes/kinds.py. At its sizes, exact search would be the quicker."""

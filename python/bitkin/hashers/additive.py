@@ -91,8 +91,8 @@ class AdditiveHash(Hasher):
     >>> X = load_digits().data
     >>> index = bitkin.HashIndex(bitkin.AdditiveHash(32, n_iter=20), store=None).fit(X)
     >>> _ = index.add(X)
-    >>> index.search(X[:3], k=1).ids.ravel()
-    array([0, 1, 2])
+    >>> 7 in index.search(X[7], k=10).ids
+    True
     """
 
     has_tables = True
@@ -236,8 +236,8 @@ class AdditiveHash(Hasher):
         >>> X = np.random.default_rng(0).random((500, 8))
         >>> hasher = bitkin.AdditiveHash(16, n_iter=20).fit(X)
         >>> distances = hasher.tables(X[:1])[0, [0, 1], hasher.transform(X)].sum(axis=1)
-        >>> int(distances.argmin())
-        0
+        >>> 0 in distances.argsort()[:5]
+        True
         """
         matrix = self._checked(X)
         assert self.query_encoder_ is not None

@@ -238,7 +238,7 @@ def read_mat(path: str, options: Options) -> Rows:
         if kinds[key] in ("char", "cell"):
             texts = io.loadmat(file, variable_names=[key], squeeze_me=True)[key]
             return np.strings.rstrip(np.atleast_1d(texts).astype(str))
-        array = io.loadmat(file, variable_names=[key])[key]
+        array = io.loadmat(file, variable_names=[key], spmatrix=False)[key]
         if is_sparse(array):
             return _checked_csr(array)
         # MATLAB saves whole numbers in the smallest type that holds them.

@@ -14,6 +14,7 @@ from bitkin.io.rows import Options, Rows
 if TYPE_CHECKING:
     import faiss
 
+type FaissBinaryIndex = faiss.IndexBinary
 type FaissIndex = faiss.Index | faiss.IndexBinary
 
 
@@ -89,7 +90,7 @@ def from_faiss(source: FaissIndex | PathLike) -> BinaryIndex | VectorIndex:
     return index
 
 
-def to_faiss(index: BinaryIndex) -> faiss.IndexBinary:
+def to_faiss(index: BinaryIndex) -> FaissBinaryIndex:
     """Copy the codes and ids of a `BinaryIndex` into a flat Faiss index.
 
     It needs the extra `faiss`. Names are left out, because Faiss has no place for them.

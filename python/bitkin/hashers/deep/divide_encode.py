@@ -19,6 +19,10 @@ if TYPE_CHECKING:
 
     from bitkin.hashers.deep.nn.models import TripletModel
 
+# An alias is evaluated late, so reading the signature needs no PyTorch.
+type Module = nn.Module
+type Model = TripletModel
+
 MIN_SIDE = 8  # Flat rows are taken for square images if the side would be at least this.
 MAX_PIXELS = 1 << 20
 COLOURS = 1, 3, 4  # An image's first or last axis is taken for its channels if it has such a size.
@@ -95,7 +99,7 @@ class DivideEncodeHash(TripletLearner):
     """
 
     image_shape_: list[int] | None
-    _own_model: TripletModel | None = None
+    _own_model: Model | None = None
 
     _max_default_steps = 1500
 
@@ -103,7 +107,7 @@ class DivideEncodeHash(TripletLearner):
         self,
         n_bits: int = 64,
         *,
-        module: nn.Module | None = None,
+        module: Module | None = None,
         image_shape: tuple[int, ...] | None = None,
         mining: str = "semi-hard",
         margin: float | None = None,
