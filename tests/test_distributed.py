@@ -14,7 +14,7 @@ import dask.array as da
 import numpy as np
 import psutil
 import pytest
-from distributed import Client, Security, get_worker
+from distributed import Client, Security, Status, get_worker
 from scipy import sparse
 
 import bitkin
@@ -38,7 +38,7 @@ def shard(client):
     opened = []
 
     def shard(index, n_shards=3, replicas=1):
-        client.wait_for_workers(2)
+        client.wait_for_workers(2, timeout=120)
         opened.append(ShardedIndex(index, client, n_shards=n_shards, replicas=replicas))
         return opened[-1]
 
@@ -58,6 +58,11 @@ def assert_same(found, expected):
 
 
 def kill(client, address):
+    # Dask never restarts a worker that dies before its nanny has seen it start.
+    nannies, deadline = client.cluster.workers.values(), time.monotonic() + 120
+    while not all(nanny.process.status == Status.running for nanny in nannies):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
     os.kill(client.run(os.getpid, workers=[address])[address], signal.SIGKILL)
 
 

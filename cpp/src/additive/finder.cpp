@@ -99,8 +99,8 @@ void TableScanFinder::find(Task& task) const {
   });
 }
 
-// Searches one query after another. Queries share few lists, and their tables are as large as a
-// list, so grouping the probes by list would save no reading.
+// Searches one query after another. A query's tables are about as large as a list, so grouping the
+// probes by list would save little reading.
 class TableListFinder::Probing {
  public:
   Probing(const TableListFinder& finder, Task& task)
