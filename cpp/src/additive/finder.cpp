@@ -118,12 +118,11 @@ class TableListFinder::Probing {
   void run(const float* scores, float* costs, Collector& collector) {
     QueryTables tables(costs, n_bytes_);
     limit_ = collector.bound().distance;
-    n_planned_ = 0;
     lists_.resize(0), hits_.resize(0);
     pieces_.clear(), places_.clear(), first_tags_.clear(), list_ends_.clear();
     for (size_t rank = 0, piece = 0, n_scanned = 0, next_check = kMinLists; rank < n_lists_;) {
-      while (n_planned_ < n_lists_ &&
-             (n_planned_ <= rank || pieces_.size() < list_ends_[rank] + kPiecesAhead))
+      while (n_planned() < n_lists_ &&
+             (n_planned() <= rank || pieces_.size() < list_ends_[rank] + kPiecesAhead))
         plan_list(scores);
       first_tags_.push_back(uint32_t(places_.size()));
       for (; piece < list_ends_[rank]; n_scanned += pieces_[piece++].n_rows)
@@ -164,9 +163,11 @@ class TableListFinder::Probing {
     return size_t(std::lround(std::min<double>(kMaxWatched, kLateHitsWatched / tolerance)));
   }
 
+  size_t n_planned() const { return list_ends_.size(); }
+
   void plan_list(const float* scores) {
-    if (n_planned_ == lists_.size()) order_lists(scores, 64 + 4 * n_planned_);
-    const uint32_t list = lists_.tags()[n_planned_++];
+    if (n_planned() == lists_.size()) order_lists(scores, 64 + 4 * n_planned());
+    const uint32_t list = lists_.tags()[n_planned()];
     for (const Part& part : finder_.snapshot_.parts()) {
       const CodeLists& lists = part.segment->code_lists;
       for (size_t slot = lists.starts[list], end = lists.starts[list + 1]; slot < end;
@@ -239,7 +240,6 @@ class TableListFinder::Probing {
   const float usual_rounding_ =
       std::max(0.0f, n_bytes_ / 2.0f - 3 * std::sqrt(n_bytes_ / 12.0f) - 1);
   float limit_ = 0;
-  size_t n_planned_ = 0;
   TaggedValues lists_, hits_;
   std::vector<Piece> pieces_;
   std::vector<size_t> list_ends_;  // in `pieces_`
